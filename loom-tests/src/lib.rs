@@ -1,0 +1,1 @@
+//! Model checks of the source files that ringlimit ships.

@@ -1,0 +1,156 @@
+//! The limiter's operations at the caller's time.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::group::Charge;
+use super::reservation::Reservation;
+use super::shared::Shared;
+use crate::model::decision::Decision;
+use crate::model::error::Error;
+use crate::model::key::Key;
+use crate::model::policy::Policy;
+use crate::model::time::{When, caller_millis};
+use crate::store::upkeep::Treatment;
+
+#[cfg(doc)]
+use crate::{Denial, RateLimiter};
+
+/// A [`RateLimiter`] at a time that the caller gives, from [`RateLimiter::at`].
+///
+/// A time earlier than the key's newest admitted request is decided as if it came then. A time
+/// past 10^13 s changes nothing: requests get [`Denial::TimeOutOfRange`], and other calls
+/// [`Error::TimeOutOfRange`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let limiter = ringlimit::RateLimiter::new(1, 2)?;
+/// assert!(limiter.at(Duration::from_millis(1_500)).check("a").is_allowed());
+/// assert!(!limiter.at(Duration::from_millis(3_499)).check("a").is_allowed());
+/// assert!(limiter.at(Duration::from_millis(3_500)).check("a").is_allowed());
+/// # Ok::<(), ringlimit::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub(super) shared: &'a Shared,
+    pub(super) time: Duration,
+}
+
+impl<'a> At<'a> {
+    #[inline]
+    pub(super) fn new(shared: &'a Shared, time: Duration) -> Self {
+        Self { shared, time }
+    }
+
+    /// See [`RateLimiter::check`].
+    #[inline]
+    pub fn check(self, key: impl Key) -> Decision {
+        self.check_n(key, 1)
+    }
+
+    /// See [`RateLimiter::check_n`].
+    #[inline]
+    pub fn check_n(self, key: impl Key, cost: u32) -> Decision {
+        match self.when() {
+            Some(when) => self.shared.check(key.as_key(), cost, when),
+            None => self.turn_away(),
+        }
+    }
+
+    /// See [`RateLimiter::check_many`].
+    pub fn check_many(self, keys: &[impl Key]) -> Vec<Decision> {
+        match self.when() {
+            Some(when) => self.shared.check_many(keys, when),
+            None => keys.iter().map(|_| self.turn_away()).collect(),
+        }
+    }
+
+    /// See [`RateLimiter::peek`].
+    #[inline]
+    pub fn peek(self, key: impl Key) -> Decision {
+        match self.when() {
+            Some(when) => self.shared.peek(key.as_key(), when),
+            None => self.shared.time_out_of_range(),
+        }
+    }
+
+    /// See [`RateLimiter::reset`]. The time plays no part.
+    pub fn reset(self, key: impl Key) -> bool {
+        self.shared.store.reset(&self.shared.probe(key.as_key()))
+    }
+
+    /// See [`RateLimiter::reserve`].
+    pub fn reserve(self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
+        match self.when() {
+            Some(when) => self.shared.reserve(key.as_key(), cost, when),
+            None => self.shared.reservation(self.turn_away(), cost, None),
+        }
+    }
+
+    /// See [`RateLimiter::refund`].
+    pub fn refund(self, reservation: Reservation, units: u32) -> Result<u32, Error> {
+        self.shared
+            .refund(reservation, units, When::At(self.millis()?))
+    }
+
+    /// See [`RateLimiter::charge`].
+    #[inline]
+    pub fn charge(self, key: &'a (impl Key + ?Sized), cost: u32) -> Charge<'a> {
+        Charge::new(self.shared, key.as_key(), cost, self.when())
+    }
+
+    /// See [`RateLimiter::update`]. What counts at this time goes on counting.
+    pub fn update(self, policy: Policy) -> Result<(), Error> {
+        self.shared.store.update(&policy, Some(self.millis()?));
+        Ok(())
+    }
+
+    /// See [`RateLimiter::set_override`].
+    pub fn set_override(self, key: impl Key, policy: Policy) -> Result<(), Error> {
+        (self.shared).treat(key.as_key(), Treatment::Own(policy), Some(self.millis()?));
+        Ok(())
+    }
+
+    /// See [`RateLimiter::clear_override`].
+    pub fn clear_override(self, key: impl Key) -> Result<(), Error> {
+        (self.shared).treat(key.as_key(), Treatment::Default, Some(self.millis()?));
+        Ok(())
+    }
+
+    /// Evicts the keys that had expired a second before this time, and says how many.
+    pub fn sweep(self) -> usize {
+        caller_millis(self.time).map_or(0, |millis| self.shared.store.sweep(Some(millis)))
+    }
+
+    #[inline]
+    pub(super) fn check_whole(self) -> Decision {
+        match self.when() {
+            Some(when) => (self.shared).check_probe(&self.shared.store.hasher.whole(), 1, when),
+            None => self.turn_away(),
+        }
+    }
+
+    #[inline]
+    fn when(self) -> Option<When> {
+        caller_millis(self.time).map(When::At)
+    }
+
+    fn millis(self) -> Result<u64, Error> {
+        caller_millis(self.time).ok_or(Error::TimeOutOfRange(self.time))
+    }
+
+    #[cold]
+    fn turn_away(self) -> Decision {
+        self.shared.counters.count(self.shared.time_out_of_range())
+    }
+}
+
+impl fmt::Debug for At<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("At")
+            .field(&self.shared.name)
+            .field(&self.time)
+            .finish()
+    }
+}

@@ -1,0 +1,241 @@
+//! The public limiter: one policy, many keys.
+
+mod at;
+mod builder;
+mod group;
+mod reservation;
+mod shared;
+mod solution;
+mod stats;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::at::At;
+pub use self::builder::Builder;
+pub use self::group::{Charge, GroupDecision, Violation, check_all};
+pub use self::reservation::Reservation;
+pub(crate) use self::shared::Lease;
+use self::shared::Shared;
+pub use self::solution::solution;
+pub use self::stats::Stats;
+use crate::model::decision::Decision;
+use crate::model::error::Error;
+use crate::model::key::Key;
+use crate::model::policy::Policy;
+use crate::model::time::When;
+use crate::store::upkeep::Treatment;
+
+/// Limits each key by one [`Policy`].
+///
+/// All methods take `&self` and may be called from any number of threads. Clones are handles to
+/// the same limiter. Methods use the live clock; [`at`](Self::at) offers them at a time of yours.
+///
+/// ```
+/// use ringlimit::{Policy, RateLimiter};
+/// use std::time::Duration;
+///
+/// let limiter = RateLimiter::with_policy(Policy::sliding_window(2, Duration::from_secs(60))?);
+/// assert_eq!(limiter.check("alice").remaining(), 1);
+/// assert!(limiter.check("alice").is_allowed());
+/// assert!(limiter.check("alice").retry_after().is_some());
+/// assert!(limiter.check("bob").is_allowed());
+/// # Ok::<(), ringlimit::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct RateLimiter {
+    shared: Arc<Shared>,
+    /// Set on the handles that a registry gives out.
+    _lease: Option<Arc<Lease>>,
+}
+
+impl RateLimiter {
+    /// An exact sliding window of `max_requests` per `window_seconds` for each key.
+    /// A window of 0 or over 10^9 s is an error; see [`Policy`].
+    pub fn new(max_requests: u32, window_seconds: u64) -> Result<Self, Error> {
+        Policy::sliding_window(max_requests, Duration::from_secs(window_seconds))
+            .map(Self::with_policy)
+    }
+
+    /// A limiter with the default settings of [`builder`](Self::builder).
+    pub fn with_policy(policy: Policy) -> Self {
+        Self::builder(policy).finish()
+    }
+
+    /// Starts a limiter with a name or a key cap of its own.
+    pub fn builder(policy: Policy) -> Builder {
+        Builder::new(policy)
+    }
+
+    /// Decides one request at the caller's time, in whole seconds.
+    ///
+    /// ```
+    /// let limiter = ringlimit::RateLimiter::new(3, 10)?;
+    /// let allowed = [1, 2, 3, 4, 12].map(|time| limiter.allow("u1", time));
+    /// assert_eq!(allowed, [true, true, true, false, true]);
+    /// # Ok::<(), ringlimit::Error>(())
+    /// ```
+    #[inline]
+    pub fn allow(&self, key: impl Key, timestamp_seconds: u64) -> bool {
+        self.at(Duration::from_secs(timestamp_seconds))
+            .check(key)
+            .is_allowed()
+    }
+
+    /// Decides one request now, and records it if it passes.
+    #[inline]
+    pub fn check(&self, key: impl Key) -> Decision {
+        self.shared.check(key.as_key(), 1, When::Live)
+    }
+
+    /// Decides a request that costs `cost` units. A cost of 0 passes and stores nothing.
+    #[inline]
+    pub fn check_n(&self, key: impl Key, cost: u32) -> Decision {
+        self.shared.check(key.as_key(), cost, When::Live)
+    }
+
+    /// Decides one request for each key, in order. With many keys it is faster than a loop,
+    /// because the cache misses overlap.
+    pub fn check_many(&self, keys: &[impl Key]) -> Vec<Decision> {
+        self.shared.check_many(keys, When::Live)
+    }
+
+    /// Whether one request would pass now. Nothing is spent, stored or counted, so
+    /// [`remaining`](Decision::remaining) is what the key has before that request.
+    #[inline]
+    pub fn peek(&self, key: impl Key) -> Decision {
+        self.shared.peek(key.as_key(), When::Live)
+    }
+
+    /// Forgets a key's usage, and says whether it had any state. Its override stays.
+    pub fn reset(&self, key: impl Key) -> bool {
+        self.shared.store.reset(&self.shared.probe(key.as_key()))
+    }
+
+    /// As [`check_n`](Self::check_n), but the charge can be [refunded](Self::refund).
+    /// The error is the denial.
+    ///
+    /// ```
+    /// let tokens = ringlimit::RateLimiter::new(5_000, 60)?;
+    /// let reservation = tokens.reserve("alice", 4_000).expect("the key is new");
+    /// assert_eq!(tokens.refund(reservation, 3_100)?, 3_100);
+    /// assert_eq!(tokens.peek("alice").remaining(), 4_100);
+    /// # Ok::<(), ringlimit::Error>(())
+    /// ```
+    pub fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
+        self.shared.reserve(key.as_key(), cost, When::Live)
+    }
+
+    /// Gives back up to `units` of a reservation, and says how many whole units came back.
+    ///
+    /// Nothing comes back once the request has expired, the key was reset or the policy was
+    /// replaced. A bucket returns at most what has not refilled since. On a log the call takes
+    /// time in proportion to the key's live entries.
+    ///
+    /// It is an error to refund more than was reserved, to use another limiter's reservation,
+    /// or to refund under a custom strategy that does not implement it.
+    pub fn refund(&self, reservation: Reservation, units: u32) -> Result<u32, Error> {
+        self.shared.refund(reservation, units, When::Live)
+    }
+
+    /// One part of a request that [`check_all`] decides against several limits.
+    #[inline]
+    pub fn charge<'a>(&'a self, key: &'a (impl Key + ?Sized), cost: u32) -> Charge<'a> {
+        Charge::new(&self.shared, key.as_key(), cost, Some(When::Live))
+    }
+
+    /// The same operations at the caller's time, floored to milliseconds.
+    ///
+    /// Live and caller-timed calls share state, so give Unix time if you use both. If you only
+    /// give times, you may count from 0.
+    #[inline]
+    pub fn at(&self, time: Duration) -> At<'_> {
+        At::new(&self.shared, time)
+    }
+
+    /// Changes the policy atomically and keeps usage, in time that does not grow with the keys.
+    ///
+    /// Units that count now go on counting under the new limit and window. The same policy
+    /// changes nothing. Another strategy starts afresh, as [`replace`](Self::replace) does.
+    ///
+    /// A limiter that has only been given times cannot know the present, so each key changes
+    /// over as of its own newest request; [`At::update`] names the moment.
+    pub fn update(&self, policy: Policy) {
+        self.shared.store.update(&policy, None);
+    }
+
+    /// Changes the policy atomically and forgets all usage. Overrides stay.
+    /// The call itself frees the old state, so that no request has to.
+    pub fn replace(&self, policy: Policy) {
+        self.shared.store.replace(&policy);
+    }
+
+    /// Gives one key a policy of its own, shadow flag included. Its usage carries over as in
+    /// [`update`](Self::update). The key cap never turns such a key away.
+    pub fn set_override(&self, key: impl Key, policy: Policy) {
+        self.shared
+            .treat(key.as_key(), Treatment::Own(policy), None);
+    }
+
+    /// Lets every request of one key through, and forgets its usage.
+    pub fn exempt(&self, key: impl Key) {
+        self.shared.treat(key.as_key(), Treatment::Exempt, None);
+    }
+
+    /// Ends a key's override or exemption. Its usage carries over as in [`update`](Self::update).
+    pub fn clear_override(&self, key: impl Key) {
+        self.shared.treat(key.as_key(), Treatment::Default, None);
+    }
+
+    /// Evicts all idle keys now, and says how many. They also go by themselves as new keys come.
+    ///
+    /// A limiter that has only been given times goes by those of its recent new keys;
+    /// [`At::sweep`] names the time.
+    pub fn sweep(&self) -> usize {
+        self.shared.store.sweep(None)
+    }
+
+    /// The number of keys held, including idle ones that have not been evicted yet.
+    pub fn len(&self) -> usize {
+        self.shared.store.len()
+    }
+
+    /// Whether no key is held.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The policy for keys with no override.
+    pub fn policy(&self) -> Policy {
+        self.shared.store.policy()
+    }
+
+    /// The resource id, the name given to the builder, or `"default"`.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// Counts since the limiter was made.
+    pub fn stats(&self) -> Stats {
+        self.shared.counters.snapshot(&self.shared.store)
+    }
+
+    /// Decides one request against the resource as a whole.
+    #[inline]
+    pub(crate) fn allow_whole(&self, timestamp_seconds: u64) -> bool {
+        self.at(Duration::from_secs(timestamp_seconds))
+            .check_whole()
+            .is_allowed()
+    }
+}
+
+impl fmt::Debug for RateLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimiter")
+            .field("name", &self.name())
+            .field("policy", &self.policy())
+            .field("len", &self.len())
+            .finish()
+    }
+}

@@ -1,0 +1,93 @@
+//! Charges that can be given back.
+
+use std::fmt;
+
+use super::shared::Shared;
+use crate::model::decision::Decision;
+use crate::model::error::Error;
+use crate::model::key::KeyRef;
+use crate::model::time::When;
+use crate::store::probe::StoredKey;
+use crate::store::receipt::Ticket;
+use crate::strategies::Demand;
+
+/// An admitted request that can be refunded once, with
+/// [`RateLimiter::refund`](crate::RateLimiter::refund). Dropping it keeps the charge.
+pub struct Reservation {
+    limiter: u64,
+    decision: Decision,
+    cost: u32,
+    /// `None` if the request passed without a charge.
+    charge: Option<(StoredKey, Ticket)>,
+}
+
+impl Reservation {
+    /// The decision that admitted the request.
+    pub fn decision(&self) -> Decision {
+        self.decision
+    }
+
+    /// The units reserved.
+    pub fn cost(&self) -> u32 {
+        self.cost
+    }
+}
+
+impl fmt::Debug for Reservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation")
+            .field("decision", &self.decision)
+            .field("cost", &self.cost)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    pub(super) fn reserve(
+        &self,
+        key: KeyRef<'_>,
+        cost: u32,
+        when: When,
+    ) -> Result<Reservation, Decision> {
+        let probe = self.probe(key);
+        let answer = self.store.decide(&probe, Demand::spend(cost), when);
+        let charge = answer.receipt.map(|ticket| (probe.to_stored(), ticket));
+        self.reservation(self.counters.count(answer.decision), cost, charge)
+    }
+
+    pub(super) fn reservation(
+        &self,
+        decision: Decision,
+        cost: u32,
+        charge: Option<(StoredKey, Ticket)>,
+    ) -> Result<Reservation, Decision> {
+        if !decision.is_allowed() {
+            return Err(decision);
+        }
+        Ok(Reservation {
+            limiter: self.id,
+            decision,
+            cost,
+            charge,
+        })
+    }
+
+    pub(super) fn refund(
+        &self,
+        reservation: Reservation,
+        units: u32,
+        when: When,
+    ) -> Result<u32, Error> {
+        if reservation.limiter != self.id {
+            return Err(Error::ForeignReservation);
+        }
+        if units > reservation.cost {
+            let reserved = reservation.cost;
+            return Err(Error::RefundTooLarge { units, reserved });
+        }
+        let Some((key, ticket)) = reservation.charge.filter(|_| units != 0) else {
+            return Ok(0);
+        };
+        (self.store).refund(&self.store.hasher.reprobe(&key), &ticket, units, when)
+    }
+}

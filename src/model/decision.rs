@@ -1,0 +1,242 @@
+//! The answer to a request.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::policy::{Policy, StrategyKind};
+
+/// Why a request was denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Denial {
+    /// The key has too little quota now. Waiting helps.
+    OverLimit = 1,
+    /// The cost is more than the policy ever admits at once.
+    NeverFits = 2,
+    /// The key is new and the limiter holds as many live keys as it may.
+    KeyCapReached = 3,
+    /// The caller's timestamp lies past 10^13 seconds.
+    TimeOutOfRange = 4,
+    /// The shared store did not answer, and the limiter is set to fail closed.
+    Unavailable = 5,
+}
+
+/// The policy as far as a decision reports it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Terms {
+    /// The window in milliseconds, above one byte of flags.
+    window_and_flags: u64,
+    limit: u32,
+}
+
+/// The low bits of the flags hold a [`Denial`], or 0.
+const DENIAL: u64 = 0b111;
+const SHADOW: u64 = 1 << 3;
+const DEGRADED: u64 = 1 << 4;
+const EXEMPT: u64 = 1 << 5;
+const CUSTOM: u64 = 1 << 6;
+const WINDOW_SHIFT: u32 = 8;
+
+impl Terms {
+    pub(crate) const EXEMPT: Self = Self {
+        window_and_flags: EXEMPT,
+        limit: u32::MAX,
+    };
+
+    pub(crate) fn of(policy: &Policy) -> Self {
+        let shadow = if policy.is_shadow() { SHADOW } else { 0 };
+        let custom = match policy.strategy() {
+            StrategyKind::Custom(_) => CUSTOM,
+            _ => 0,
+        };
+        Self {
+            window_and_flags: policy.window_millis() << WINDOW_SHIFT | shadow | custom,
+            limit: policy.limit(),
+        }
+    }
+
+    /// A decision under these terms. `wait_millis` runs until a denied request fits or, for
+    /// any other, until `remaining` next grows.
+    #[inline(always)]
+    pub(crate) fn decision(
+        self,
+        denial: Option<Denial>,
+        remaining: u32,
+        wait_millis: u64,
+        reset_millis: u64,
+    ) -> Decision {
+        Decision {
+            wait_millis,
+            reset_millis,
+            window_and_flags: self.window_and_flags | denial.map_or(0, |denial| denial as u64),
+            limit: self.limit,
+            remaining,
+        }
+    }
+
+    /// A denial that does not come from the key's usage.
+    pub(crate) fn refusal(self, denial: Denial) -> Decision {
+        self.decision(Some(denial), 0, 0, 0)
+    }
+}
+
+/// Whether a request may go ahead, and where its key stands.
+///
+/// Waits are whole milliseconds, counted from the time of the request.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let limiter = ringlimit::RateLimiter::new(1, 10)?;
+/// assert!(limiter.at(Duration::ZERO).check("alice").is_allowed());
+///
+/// let second = limiter.at(Duration::from_secs(4)).check("alice");
+/// assert_eq!(second.denial(), Some(ringlimit::Denial::OverLimit));
+/// assert_eq!(second.retry_after(), Some(Duration::from_secs(6)));
+/// # Ok::<(), ringlimit::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use = "a denied request goes ahead unless the caller stops it"]
+pub struct Decision {
+    wait_millis: u64,
+    reset_millis: u64,
+    window_and_flags: u64,
+    limit: u32,
+    remaining: u32,
+}
+
+impl Decision {
+    /// Whether the request may go ahead. Always true in shadow mode.
+    #[inline]
+    pub fn is_allowed(&self) -> bool {
+        !self.would_deny() || self.is_shadow()
+    }
+
+    /// Whether the policy's verdict is to deny, enforced or not.
+    #[inline]
+    pub fn would_deny(&self) -> bool {
+        self.window_and_flags & DENIAL != 0
+    }
+
+    /// Why the request was denied or, in shadow mode, would have been.
+    #[inline]
+    pub fn denial(&self) -> Option<Denial> {
+        match self.window_and_flags & DENIAL {
+            0 => None,
+            1 => Some(Denial::OverLimit),
+            2 => Some(Denial::NeverFits),
+            3 => Some(Denial::KeyCapReached),
+            4 => Some(Denial::TimeOutOfRange),
+            _ => Some(Denial::Unavailable),
+        }
+    }
+
+    /// Units that the key can still spend at once, after this request.
+    #[inline]
+    pub fn remaining(&self) -> u32 {
+        self.remaining
+    }
+
+    /// The shortest wait after which the same request passes if nothing else arrives.
+    /// `Some` only when the request was denied and waiting helps.
+    ///
+    /// On the live clock it may be longer by the clock's lag, never shorter.
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        let enforced_denial = self.window_and_flags & (DENIAL | SHADOW);
+        (enforced_denial == Denial::OverLimit as u64).then(|| self.refill_after())
+    }
+
+    /// The wait until more quota appears: enough for the request if it was over the limit, else
+    /// one more unit. Zero when the quota is whole.
+    #[inline]
+    pub fn refill_after(&self) -> Duration {
+        Duration::from_millis(self.wait_millis)
+    }
+
+    /// The wait until the quota is whole again if nothing else arrives.
+    #[inline]
+    pub fn reset_after(&self) -> Duration {
+        Duration::from_millis(self.reset_millis)
+    }
+
+    /// The limit of the policy that decided, which is the key's override if it has one.
+    #[inline]
+    pub fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    /// The window of the policy that decided.
+    #[inline]
+    pub fn window(&self) -> Duration {
+        Duration::from_millis(self.window_and_flags >> WINDOW_SHIFT)
+    }
+
+    /// Whether the policy that decided is in shadow mode.
+    #[inline]
+    pub fn is_shadow(&self) -> bool {
+        self.window_and_flags & SHADOW != 0
+    }
+
+    /// Whether the key is exempt. Limit and remaining are then `u32::MAX` and the window is zero.
+    #[inline]
+    pub fn is_exempt(&self) -> bool {
+        self.window_and_flags & EXEMPT != 0
+    }
+
+    /// Whether the decision was made without the key's true state: the key passed untracked at
+    /// the key cap, or a shared store did not answer.
+    #[inline]
+    pub fn is_degraded(&self) -> bool {
+        self.window_and_flags & DEGRADED != 0
+    }
+
+    pub(crate) fn degraded(mut self) -> Self {
+        self.window_and_flags |= DEGRADED;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn is_custom(&self) -> bool {
+        self.window_and_flags & CUSTOM != 0
+    }
+
+    /// How many values [`class`](Self::class) has.
+    pub(crate) const CLASSES: usize = (DENIAL | SHADOW | DEGRADED) as usize + 1;
+
+    /// All that statistics tell apart, as an index.
+    #[inline(always)]
+    pub(crate) fn class(&self) -> usize {
+        self.window_and_flags as usize % Self::CLASSES
+    }
+
+    /// Some decision of a class.
+    pub(crate) fn of_class(class: usize) -> Self {
+        let terms = Terms {
+            window_and_flags: class as u64,
+            limit: 0,
+        };
+        terms.decision(None, 0, 0, 0)
+    }
+
+    /// Whether the key was over the limit with at most `millis` to go.
+    #[inline(always)]
+    pub(crate) fn fits_within(&self, millis: u64) -> bool {
+        self.window_and_flags & DENIAL == Denial::OverLimit as u64 && self.wait_millis <= millis
+    }
+}
+
+impl fmt::Debug for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decision")
+            .field("denial", &self.denial())
+            .field("remaining", &self.remaining)
+            .field("refill_after", &self.refill_after())
+            .field("reset_after", &self.reset_after())
+            .field("limit", &self.limit)
+            .field("window", &self.window())
+            .field("shadow", &self.is_shadow())
+            .field("degraded", &self.is_degraded())
+            .finish()
+    }
+}

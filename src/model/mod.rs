@@ -1,0 +1,9 @@
+//! The vocabulary that every layer shares. Nothing here imports from another layer.
+
+pub(crate) mod custom;
+pub(crate) mod decision;
+pub(crate) mod error;
+pub(crate) mod key;
+pub(crate) mod policy;
+pub(crate) mod rate;
+pub(crate) mod time;

@@ -1,0 +1,218 @@
+//! A validated strategy, limit and window.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::custom::CustomStrategy;
+use super::error::Error;
+use super::rate::Rate;
+use super::time::MAX_WINDOW_MILLIS;
+
+/// The most that units times milliseconds may come to, so that both fit one state word.
+const MAX_UNIT_MILLIS: u128 = 1 << 60;
+
+/// The first name of each strategy is the one that is printed.
+const BUILT_IN: [(&str, StrategyKind); 4] = [
+    ("sliding-window-log", StrategyKind::SlidingWindow),
+    ("sliding-window-counter", StrategyKind::SlidingWindow),
+    ("fixed-window-counter", StrategyKind::FixedWindow),
+    ("token-bucket", StrategyKind::TokenBucket),
+];
+
+/// Which strategy a [`Policy`] uses. The built-in ones parse from their names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StrategyKind {
+    /// The exact log: `sliding-window-log` or `sliding-window-counter`.
+    SlidingWindow,
+    /// `fixed-window-counter`.
+    FixedWindow,
+    /// `token-bucket`.
+    TokenBucket,
+    /// A strategy of your own.
+    Custom(CustomStrategy),
+}
+
+impl StrategyKind {
+    /// The strategy's name.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::SlidingWindow => BUILT_IN[0].0,
+            Self::FixedWindow => BUILT_IN[2].0,
+            Self::TokenBucket => BUILT_IN[3].0,
+            Self::Custom(custom) => custom.name(),
+        }
+    }
+
+    /// Finds `name` among the built-in strategies and `custom`.
+    pub(crate) fn find(name: &str, custom: &[CustomStrategy]) -> Result<Self, Error> {
+        let all = || {
+            let custom = custom.iter().map(|c| (c.name(), Self::Custom(c.clone())));
+            BUILT_IN.into_iter().chain(custom)
+        };
+        all()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
+            .map(|(_, kind)| kind)
+            .ok_or_else(|| Error::UnknownStrategy {
+                name: name.to_owned(),
+                known: all().map(|(known, _)| known.to_owned()).collect(),
+            })
+    }
+}
+
+impl FromStr for StrategyKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::find(name, &[])
+    }
+}
+
+/// How much each key may do. A value of this type is always within range.
+///
+/// The limit runs from 0, which denies everything, to `u32::MAX`. The window is whole
+/// milliseconds from 1 ms to 10^9 s. For the log and the bucket, the larger of limit and burst
+/// times the window in milliseconds is at most 2^60. Constructors return an [`Error`] otherwise.
+///
+/// ```
+/// use ringlimit::Policy;
+/// use std::time::Duration;
+///
+/// let steady = Policy::sliding_window(100, Duration::from_secs(60))?;
+/// assert_eq!(steady, Policy::parse("sliding-window-log", "100/1m")?);
+///
+/// let bursty = Policy::token_bucket(10, Duration::from_secs(1))?.with_burst(50)?;
+/// assert_eq!(bursty.burst(), 50);
+/// # Ok::<(), ringlimit::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    strategy: StrategyKind,
+    limit: u32,
+    burst: u32,
+    window_millis: u64,
+    shadow: bool,
+}
+
+impl Policy {
+    /// At most `limit` units in any span `(t - window, t]`, counted exactly.
+    pub fn sliding_window(limit: u32, window: Duration) -> Result<Self, Error> {
+        Self::new(StrategyKind::SlidingWindow, Rate { limit, window })
+    }
+
+    /// At most `limit` units in each block of length `window`. Blocks count from time 0, which
+    /// is the Unix epoch on the live clock.
+    pub fn fixed_window(limit: u32, window: Duration) -> Result<Self, Error> {
+        Self::new(StrategyKind::FixedWindow, Rate { limit, window })
+    }
+
+    /// A bucket that starts full, holds `limit` tokens and refills `limit` per `window`.
+    pub fn token_bucket(limit: u32, window: Duration) -> Result<Self, Error> {
+        Self::new(StrategyKind::TokenBucket, Rate { limit, window })
+    }
+
+    /// A policy from the name of a built-in strategy and a [`Rate`] as text.
+    pub fn parse(strategy: &str, limits: &str) -> Result<Self, Error> {
+        Self::new(strategy.parse()?, limits.parse()?)
+    }
+
+    /// A policy for any strategy, a custom one included.
+    pub fn new(strategy: StrategyKind, Rate { limit, window }: Rate) -> Result<Self, Error> {
+        let window_millis = u64::try_from(window.as_millis())
+            .ok()
+            .filter(|&millis| Duration::from_millis(millis) == window)
+            .filter(|millis| (1..=MAX_WINDOW_MILLIS).contains(millis))
+            .ok_or(Error::InvalidWindow(window))?;
+        Self {
+            strategy,
+            limit,
+            burst: limit,
+            window_millis,
+            shadow: false,
+        }
+        .within_range()
+    }
+
+    /// Sets how many tokens a bucket holds. Any other strategy, or a burst of 0, is an error.
+    pub fn with_burst(self, burst: u32) -> Result<Self, Error> {
+        if self.strategy != StrategyKind::TokenBucket {
+            return Err(Error::BurstNotSupported {
+                strategy: self.strategy.name().to_owned(),
+            });
+        }
+        if burst == 0 {
+            return Err(Error::ZeroBurst);
+        }
+        Self { burst, ..self }.within_range()
+    }
+
+    /// Turns shadow mode on or off. A shadow policy decides and counts as usual but lets every
+    /// request through; [`Decision::would_deny`](crate::Decision::would_deny) gives its verdict.
+    #[must_use]
+    pub fn with_shadow(self, shadow: bool) -> Self {
+        Self { shadow, ..self }
+    }
+
+    /// The strategy.
+    pub fn strategy(&self) -> &StrategyKind {
+        &self.strategy
+    }
+
+    /// Units admitted per window.
+    pub fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    /// The window.
+    pub fn window(&self) -> Duration {
+        Duration::from_millis(self.window_millis)
+    }
+
+    /// The window in milliseconds.
+    pub fn window_millis(&self) -> u64 {
+        self.window_millis
+    }
+
+    /// The size of a bucket; the limit unless [`with_burst`](Self::with_burst) set another.
+    pub fn burst(&self) -> u32 {
+        self.burst
+    }
+
+    /// Whether the policy is in shadow mode.
+    pub fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+
+    fn within_range(self) -> Result<Self, Error> {
+        let units = self.limit.max(self.burst);
+        let packs_both = matches!(
+            self.strategy,
+            StrategyKind::SlidingWindow | StrategyKind::TokenBucket
+        );
+        if packs_both && u128::from(units) * u128::from(self.window_millis) > MAX_UNIT_MILLIS {
+            return Err(Error::PolicyTooLarge {
+                units,
+                window: self.window(),
+            });
+        }
+        Ok(self)
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rate = Rate {
+            limit: self.limit,
+            window: self.window(),
+        };
+        write!(f, "{rate} {}", self.strategy.name())?;
+        if self.burst != self.limit {
+            write!(f, ", burst {}", self.burst)?;
+        }
+        if self.shadow {
+            f.write_str(", shadow")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! Named resources, each with a limiter of its own.
+
+mod directory;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arc_swap::{ArcSwap, Cache};
+use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
+
+pub(crate) use self::directory::Directory;
+use crate::limiter::{Builder, Lease, RateLimiter};
+use crate::model::custom::{CustomStrategy, Strategy};
+use crate::model::decision::Decision;
+use crate::model::error::Error;
+use crate::model::key::Key;
+use crate::model::policy::{Policy, StrategyKind};
+
+type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
+
+/// Named resources, each with its own policy.
+///
+/// All methods take `&self`; share a registry in an `Arc`. Requests find their resource without
+/// a lock. [`resource`](Self::resource) gives the resource's [`RateLimiter`], which has every
+/// operation and skips the lookup by name.
+///
+/// ```
+/// let registry = ringlimit::Registry::new();
+/// registry.add_resource("login-api", "fixed-window-counter", "2,5")?;
+/// assert_eq!([1, 2, 4].map(|t| registry.is_allowed("login-api", t)), [true, true, false]);
+///
+/// registry.add_resource("search", "token-bucket", "100/1m")?;
+/// assert_eq!(registry.check("search", "alice")?.remaining(), 99);
+/// # Ok::<(), ringlimit::Error>(())
+/// ```
+pub struct Registry {
+    published: Arc<ArcSwap<Directory>>,
+    /// Saves each request the two atomic writes of loading `published`.
+    caches: ThreadLocal<CachePadded<RefCell<CachedDirectory>>>,
+    /// Serialises changes. No request takes it.
+    roster: Mutex<Roster>,
+}
+
+#[derive(Default)]
+struct Roster {
+    resources: BTreeMap<String, Arc<Lease>>,
+    strategies: Vec<CustomStrategy>,
+}
+
+impl Registry {
+    /// A registry with no resources.
+    pub fn new() -> Self {
+        Self {
+            published: Arc::new(ArcSwap::from_pointee(Directory::new())),
+            caches: ThreadLocal::new(),
+            roster: Mutex::default(),
+        }
+    }
+
+    /// Makes a strategy of your own available by name. A name that is taken is an error.
+    pub fn register_strategy(&self, name: &str, strategy: impl Strategy) -> Result<(), Error> {
+        let strategy = CustomStrategy::new(name, strategy)?;
+        let mut roster = self.roster();
+        if StrategyKind::find(name, &roster.strategies).is_ok() {
+            return Err(Error::DuplicateStrategy(name.to_owned()));
+        }
+        roster.strategies.push(strategy);
+        Ok(())
+    }
+
+    /// The built-in or registered strategy of this name.
+    pub fn strategy(&self, name: &str) -> Result<StrategyKind, Error> {
+        StrategyKind::find(name, &self.roster().strategies)
+    }
+
+    /// Adds a resource, with `limits` as a [`Rate`](crate::Rate) in text. If the id exists, its
+    /// policy is [replaced](RateLimiter::replace): usage starts afresh, and handles see the change.
+    ///
+    /// A blank id, an unknown strategy or bad limits are errors, and leave the old policy in force.
+    pub fn add_resource(&self, id: &str, strategy: &str, limits: &str) -> Result<(), Error> {
+        self.add_policy(id, Policy::new(self.strategy(strategy)?, limits.parse()?)?)
+    }
+
+    /// As [`add_resource`](Self::add_resource), with a [`Policy`].
+    pub fn add_policy(&self, id: &str, policy: Policy) -> Result<(), Error> {
+        let mut roster = self.roster();
+        match roster.resources.get(id) {
+            Some(lease) => {
+                lease.limiter().replace(policy);
+                Ok(())
+            }
+            None => self.list(&mut roster, id, RateLimiter::builder(policy)),
+        }
+    }
+
+    /// Adds a resource with settings such as a key cap. If the id exists, that resource is
+    /// [removed](Self::remove_resource) in the same step.
+    pub fn add_limiter(&self, id: &str, settings: Builder) -> Result<(), Error> {
+        self.list(&mut self.roster(), id, settings)
+    }
+
+    /// Removes a resource, and says whether it existed. Handles to it go on working under its
+    /// last policy, and its keys are freed when the last of them is dropped.
+    pub fn remove_resource(&self, id: &str) -> bool {
+        let mut roster = self.roster();
+        let lease = roster.resources.remove(id);
+        if lease.is_some() {
+            self.publish(|directory| directory.remove(id));
+        }
+        lease.is_some()
+    }
+
+    /// The ids of all resources, sorted.
+    pub fn resources(&self) -> Vec<String> {
+        self.roster().resources.keys().cloned().collect()
+    }
+
+    /// A handle to a resource's limiter. It sees later changes of policy.
+    pub fn resource(&self, id: &str) -> Result<RateLimiter, Error> {
+        self.with_directory(|directory| directory.handle(id))
+    }
+
+    /// Decides one request against the resource as a whole, at the caller's time in seconds.
+    /// That count is apart from every user's. False for an unknown resource.
+    pub fn is_allowed(&self, id: &str, timestamp_seconds: u64) -> bool {
+        self.with_directory(|directory| {
+            (directory.find(id)).is_some_and(|limiter| limiter.allow_whole(timestamp_seconds))
+        })
+    }
+
+    /// [`RateLimiter::check`] on a resource. An unknown resource is an error.
+    #[inline]
+    pub fn check(&self, id: &str, key: impl Key) -> Result<Decision, Error> {
+        self.with_directory(|directory| Ok(directory.get(id)?.check(key)))
+    }
+
+    /// [`RateLimiter::check_n`] on a resource. An unknown resource is an error.
+    #[inline]
+    pub fn check_n(&self, id: &str, key: impl Key, cost: u32) -> Result<Decision, Error> {
+        self.with_directory(|directory| Ok(directory.get(id)?.check_n(key, cost)))
+    }
+
+    /// [`RateLimiter::peek`] on a resource. An unknown resource is an error.
+    #[inline]
+    pub fn peek(&self, id: &str, key: impl Key) -> Result<Decision, Error> {
+        self.with_directory(|directory| Ok(directory.get(id)?.peek(key)))
+    }
+
+    /// [`RateLimiter::reset`] on a resource. An unknown resource is an error.
+    pub fn reset(&self, id: &str, key: impl Key) -> Result<bool, Error> {
+        Ok(self.resource(id)?.reset(key))
+    }
+
+    /// [`RateLimiter::update`] on a resource. An unknown resource is an error.
+    pub fn update(&self, id: &str, policy: Policy) -> Result<(), Error> {
+        self.resource(id).map(|limiter| limiter.update(policy))
+    }
+
+    /// Runs `read` on the present table of resources, with no shared write.
+    #[inline(always)]
+    pub(crate) fn with_directory<T>(&self, read: impl FnOnce(&Directory) -> T) -> T {
+        let new_cache = || CachePadded::new(RefCell::new(Cache::new(Arc::clone(&self.published))));
+        let mut cache = self.caches.get_or(new_cache).try_borrow_mut();
+        let uncached;
+        read(match &mut cache {
+            Ok(cache) => cache.load(),
+            // A custom strategy or a key has called back into the registry.
+            Err(_) => {
+                uncached = self.published.load_full();
+                &uncached
+            }
+        })
+    }
+
+    fn list(&self, roster: &mut Roster, id: &str, settings: Builder) -> Result<(), Error> {
+        if id.trim().is_empty() {
+            return Err(Error::BlankResourceId);
+        }
+        let lease = Lease::new(settings.name(id).build()?);
+        self.publish(|directory| directory.insert(id, &lease));
+        roster.resources.insert(id.to_owned(), lease);
+        Ok(())
+    }
+
+    /// Called with the roster locked.
+    fn publish(&self, change: impl FnOnce(&mut Directory)) {
+        let mut directory = Directory::clone(&self.published.load());
+        change(&mut directory);
+        self.published.store(Arc::new(directory));
+    }
+
+    fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry")
+            .field("resources", &self.resources())
+            .finish()
+    }
+}

@@ -1,0 +1,151 @@
+//! Requests for keys that are not in the table: the first insert and the key cap.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::cell::Cell;
+use super::horizon::trailing;
+use super::image::Image;
+use super::probe::Probe;
+use super::receipt::{Answer, Receipt};
+use super::rules::Engine;
+use super::usage::Usage;
+use super::{Found, Keys, Store};
+use crate::model::decision::Denial;
+use crate::model::time::When;
+use crate::strategies::Demand;
+use crate::sync::SHARDS;
+
+/// Reminders that each insert acts on. More than one, so that a backlog shrinks.
+const EVICTIONS_PER_INSERT: usize = 3;
+
+/// Keys that one request examines in a shard to make room, which bounds its pause.
+const SEARCH_FOR_ROOM: usize = 1_024;
+
+/// What a new key gets when the limiter holds `max_keys` live keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenFull {
+    /// It is denied with [`Denial::KeyCapReached`].
+    #[default]
+    Deny,
+    /// It passes and nothing is recorded. The decision is marked degraded.
+    AllowUntracked,
+}
+
+impl Store {
+    #[cold]
+    #[inline(never)]
+    pub(super) fn decide_absent<'g, R: Receipt>(
+        &self,
+        keys: &'g Keys<'_>,
+        probe: Probe<'_>,
+        demand: Demand,
+        when: When,
+    ) -> (Answer<R>, Found<'g>) {
+        let shard = Self::shard_of(&probe);
+        loop {
+            let mut locked = self.lock(shard);
+            if let Some(cell) = keys.cell(&probe) {
+                drop(locked);
+                match cell.decide(demand, when) {
+                    Some(answer) => return (answer, Some(cell)),
+                    None => continue,
+                }
+            }
+
+            let ledger = &*locked.ledger;
+            let own_rules = ledger.override_for(&probe);
+            let rules = own_rules.unwrap_or(&ledger.rules);
+            let (terms, now) = (rules.terms, rules.clock.read(when));
+            let floor = if probe.is_whole() {
+                0
+            } else {
+                ledger.horizon.floor
+            };
+            let mut usage = Usage::fresh(rules, floor);
+            let answer = usage.decide::<R>(demand, now);
+            // An exempt key gets a cell too, so that its later requests take no lock.
+            let needs_cell = demand.cost != 0 && !answer.decision.would_deny();
+            let is_exempt = matches!(rules.engine, Engine::Exempt);
+            let is_capped = own_rules.is_none() && !probe.is_whole();
+
+            let has_room = if !needs_cell || probe.is_whole() {
+                true
+            } else if demand.spends {
+                self.count_in(if is_capped { self.max_keys } else { usize::MAX })
+            } else {
+                !is_capped
+                    || self.len() < self.max_keys
+                    || self.earliest_expiry() <= trailing(now.millis)
+            };
+            if has_room {
+                if !demand.spends || !(answer.receipt.is_some() || is_exempt) {
+                    return (answer, None);
+                }
+                let (cell, expires_at) = (Cell::new(Image::of(&usage)), usage.expires_at());
+                let cell = locked.insert(keys, &probe, cell, expires_at);
+                self.note_time_line(when);
+                locked.ledger.horizon.observe_insert(now.millis, when);
+                let horizon = locked.ledger.horizon.get();
+                locked.evict(keys, horizon, EVICTIONS_PER_INSERT);
+                return (answer, Some(cell));
+            }
+
+            drop(locked);
+            if !(demand.spends && self.make_room(&probe, now.millis, when)) {
+                let decision = match self.when_full {
+                    WhenFull::Deny => terms.refusal(Denial::KeyCapReached),
+                    WhenFull::AllowUntracked => answer.decision.degraded(),
+                };
+                return (decision.into(), None);
+            }
+        }
+    }
+
+    #[inline]
+    fn count_in(&self, cap: usize) -> bool {
+        let one_more = |keys| (keys < cap).then_some(keys + 1);
+        self.population
+            .fetch_update(Relaxed, Relaxed, one_more)
+            .is_ok()
+    }
+
+    #[inline]
+    fn note_time_line(&self, when: When) {
+        if !matches!(when, When::At(_)) && !self.is_live.load(Relaxed) {
+            self.is_live.store(true, Relaxed);
+        }
+    }
+
+    fn earliest_expiry(&self) -> u64 {
+        let expiries = self.shards.iter().map(|shard| shard.earliest_expiry());
+        expiries.min().unwrap_or(u64::MAX)
+    }
+
+    /// False if the store is still full.
+    fn make_room(&self, probe: &Probe<'_>, now: u64, when: When) -> bool {
+        let own = Self::shard_of(probe);
+        let evicted = match when {
+            // A horizon of 0 renews outdated reminders, so that the leap is judged on true times.
+            When::At(_) => {
+                self.evict_one(own, 0)
+                    || (self
+                        .leaps
+                        .believes(now, self.earliest_expiry(), probe.hash())
+                        && self.evict_one(own, trailing(now)))
+            }
+            _ => self.evict_one(own, trailing(now)),
+        };
+        evicted || self.len() < self.max_keys
+    }
+
+    /// Evicts an expired key from any shard, starting with `first`.
+    fn evict_one(&self, first: usize, horizon: u64) -> bool {
+        (first..first + SHARDS)
+            .map(|shard| shard % SHARDS)
+            .filter(|&shard| self.shards[shard].earliest_expiry() <= horizon)
+            .any(|shard| {
+                let (keys, mut locked) = (self.pin(shard), self.lock(shard));
+                (0..SEARCH_FOR_ROOM).any(|_| locked.evict(&keys, horizon, 1) != 0)
+            })
+    }
+}

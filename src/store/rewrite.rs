@@ -1,0 +1,231 @@
+//! The operations on a known key.
+//!
+//! Most requests are decided in place, by [`word`](super::word) or [`ring`](super::ring). Every
+//! rare change (growth, a new frame, a new policy, a refund, removal) takes the same three steps:
+//!
+//! 1. Seal the state, so that nothing more is admitted in place.
+//! 2. Copy it to a [`Usage`] and make the change there.
+//! 3. Swap the cell's home for the result. The change takes effect at this swap.
+//!
+//! A thread that meets a sealed state does not wait for the one that sealed it. It takes the same
+//! steps with its own request. The loser of the swap starts again, so some thread always
+//! finishes. A sealed state is still the key's true state until the swap, so it can deny.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::cell::{Cell, View};
+use super::image::Image;
+use super::receipt::{Answer, Lineage, Receipt, Ticket};
+use super::ring::Ring;
+use super::rules::{Engine, Handover, Rules};
+use super::usage::{State, Usage, answer};
+use super::word::Word;
+use crate::model::error::Error;
+use crate::model::time::When;
+use crate::strategies::custom::Opaque;
+use crate::strategies::{Demand, Ruling};
+use crate::sync::Held;
+
+/// An idle key is brought up to date when it holds on to this many old rules.
+const MAX_RULES_BEHIND: u64 = 16;
+
+/// What a change did to its copy of the state.
+enum Edit {
+    None,
+    Changed,
+    Remove,
+}
+
+/// Each operation gives `None` if the key has been removed.
+impl Held<'_, Cell> {
+    #[inline(always)]
+    pub(crate) fn decide<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
+        match self.view()?.decide_in_place(demand, when) {
+            Some(answer) => Some(answer),
+            None => self.decide_again(demand, when.precisely()),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn decide_again<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
+        let view = self.view()?;
+        if let Some(answer) = view.decide_in_place(demand, when) {
+            return Some(answer);
+        }
+        let decide =
+            |usage: &mut Usage<'_>| usage.decide::<R>(demand, usage.rules.clock.read(when));
+        if !demand.spends {
+            return Some(decide(&mut view.read()));
+        }
+        self.rewrite(|usage| {
+            let answer = decide(usage);
+            let charged = answer.receipt.is_some();
+            (if charged { Edit::Changed } else { Edit::None }, answer)
+        })
+    }
+
+    pub(crate) fn refund(
+        self,
+        ticket: &Ticket,
+        units: u32,
+        when: When,
+    ) -> Option<Result<u32, Error>> {
+        self.rewrite(|usage| {
+            let returned = usage.refund(ticket, units, when);
+            (
+                if returned.is_ok() {
+                    Edit::Changed
+                } else {
+                    Edit::None
+                },
+                returned,
+            )
+        })
+    }
+
+    /// Puts the key under other rules than its chain leads to.
+    pub(super) fn move_to(self, rules: &Arc<Rules>, handover: Handover) -> Option<()> {
+        loop {
+            let view = self.view()?;
+            let mut usage = view.seal();
+            usage.hand_over(rules, handover);
+            if self.publish(&view, Image::of(&usage)) {
+                return Some(());
+            }
+        }
+    }
+
+    /// Converts the state to the present policy, which lets go of the older rules.
+    pub(super) fn catch_up(self) -> Option<()> {
+        self.rewrite(|_| (Edit::None, ()))
+    }
+
+    /// Ends the cell's life if it has expired by `horizon`. Gives the time at which it expires.
+    pub(super) fn expire(self, horizon: u64) -> Option<u64> {
+        let view = self.view()?;
+        let rules = view.rules();
+        let expires_at = view.expires_at();
+        if expires_at > horizon && rules.latest().serial - rules.serial < MAX_RULES_BEHIND {
+            return Some(expires_at);
+        }
+        // A request may come in before the seal, so the sealed state has the last word.
+        self.rewrite(|usage| match usage.expires_at() {
+            expires_at if expires_at <= horizon => (Edit::Remove, expires_at),
+            expires_at => (Edit::None, expires_at),
+        })
+    }
+
+    /// Ends the cell's life.
+    pub(super) fn discard(self) -> Option<()> {
+        self.rewrite(|_| (Edit::Remove, ()))
+    }
+
+    #[inline]
+    fn rewrite<T>(self, change: impl Fn(&mut Usage<'_>) -> (Edit, T)) -> Option<T> {
+        loop {
+            let view = self.view()?;
+            let mut usage = view.seal();
+            let (edit, result) = change(&mut usage);
+            // A state with no words has no seal to clear.
+            let is_intact = view.words.is_empty() && Arc::ptr_eq(usage.rules, view.rules());
+            let took_effect = match edit {
+                Edit::None if is_intact => true,
+                Edit::None | Edit::Changed => self.publish(&view, Image::of(&usage)),
+                Edit::Remove => self.mark_gone(&view),
+            };
+            if took_effect {
+                return Some(result);
+            }
+        }
+    }
+}
+
+impl<'g> View<'g> {
+    /// `None` if the request needs the precise clock or a rewrite.
+    #[inline(always)]
+    fn decide_in_place<R: Receipt>(&self, demand: Demand, when: When) -> Option<Answer<R>> {
+        let rules = self.rules();
+        if rules.successor().is_some() || (R::NEEDS_LINEAGE && self.lineage().is_none()) {
+            return None;
+        }
+        let cheap_time = rules.clock.cheaply(when);
+        let clock = || cheap_time.unwrap_or_else(|| rules.clock.exactly());
+        let (ruling, now) = match &rules.engine {
+            Engine::FixedWindow(counter) => self.word().decide(counter, clock, demand)?,
+            Engine::TokenBucket(counter) => self.word().decide(counter, clock, demand)?,
+            Engine::SlidingLog(log) => self.ring().decide(log, clock, demand)?,
+            Engine::Custom(_) => return None,
+            Engine::Exempt => (Ruling::EXEMPT, clock()),
+        };
+        let answer = answer(rules, self.lineage(), ruling, now, demand);
+        let may_fit_by_now = answer.decision.fits_within(rules.clock.lag_millis(when));
+        (!may_fit_by_now).then_some(answer)
+    }
+
+    fn expires_at(&self) -> u64 {
+        match &self.rules().engine {
+            // The newest entry is enough, so the ring is not copied.
+            Engine::SlidingLog(log) if self.rules().successor().is_none() => {
+                self.ring().expires_at(log)
+            }
+            _ => self.read().expires_at(),
+        }
+    }
+
+    /// A copy of the state, under the present policy.
+    #[inline]
+    fn read(&self) -> Usage<'_> {
+        let state = match &self.rules().engine {
+            Engine::FixedWindow(_) | Engine::TokenBucket(_) => State::Tally(self.word().read()),
+            Engine::SlidingLog(log) => State::Log(self.ring().read(log)),
+            Engine::Custom(_) => State::Opaque(Opaque {
+                floor: self.floor,
+                state: (self.extra).and_then(|extra| extra.custom.as_ref().map(Cow::Borrowed)),
+            }),
+            Engine::Exempt => State::Exempt,
+        };
+        let mut usage = Usage {
+            rules: self.rules(),
+            state,
+            lineage: self.lineage().copied(),
+        };
+        usage.catch_up();
+        usage
+    }
+
+    /// As [`read`](Self::read), of a state that can no longer change.
+    #[inline]
+    fn seal(&self) -> Usage<'_> {
+        match &self.rules().engine {
+            Engine::FixedWindow(_) | Engine::TokenBucket(_) => self.word().seal(),
+            Engine::SlidingLog(_) => self.ring().seal(),
+            Engine::Custom(_) | Engine::Exempt => {}
+        }
+        self.read()
+    }
+
+    #[inline(always)]
+    fn lineage(&self) -> Option<&'g Lineage> {
+        self.extra?.lineage.as_ref()
+    }
+
+    #[inline(always)]
+    fn word(&self) -> Word<'g> {
+        Word {
+            atomic: &self.words[0],
+            frame: self.frame,
+        }
+    }
+
+    #[inline(always)]
+    fn ring(&self) -> Ring<'g> {
+        Ring {
+            slots: self.words,
+            hints: self.hints,
+            frame: self.frame,
+            floor: self.floor,
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What operators do to a store: change its policy, override keys and sweep.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Store;
+use super::horizon::trailing;
+use super::probe::{Probe, StoredKey};
+use super::rules::{Handover, Rules};
+use crate::model::policy::Policy;
+use crate::model::time::Clock;
+use crate::sync::SHARDS;
+
+/// Keys examined under one hold of a shard's lock, so that a new key never waits long.
+const SWEEP_BATCH: usize = 64;
+
+/// Keys that an update examines in each shard. Without it, a key that stays idle through
+/// endless updates would keep all their rules alive.
+const EXAMINED_PER_UPDATE: usize = 4;
+
+/// How one key is treated.
+pub(crate) enum Treatment {
+    Default,
+    Own(Policy),
+    Exempt,
+}
+
+impl Store {
+    /// Changes the policy and keeps usage, unless the strategy changes.
+    pub(crate) fn update(&self, policy: &Policy, at: Option<u64>) {
+        match self.supersede(policy, self.carry_at(at)) {
+            Some(Handover::CarryAt(_)) => {
+                for shard in 0..SHARDS {
+                    self.evict(shard, self.now().map(trailing), EXAMINED_PER_UPDATE);
+                }
+            }
+            Some(Handover::Afresh) => drop(self.evict_all(Some(0))),
+            None => {}
+        }
+    }
+
+    /// Changes the policy and forgets all usage. The caller frees it, so that no request does.
+    pub(crate) fn replace(&self, policy: &Policy) {
+        self.supersede(policy, Handover::Afresh);
+        for shard in 0..SHARDS {
+            let overridden: Vec<StoredKey> =
+                self.lock(shard).ledger.overrides.keys().cloned().collect();
+            for key in &overridden {
+                self.reset(&self.hasher.reprobe(key));
+            }
+        }
+        self.evict_all(Some(0));
+    }
+
+    /// Changes how one key is treated, and keeps its usage unless the strategy changes.
+    pub(crate) fn treat(&self, probe: &Probe<'_>, treatment: Treatment, at: Option<u64>) {
+        let shard = Self::shard_of(probe);
+        let (keys, mut locked) = (self.pin(shard), self.lock(shard));
+        let ledger = &mut *locked.ledger;
+        let own_policy = match treatment {
+            Treatment::Default => None,
+            Treatment::Own(policy) => Some(Some(policy)),
+            Treatment::Exempt => Some(None),
+        };
+        if ledger.override_for(probe).map(|rules| &rules.policy) == own_policy.as_ref() {
+            return;
+        }
+        let own_rules = own_policy.map(|policy| Arc::new(Rules::new(policy)));
+        let rules = Arc::clone(own_rules.as_ref().unwrap_or(&ledger.rules));
+        match own_rules {
+            Some(rules) => ledger.overrides.insert(probe.to_stored(), rules),
+            None => ledger.overrides.remove(&probe.to_stored()),
+        };
+        if let Some(cell) = keys.cell(probe) {
+            cell.move_to(&rules, self.carry_at(at));
+            locked.remind(&keys, probe);
+        }
+    }
+
+    /// Evicts every expired key, and says how many there were.
+    pub(crate) fn sweep(&self, at: Option<u64>) -> usize {
+        for shard in 0..SHARDS {
+            self.lock(shard).ledger.reminders.distrust();
+        }
+        self.evict_all(at.or_else(|| self.now()).map(trailing))
+    }
+
+    /// The present, if the time line is the live clock's.
+    fn now(&self) -> Option<u64> {
+        (self.is_live.load(Relaxed)).then(|| Clock::precise().exactly().millis)
+    }
+
+    /// With no time to go by, each key carries over as of its own newest request.
+    fn carry_at(&self, at: Option<u64>) -> Handover {
+        Handover::CarryAt(at.or_else(|| self.now()).unwrap_or(0))
+    }
+
+    fn supersede(&self, policy: &Policy, wanted: Handover) -> Option<Handover> {
+        let handover = self.rules().supersede(policy, wanted)?;
+        self.rules.store(self.rules());
+        // No reminder leads to the state of the whole resource.
+        let whole = self.hasher.whole();
+        if let Some(keys) = self.shards[Self::shard_of(&whole)].table.pin_if_used()
+            && let Some(cell) = keys.cell(&whole)
+        {
+            cell.catch_up();
+        }
+        Some(handover)
+    }
+
+    /// Acts on every reminder that is due, with the shards taking turns.
+    fn evict_all(&self, horizon: Option<u64>) -> usize {
+        let longest = (0..SHARDS).map(|shard| self.lock(shard).ledger.reminders.len());
+        // Twice, for those that are distrusted a second time. The bound ends the work even
+        // if other threads keep adding to it.
+        let rounds = 2 * longest.max().unwrap_or(0).div_ceil(SWEEP_BATCH);
+        let mut evicted = 0;
+        for shard in (0..rounds).flat_map(|_| 0..SHARDS) {
+            evicted += self.evict(shard, horizon, SWEEP_BATCH);
+        }
+        for keys in self
+            .shards
+            .iter()
+            .filter_map(|shard| shard.table.pin_if_used())
+        {
+            keys.flush();
+        }
+        evicted
+    }
+
+    /// With no horizon given, the shard goes by the times of its own inserts.
+    fn evict(&self, shard: usize, horizon: Option<u64>, budget: usize) -> usize {
+        let keys = self.shards[shard].table.pin_if_used();
+        let mut locked = self.lock(shard);
+        let horizon = horizon.unwrap_or(locked.ledger.horizon.get());
+        keys.map_or(0, |keys| locked.evict(&keys, horizon, budget))
+    }
+}
