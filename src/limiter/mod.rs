@@ -7,6 +7,8 @@ mod reservation;
 mod shared;
 mod solution;
 mod stats;
+#[cfg(feature = "tokio")]
+mod wait;
 
 use std::fmt;
 use std::sync::Arc;

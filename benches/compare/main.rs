@@ -1,0 +1,3 @@
+//! ringlimit beside its peers.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The cost of the HTTP front ends.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The Redis limiter beside a sorted-set script.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The replay command beside a Python script.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A reverse proxy on tower.
+
+fn main() {}

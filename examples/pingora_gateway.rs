@@ -1,0 +1,3 @@
+//! A reverse proxy on Pingora.
+
+fn main() {}

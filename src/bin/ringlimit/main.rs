@@ -1,0 +1,3 @@
+//! The `ringlimit` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Resources from a TOML file.

@@ -1,0 +1,1 @@
+//! Rate limiting for HTTP and gRPC proxies.

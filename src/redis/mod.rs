@@ -1,0 +1,1 @@
+//! One limit across a fleet, on Redis or Valkey.
