@@ -10,7 +10,11 @@ use crate::model::policy::Policy;
 use crate::store::rules::unique_id;
 use crate::store::{Store, WhenFull};
 
-const DEFAULT_MAX_KEYS: usize = 1 << 24;
+pub(super) fn valid_cap(max_keys: usize) -> Result<usize, Error> {
+    (max_keys != 0)
+        .then_some(max_keys)
+        .ok_or(Error::ZeroMaxKeys)
+}
 
 /// Settings for a [`RateLimiter`], from [`RateLimiter::builder`].
 ///
@@ -33,11 +37,14 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// The key cap unless another is set: 2^24.
+    pub const DEFAULT_MAX_KEYS: usize = 1 << 24;
+
     pub(super) fn new(policy: Policy) -> Self {
         Self {
             policy,
             name: "default".into(),
-            max_keys: DEFAULT_MAX_KEYS,
+            max_keys: Self::DEFAULT_MAX_KEYS,
             when_full: WhenFull::default(),
         }
     }
@@ -63,9 +70,7 @@ impl Builder {
 
     /// The limiter, or [`Error::ZeroMaxKeys`].
     pub fn build(self) -> Result<RateLimiter, Error> {
-        if self.max_keys == 0 {
-            return Err(Error::ZeroMaxKeys);
-        }
+        valid_cap(self.max_keys)?;
         Ok(self.finish())
     }
 

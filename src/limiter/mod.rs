@@ -27,6 +27,7 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::model::time::When;
+use crate::store::WhenFull;
 use crate::store::upkeep::Treatment;
 
 /// Limits each key by one [`Policy`].
@@ -188,6 +189,13 @@ impl RateLimiter {
     /// Ends a key's override or exemption. Its usage carries over as in [`update`](Self::update).
     pub fn clear_override(&self, key: impl Key) {
         self.shared.treat(key.as_key(), Treatment::Default, None);
+    }
+
+    /// Changes the [key cap](Builder::max_keys). Live keys over a lowered cap stay until they
+    /// are idle. A cap of 0 is an error.
+    pub fn set_max_keys(&self, max_keys: usize, when_full: WhenFull) -> Result<(), Error> {
+        (self.shared.store).set_cap(builder::valid_cap(max_keys)?, when_full);
+        Ok(())
     }
 
     /// Evicts all idle keys now, and says how many. They also go by themselves as new keys come.

@@ -32,6 +32,11 @@ pub enum WhenFull {
 }
 
 impl Store {
+    pub(crate) fn set_cap(&self, max_keys: usize, when_full: WhenFull) {
+        (self.allows_untracked).store(when_full == WhenFull::AllowUntracked, Relaxed);
+        self.max_keys.store(max_keys, Relaxed);
+    }
+
     #[cold]
     #[inline(never)]
     pub(super) fn decide_absent<'g, R: Receipt>(
@@ -71,10 +76,14 @@ impl Store {
             let has_room = if !needs_cell || probe.is_whole() {
                 true
             } else if demand.spends {
-                self.count_in(if is_capped { self.max_keys } else { usize::MAX })
+                self.count_in(if is_capped {
+                    self.max_keys.load(Relaxed)
+                } else {
+                    usize::MAX
+                })
             } else {
                 !is_capped
-                    || self.len() < self.max_keys
+                    || self.len() < self.max_keys.load(Relaxed)
                     || self.earliest_expiry() <= trailing(now.millis)
             };
             if has_room {
@@ -92,9 +101,10 @@ impl Store {
 
             drop(locked);
             if !(demand.spends && self.make_room(&probe, now.millis, when)) {
-                let decision = match self.when_full {
-                    WhenFull::Deny => terms.refusal(Denial::KeyCapReached),
-                    WhenFull::AllowUntracked => answer.decision.degraded(),
+                let decision = if self.allows_untracked.load(Relaxed) {
+                    answer.decision.degraded()
+                } else {
+                    terms.refusal(Denial::KeyCapReached)
                 };
                 return (decision.into(), None);
             }
@@ -135,7 +145,7 @@ impl Store {
             }
             _ => self.evict_one(own, trailing(now)),
         };
-        evicted || self.len() < self.max_keys
+        evicted || self.len() < self.max_keys.load(Relaxed)
     }
 
     /// Evicts an expired key from any shard, starting with `first`.

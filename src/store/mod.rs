@@ -54,8 +54,9 @@ pub(crate) struct Store {
     /// The end of the chain of rules, or close to it.
     rules: ArcSwap<Rules>,
     population: CachePadded<AtomicUsize>,
-    max_keys: usize,
-    when_full: WhenFull,
+    max_keys: AtomicUsize,
+    /// Whether [`WhenFull::AllowUntracked`] is chosen.
+    allows_untracked: AtomicBool,
     leaps: LeapJudge,
     /// Whether a key has come in on the live clock, so that the time line is Unix time.
     is_live: AtomicBool,
@@ -69,8 +70,8 @@ impl Store {
             shards: std::array::from_fn(|_| Shard::new(Arc::clone(&rules))),
             rules: ArcSwap::new(rules),
             population: CachePadded::new(AtomicUsize::new(0)),
-            max_keys,
-            when_full,
+            max_keys: AtomicUsize::new(max_keys),
+            allows_untracked: AtomicBool::new(when_full == WhenFull::AllowUntracked),
             leaps: LeapJudge::new(),
             is_live: AtomicBool::new(false),
         }
