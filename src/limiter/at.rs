@@ -126,7 +126,7 @@ impl<'a> At<'a> {
     #[inline]
     pub(super) fn check_whole(self) -> Decision {
         match self.when() {
-            Some(when) => (self.shared).check_probe(&self.shared.store.hasher.whole(), 1, when),
+            Some(when) => self.shared.check_whole(when),
             None => self.turn_away(),
         }
     }

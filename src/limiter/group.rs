@@ -146,6 +146,12 @@ pub struct Violation<'a> {
 }
 
 impl<'a> GroupDecision<'a> {
+    #[cfg(feature = "redis")]
+    pub(crate) fn of(parts: impl Iterator<Item = (&'a str, Decision)>) -> Self {
+        let (names, decisions) = parts.unzip();
+        Self { names, decisions }
+    }
+
     /// Whether the request may go ahead, having been charged to every limit.
     pub fn is_allowed(&self) -> bool {
         self.decisions.iter().all(Decision::is_allowed)

@@ -30,7 +30,18 @@ pub struct Stats {
 }
 
 /// One thread's count for each class of decision.
-type Lane = CachePadded<[AtomicU64; Decision::CLASSES]>;
+#[derive(Default)]
+pub(super) struct Lane(CachePadded<[AtomicU64; Decision::CLASSES]>);
+
+impl Lane {
+    #[inline(always)]
+    pub(super) fn count(&self, decision: Decision) -> Decision {
+        // Only one thread writes here, so no atomic addition is needed.
+        let count = &self.0[decision.class()];
+        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
+        decision
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Counters(ThreadLocal<Lane>);
@@ -38,10 +49,19 @@ pub(super) struct Counters(ThreadLocal<Lane>);
 impl Counters {
     #[inline(always)]
     pub(super) fn count(&self, decision: Decision) -> Decision {
-        // Only this thread writes here, so no atomic addition is needed.
-        let count = &self.0.get_or_default()[decision.class()];
-        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
-        decision
+        self.lane().count(decision)
+    }
+
+    /// This thread's counts.
+    #[inline(always)]
+    pub(super) fn lane(&self) -> &Lane {
+        self.0.get().unwrap_or_else(|| self.new_lane())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn new_lane(&self) -> &Lane {
+        self.0.get_or_default()
     }
 
     pub(super) fn snapshot(&self, store: &Store) -> Stats {
@@ -50,7 +70,7 @@ impl Counters {
             evictions: store.evictions(),
             ..Stats::default()
         };
-        for (class, count) in self.0.iter().flat_map(|lane| lane.iter().enumerate()) {
+        for (class, count) in self.0.iter().flat_map(|lane| lane.0.iter().enumerate()) {
             let (decision, count) = (Decision::of_class(class), count.load(Relaxed));
             *match (decision.would_deny(), decision.is_shadow()) {
                 (false, _) => &mut stats.allowed,

@@ -35,6 +35,12 @@ impl Moment {
     pub(crate) fn at(millis: u64) -> Self {
         Self { millis, nanos: 0 }
     }
+
+    /// A late request is decided at the time of the key's newest one.
+    #[inline(always)]
+    pub(crate) fn no_earlier_than(self, millis: u64) -> Self {
+        if self.millis < millis { Self::at(millis) } else { self }
+    }
 }
 
 /// Where the time of a request comes from.
@@ -145,30 +151,39 @@ impl Clock {
 
 #[cfg(target_os = "linux")]
 mod source {
+    use std::mem::MaybeUninit;
     use std::sync::LazyLock;
 
-    use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+    use libc::{CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, c_int, clockid_t, timespec};
 
     use super::{Moment, NANOS_PER_MILLI};
 
     #[inline(always)]
     pub(super) fn precise() -> Moment {
-        moment(clock_gettime(ClockId::Monotonic))
+        ask(libc::clock_gettime, CLOCK_MONOTONIC)
     }
 
     #[inline(always)]
     pub(super) fn coarse() -> Moment {
-        moment(clock_gettime(ClockId::MonotonicCoarse))
+        ask(libc::clock_gettime, CLOCK_MONOTONIC_COARSE)
     }
 
     pub(super) fn coarse_tick_millis() -> Option<u64> {
         static TICK: LazyLock<Moment> =
-            LazyLock::new(|| moment(clock_getres(ClockId::MonotonicCoarse)));
-        Some(TICK.millis + u64::from(TICK.nanos > 0))
+            LazyLock::new(|| ask(libc::clock_getres, CLOCK_MONOTONIC_COARSE));
+        Some(TICK.millis + u64::from(TICK.nanos > 0)).filter(|&tick| tick != 0)
     }
 
+    /// A kernel that lacks the clock leaves the answer at zero.
     #[inline(always)]
-    fn moment(time: Timespec) -> Moment {
+    #[allow(unsafe_code)]
+    fn ask(call: unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int, id: clockid_t) -> Moment {
+        let mut time = MaybeUninit::<timespec>::zeroed();
+        // SAFETY: both calls write at most one `timespec`, and all zeros is a valid one.
+        let time = unsafe {
+            call(id, time.as_mut_ptr());
+            time.assume_init()
+        };
         let nanos = time.tv_nsec as u32;
         Moment {
             millis: time.tv_sec as u64 * 1_000 + u64::from(nanos / NANOS_PER_MILLI),

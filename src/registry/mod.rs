@@ -88,18 +88,24 @@ impl Registry {
     pub fn add_policy(&self, id: &str, policy: Policy) -> Result<(), Error> {
         let mut roster = self.roster();
         match roster.resources.get(id) {
-            Some(lease) => {
-                lease.limiter().replace(policy);
-                Ok(())
-            }
-            None => self.list(&mut roster, id, RateLimiter::builder(policy)),
+            Some(lease) => lease.limiter().replace(policy),
+            None => self.list(&mut roster, named(id, RateLimiter::builder(policy))?),
         }
+        Ok(())
     }
 
     /// Adds a resource with settings such as a key cap. If the id exists, that resource is
     /// [removed](Self::remove_resource) in the same step.
     pub fn add_limiter(&self, id: &str, settings: Builder) -> Result<(), Error> {
-        self.list(&mut self.roster(), id, settings)
+        self.add_prepared(id, settings, |_| ())
+    }
+
+    /// As [`add_limiter`](Self::add_limiter), and runs `prepare` before any request can find it.
+    pub(crate) fn add_prepared(&self, id: &str, settings: Builder, prepare: impl FnOnce(&RateLimiter)) -> Result<(), Error> {
+        let limiter = named(id, settings)?;
+        prepare(&limiter);
+        self.list(&mut self.roster(), limiter);
+        Ok(())
     }
 
     /// Removes a resource, and says whether it existed. Handles to it go on working under its
@@ -175,14 +181,10 @@ impl Registry {
         })
     }
 
-    fn list(&self, roster: &mut Roster, id: &str, settings: Builder) -> Result<(), Error> {
-        if id.trim().is_empty() {
-            return Err(Error::BlankResourceId);
-        }
-        let lease = Lease::new(settings.name(id).build()?);
-        self.publish(|directory| directory.insert(id, &lease));
-        roster.resources.insert(id.to_owned(), lease);
-        Ok(())
+    fn list(&self, roster: &mut Roster, limiter: RateLimiter) {
+        let (id, lease) = (limiter.name().to_owned(), Lease::new(limiter));
+        self.publish(|directory| directory.insert(&id, &lease));
+        roster.resources.insert(id, lease);
     }
 
     /// Called with the roster locked.
@@ -195,6 +197,13 @@ impl Registry {
     fn roster(&self) -> MutexGuard<'_, Roster> {
         self.roster.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn named(id: &str, settings: Builder) -> Result<RateLimiter, Error> {
+    if id.trim().is_empty() {
+        return Err(Error::BlankResourceId);
+    }
+    settings.name(id).build()
 }
 
 impl Default for Registry {

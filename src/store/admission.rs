@@ -37,7 +37,6 @@ impl Store {
         self.max_keys.store(max_keys, Relaxed);
     }
 
-    #[cold]
     #[inline(never)]
     pub(super) fn decide_absent<'g, R: Receipt>(
         &self,
@@ -47,6 +46,7 @@ impl Store {
         when: When,
     ) -> (Answer<R>, Found<'g>) {
         let shard = Self::shard_of(&probe);
+        let mut may_make_room = demand.spends;
         loop {
             let mut locked = self.lock(shard);
             if let Some(cell) = keys.cell(&probe) {
@@ -99,8 +99,7 @@ impl Store {
                 return (answer, Some(cell));
             }
 
-            drop(locked);
-            if !(demand.spends && self.make_room(&probe, now.millis, when)) {
+            if !may_make_room {
                 let decision = if self.allows_untracked.load(Relaxed) {
                     answer.decision.degraded()
                 } else {
@@ -108,6 +107,9 @@ impl Store {
                 };
                 return (decision.into(), None);
             }
+            // Even if this finds no room, another thread may add the key meanwhile.
+            drop(locked);
+            may_make_room = self.make_room(&probe, now.millis, when);
         }
     }
 
@@ -131,10 +133,10 @@ impl Store {
         expiries.min().unwrap_or(u64::MAX)
     }
 
-    /// False if the store is still full.
+    /// False if no key could be evicted.
     fn make_room(&self, probe: &Probe<'_>, now: u64, when: When) -> bool {
         let own = Self::shard_of(probe);
-        let evicted = match when {
+        match when {
             // A horizon of 0 renews outdated reminders, so that the leap is judged on true times.
             When::At(_) => {
                 self.evict_one(own, 0)
@@ -144,8 +146,7 @@ impl Store {
                         && self.evict_one(own, trailing(now)))
             }
             _ => self.evict_one(own, trailing(now)),
-        };
-        evicted || self.len() < self.max_keys.load(Relaxed)
+        }
     }
 
     /// Evicts an expired key from any shard, starting with `first`.

@@ -23,6 +23,15 @@ pub(super) fn rank(word: u64) -> u64 {
     word >> FLAG_BITS
 }
 
+/// Why a request could not be decided in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Setback {
+    /// Another thread changed the state meanwhile.
+    LostRace,
+    /// The state is sealed, outdated or out of room.
+    NeedsRewrite,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Frame {
     pub(super) base: u64,

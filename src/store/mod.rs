@@ -34,7 +34,7 @@ use crossbeam_utils::CachePadded;
 
 pub use self::admission::WhenFull;
 use self::horizon::LeapJudge;
-use self::probe::{KeyHasher, Probe};
+use self::probe::{KeyHasher, Probe, StoredKey};
 use self::receipt::{Answer, Receipt, Ticket};
 use self::rules::Rules;
 pub(crate) use self::shard::Keys;
@@ -43,7 +43,7 @@ use crate::model::error::Error;
 use crate::model::policy::Policy;
 use crate::model::time::When;
 use crate::strategies::Demand;
-use crate::sync::{ArcSwap, AtomicBool, AtomicUsize, Held, SHARDS};
+use crate::sync::{ArcSwap, AtomicBool, AtomicUsize, Held, Mutex, SHARDS, Table};
 
 /// A key's cell, if the key was present when it was looked up.
 pub(crate) type Found<'g> = Option<Held<'g, cell::Cell>>;
@@ -58,6 +58,10 @@ pub(crate) struct Store {
     /// Whether [`WhenFull::AllowUntracked`] is chosen.
     allows_untracked: AtomicBool,
     leaps: LeapJudge,
+    /// Serialises changes of policy and of overrides. No request takes it.
+    changing: Mutex<()>,
+    /// The keys in the ledgers' overrides, for readers that take no lock.
+    overridden: Table<StoredKey, ()>,
     /// Whether a key has come in on the live clock, so that the time line is Unix time.
     is_live: AtomicBool,
 }
@@ -73,19 +77,16 @@ impl Store {
             max_keys: AtomicUsize::new(max_keys),
             allows_untracked: AtomicBool::new(when_full == WhenFull::AllowUntracked),
             leaps: LeapJudge::new(),
+changing: Mutex::new(()),
+overridden: Table::new(),
             is_live: AtomicBool::new(false),
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn decide<R: Receipt>(
-        &self,
-        probe: &Probe<'_>,
-        demand: Demand,
-        when: When,
-    ) -> Answer<R> {
+    #[inline]
+    pub(crate) fn decide<R: Receipt>(&self, probe: &Probe<'_>, demand: Demand, when: When) -> Answer<R> {
         let keys = self.pin(Self::shard_of(probe));
-        self.decide_found(&keys, probe, &mut keys.cell(probe), demand, when)
+        self.decide_fully(&keys, probe, &mut keys.cell(probe), demand, when)
     }
 
     /// Decides after a lookup in the key's own shard, and leaves the cell it used in `found`.
@@ -98,9 +99,22 @@ impl Store {
         demand: Demand,
         when: When,
     ) -> Answer<R> {
-        if let Some(cell) = *found
-            && let Some(answer) = cell.decide(demand, when)
-        {
+        match found.and_then(|cell| cell.decide_quickly(demand, when)) {
+            Some(answer) => answer,
+            None => self.decide_fully(keys, probe, found, demand, when),
+        }
+    }
+
+    #[inline(never)]
+    fn decide_fully<'g, R: Receipt>(
+        &self,
+        keys: &'g Keys<'_>,
+        probe: &Probe<'_>,
+        found: &mut Found<'g>,
+        demand: Demand,
+        when: When,
+    ) -> Answer<R> {
+        if let Some(answer) = found.and_then(|cell| cell.decide(demand, when)) {
             return answer;
         }
         let (answer, cell) = self.decide_absent(keys, *probe, demand, when);

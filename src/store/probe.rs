@@ -8,7 +8,7 @@ use siphasher::sip128::SipHasher24;
 use crate::model::key::KeyRef;
 
 /// Bytes that fit in two words, and so in the table's entry.
-const MAX_SHORT: usize = 16;
+pub(crate) const MAX_SHORT: usize = 16;
 
 /// Longer keys are held as a keyed 128-bit digest.
 const MAX_VERBATIM: usize = 64;
@@ -60,8 +60,8 @@ impl KeyHasher {
     #[inline(always)]
     fn short(&self, shape: Shape, value: u128) -> Probe<'static> {
         let mut hasher = self.table.build_hasher();
-        hasher.write_u8(shape);
-        hasher.write_u128(value);
+        // At most one key of each shape can share this input, which is too few to matter.
+        hasher.write_u128(value ^ u128::from(shape));
         let words = [value as u64, (value >> 64) as u64];
         Probe {
             form: Form::Short(shape, words),

@@ -5,10 +5,12 @@ use crate::model::decision::Decision;
 use crate::strategies::counter::{Counter, DRAINED_UNIT};
 
 /// The identity of one key's usage. It survives updates and rewrites, and ends when the key is
-/// reset, evicted or started afresh. A key gets one at its first reservation.
+/// reset, evicted or started afresh. A key gets one at its first reservation or override.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lineage {
     id: u64,
+    /// The epoch of the rules that the key had until then.
+    origin: u64,
     /// When the present rules took over.
     since: u64,
     /// What all earlier rules let drain from a counter. See [`Counter::drained`].
@@ -16,9 +18,10 @@ pub(crate) struct Lineage {
 }
 
 impl Lineage {
-    pub(super) fn starting_at(since: u64) -> Self {
+    pub(super) fn new(rules: &Rules, since: u64) -> Self {
         Self {
             id: unique_id(),
+origin: rules.epoch,
             since,
             drained: 0,
         }
@@ -36,7 +39,8 @@ impl Lineage {
 pub(crate) struct Charged {
     pub(super) at: u64,
     pub(crate) cost: u32,
-    epoch: u64,
+    /// The id of the key's lineage or, if it had none, the epoch of its rules.
+    owner: u64,
 }
 
 /// A charge and the usage that it went into.
@@ -50,10 +54,8 @@ pub(crate) struct Ticket {
 impl Ticket {
     /// Whether the charge went into the usage that has these rules and this lineage now.
     pub(super) fn belongs_to(&self, rules: &Rules, lineage: Option<&Lineage>) -> bool {
-        match &self.lineage {
-            Some(own) => lineage.is_some_and(|lineage| lineage.id == own.id),
-            None => self.charged.epoch == rules.epoch,
-        }
+        let owner = self.charged.owner;
+        lineage.map_or(owner == rules.epoch, |now| owner == now.id || owner == now.origin)
     }
 
     /// How much of the charge counted at some time under the present rules, and that time.
@@ -92,9 +94,9 @@ impl Receipt for () {
 
 impl Receipt for Charged {
     #[inline(always)]
-    fn issue(rules: &Rules, _: Option<&Lineage>, at: u64, cost: u32) -> Self {
-        let epoch = rules.epoch;
-        Self { at, cost, epoch }
+    fn issue(rules: &Rules, lineage: Option<&Lineage>, at: u64, cost: u32) -> Self {
+        let owner = lineage.map_or(rules.epoch, |lineage| lineage.id);
+        Self { at, cost, owner }
     }
 }
 
@@ -107,7 +109,7 @@ impl Receipt for Ticket {
             lineage.advance(counter, at);
         }
         Self {
-            charged: Charged::issue(rules, None, at, cost),
+            charged: Charged::issue(rules, lineage.as_ref(), at, cost),
             lineage,
         }
     }

@@ -15,6 +15,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::cell::{Cell, View};
+use super::frame::Setback;
 use super::image::Image;
 use super::receipt::{Answer, Lineage, Receipt, Ticket};
 use super::ring::Ring;
@@ -22,10 +23,10 @@ use super::rules::{Engine, Handover, Rules};
 use super::usage::{State, Usage, answer};
 use super::word::Word;
 use crate::model::error::Error;
-use crate::model::time::When;
+use crate::model::time::{Moment, When};
 use crate::strategies::custom::Opaque;
 use crate::strategies::{Demand, Ruling};
-use crate::sync::Held;
+use crate::sync::{Backoff, Held};
 
 /// An idle key is brought up to date when it holds on to this many old rules.
 const MAX_RULES_BEHIND: u64 = 16;
@@ -39,24 +40,37 @@ enum Edit {
 
 /// Each operation gives `None` if the key has been removed.
 impl Held<'_, Cell> {
+    /// The common case alone: one attempt in place, at a time that is known already.
+    /// `None` also if that was not enough.
     #[inline(always)]
-    pub(crate) fn decide<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
-        match self.view()?.decide_in_place(demand, when) {
-            Some(answer) => Some(answer),
-            None => self.decide_again(demand, when.precisely()),
+    pub(crate) fn decide_quickly<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
+        let view = self.view()?;
+        let now = view.rules().clock.cheaply(when)?;
+        let answer = view.attempt(demand, || now).ok()?;
+        (!view.may_fit_by_now(&answer, when)).then_some(answer)
+    }
+
+    #[inline]
+    pub(crate) fn decide<R: Receipt>(self, demand: Demand, mut when: When) -> Option<Answer<R>> {
+        let backoff = Backoff::new();
+        loop {
+            let view = self.view()?;
+            match view.attempt(demand, || view.rules().clock.read(when)) {
+                Ok(answer) if view.may_fit_by_now(&answer, when) => when = When::Precise,
+                Ok(answer) => return Some(answer),
+                Err(Setback::LostRace) => backoff.spin(),
+                Err(Setback::NeedsRewrite) => return self.decide_on_copy(demand, when.precisely()),
+            }
         }
     }
 
-    #[cold]
     #[inline(never)]
-    fn decide_again<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
-        let view = self.view()?;
-        if let Some(answer) = view.decide_in_place(demand, when) {
-            return Some(answer);
-        }
+    fn decide_on_copy<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
         let decide =
             |usage: &mut Usage<'_>| usage.decide::<R>(demand, usage.rules.clock.read(when));
-        if !demand.spends {
+        // A state under old rules is sealed even for a peek: it could still admit by them.
+        let view = self.view()?;
+        if !demand.spends && view.rules().successor().is_none() {
             return Some(decide(&mut view.read()));
         }
         self.rewrite(|usage| {
@@ -90,6 +104,8 @@ impl Held<'_, Cell> {
         loop {
             let view = self.view()?;
             let mut usage = view.seal();
+            // The epoch changes, so a charge that is about to be rolled back needs this link.
+            usage.start_lineage();
             usage.hand_over(rules, handover);
             if self.publish(&view, Image::of(&usage)) {
                 return Some(());
@@ -143,25 +159,26 @@ impl Held<'_, Cell> {
 }
 
 impl<'g> View<'g> {
-    /// `None` if the request needs the precise clock or a rewrite.
     #[inline(always)]
-    fn decide_in_place<R: Receipt>(&self, demand: Demand, when: When) -> Option<Answer<R>> {
+    fn attempt<R: Receipt>(&self, demand: Demand, clock: impl Fn() -> Moment) -> Result<Answer<R>, Setback> {
         let rules = self.rules();
         if rules.successor().is_some() || (R::NEEDS_LINEAGE && self.lineage().is_none()) {
-            return None;
+            return Err(Setback::NeedsRewrite);
         }
-        let cheap_time = rules.clock.cheaply(when);
-        let clock = || cheap_time.unwrap_or_else(|| rules.clock.exactly());
-        let (ruling, now) = match &rules.engine {
-            Engine::FixedWindow(counter) => self.word().decide(counter, clock, demand)?,
-            Engine::TokenBucket(counter) => self.word().decide(counter, clock, demand)?,
-            Engine::SlidingLog(log) => self.ring().decide(log, clock, demand)?,
-            Engine::Custom(_) => return None,
-            Engine::Exempt => (Ruling::EXEMPT, clock()),
-        };
-        let answer = answer(rules, self.lineage(), ruling, now, demand);
-        let may_fit_by_now = answer.decision.fits_within(rules.clock.lag_millis(when));
-        (!may_fit_by_now).then_some(answer)
+        let answer = |(ruling, now)| answer(rules, self.lineage(), ruling, now, demand);
+        match &rules.engine {
+            Engine::FixedWindow(counter) => self.word().attempt(counter, clock, demand).map(answer),
+            Engine::TokenBucket(counter) => self.word().attempt(counter, clock, demand).map(answer),
+            Engine::SlidingLog(log) => self.ring().attempt(log, clock(), demand).map(answer),
+            Engine::Custom(_) => Err(Setback::NeedsRewrite),
+            Engine::Exempt => Ok(answer((Ruling::EXEMPT, Moment::at(0)))),
+        }
+    }
+
+    /// Whether a denial may be only the coarse clock's lag.
+    #[inline(always)]
+    fn may_fit_by_now<R>(&self, answer: &Answer<R>, when: When) -> bool {
+        answer.decision.fits_within(self.rules().clock.lag_millis(when))
     }
 
     fn expires_at(&self) -> u64 {

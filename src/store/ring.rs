@@ -11,8 +11,8 @@
 //! - Only an expired entry is overwritten.
 //! - The newest expired entry gives the total before the live ones. If every slot is live, the
 //!   units in use equal the number of slots, which gives that total too.
-//! - The second request of a millisecond is written `OPEN`, and later ones add to it in place.
-//!   It is closed before anything follows it.
+//! - A busy key's entry is written `OPEN`, and later requests of its millisecond add to it in
+//!   place. It is closed before anything follows it.
 //! - To seal, close the head and mark its neighbour, which is where the next entry would go.
 //! - The hints only say where to start looking. Anyone may overwrite them with an older value.
 //!
@@ -29,14 +29,17 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::frame::{Frame, OPEN, RANK_BITS, SEALED, rank};
+use super::frame::{Frame, OPEN, RANK_BITS, SEALED, Setback, rank};
 use crate::model::time::Moment;
 use crate::strategies::sliding_log::{Live, Log, SlidingLog, gallop};
 use crate::strategies::{Demand, Ruling};
-use crate::sync::{AtomicU64, Backoff};
+use crate::sync::AtomicU64;
 
 /// The size of a ring on the heap when the limit allows it. Smaller ones would soon grow again.
 const MIN_SLOTS: usize = 8;
+
+/// A key is busy when its requests are this close. It spans a tick of the coarse clock.
+const BUSY_MILLIS: u64 = 10;
 
 /// A ring shrinks when less than one slot in this many is live.
 const SPARSE: usize = 8;
@@ -106,29 +109,23 @@ struct Window<'g> {
 }
 
 impl<'g> Ring<'g> {
-    /// Decides in place, and gives the time it did so. `None` if the state must be rewritten.
     #[inline(always)]
-    pub(super) fn decide(
+    pub(super) fn attempt(
         self,
         log: &SlidingLog,
-        clock: impl Fn() -> Moment,
+        now: Moment,
         demand: Demand,
-    ) -> Option<(Ruling, Moment)> {
-        let now = clock();
-        let backoff = Backoff::new();
-        loop {
-            let head = self.head();
-            let at = now.millis.max(self.floor_at(head));
-            let window = self.window(head, log.expired_through(at));
-            if !window.torn.get() {
-                let ruling = log.assess(&window, at, demand);
-                let charges = ruling.charged_at.is_some();
-                if !window.torn.get() && (!charges || window.record(at, demand.cost.into())?) {
-                    return Some((ruling, now));
-                }
-            }
-            backoff.spin();
+    ) -> Result<(Ruling, Moment), Setback> {
+        let head = self.head();
+        let at = now.millis.max(self.floor_at(head));
+        let window = self.window(head, log.expired_through(at));
+        window.intact()?;
+        let ruling = log.assess(&window, at, demand);
+        window.intact()?;
+        if ruling.charged_at.is_some() {
+            window.record(at, demand.cost.into())?;
         }
+        Ok((ruling, now))
     }
 
     /// A copy of the entries that count at the time of the newest.
@@ -266,31 +263,41 @@ impl Window<'_> {
         word
     }
 
-    /// Commits a request. `Some(false)` if another came first, `None` if it needs another ring.
     #[inline(always)]
-    fn record(&self, at: u64, cost: u64) -> Option<bool> {
+    fn intact(&self) -> Result<(), Setback> {
+        require(!self.torn.get(), Setback::LostRace)
+    }
+
+    /// Commits a request.
+    #[inline(always)]
+    fn record(&self, at: u64, cost: u64) -> Result<(), Setback> {
         let Self { ring, head, .. } = *self;
         let (slots, used) = (ring.slots.len(), self.used() + cost);
-        let word = ring.frame.pack(at, ring.frame.value(head.newest) + cost)?;
-        let same_milli = self.entries() != 0 && ring.frame.time(head.newest) == at;
-        if same_milli && head.newest & OPEN != 0 {
-            let fits = holds(slots, self.entries(), used);
-            return fits.then(|| ring.swap(head.index, head.newest, word | OPEN));
+        let word = ring.frame.pack(at, ring.frame.value(head.newest) + cost);
+        let word = word.ok_or(Setback::NeedsRewrite)?;
+        let gap = at - ring.frame.time(head.newest);
+        if gap == 0 && head.newest & OPEN != 0 {
+            require(holds(slots, self.entries(), used), Setback::NeedsRewrite)?;
+            return require(ring.swap(head.index, head.newest, word | OPEN), Setback::LostRace);
         }
 
         let entries = self.entries() + 1;
         let is_sparse = slots > 2 * MIN_SLOTS && entries < slots / SPARSE;
-        if head.oldest & SEALED != 0 || is_sparse || !holds(slots, entries, used) {
-            return None;
-        }
+        let has_room = head.oldest & SEALED == 0 && !is_sparse && holds(slots, entries, used);
+        require(has_room, Setback::NeedsRewrite)?;
         let next = ring.after(head.index, 1);
-        let word = if same_milli { word | OPEN } else { word };
-        let committed = ring.close(head) && ring.swap(next, head.oldest, word);
-        if let (true, Some(shared)) = (committed, ring.hints) {
+        let word = if gap <= BUSY_MILLIS { word | OPEN } else { word };
+        require(ring.close(head) && ring.swap(next, head.oldest, word), Setback::LostRace)?;
+        if let Some(shared) = ring.hints {
             shared.store(hints(next, ring.after(head.index, self.expired)), Release);
         }
-        Some(committed)
+        Ok(())
     }
+}
+
+#[inline(always)]
+fn require(condition: bool, otherwise: Setback) -> Result<(), Setback> {
+    if condition { Ok(()) } else { Err(otherwise) }
 }
 
 impl Live for Window<'_> {

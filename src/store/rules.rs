@@ -105,27 +105,19 @@ impl Rules {
         self.policy.as_ref().map(Policy::strategy) == policy.map(Policy::strategy)
     }
 
-    /// Ends the chain with `policy`. Gives the handover, or `None` if nothing had to change.
-    pub(super) fn supersede(
-        self: &Arc<Self>,
-        policy: &Policy,
-        wanted: Handover,
-    ) -> Option<Handover> {
-        loop {
-            let last = self.latest();
-            if wanted != Handover::Afresh && last.policy.as_ref() == Some(policy) {
-                return None;
-            }
-            let mut next = Self::new(Some(policy.clone()));
-            next.serial = last.serial + 1;
-            let mut handover = Handover::Afresh;
-            if wanted != Handover::Afresh && last.carries_over_to(Some(policy)) {
-                (next.epoch, handover) = (last.epoch, wanted);
-            }
-            if last.successor.set((Arc::new(next), handover)).is_ok() {
-                return Some(handover);
-            }
+    /// Links the end of a chain to `policy`. Gives the handover, or `None` if nothing changed.
+    pub(super) fn supersede(&self, policy: &Policy, wanted: Handover) -> Option<Handover> {
+        if wanted != Handover::Afresh && self.policy.as_ref() == Some(policy) {
+            return None;
         }
+        let mut next = Self::new(Some(policy.clone()));
+        next.serial = self.serial + 1;
+        let mut handover = Handover::Afresh;
+        if wanted != Handover::Afresh && self.carries_over_to(Some(policy)) {
+            (next.epoch, handover) = (self.epoch, wanted);
+        }
+        self.successor.set((Arc::new(next), handover)).ok()?;
+        Some(handover)
     }
 }
 

@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::CachePadded;
@@ -43,6 +43,7 @@ pub(super) struct Shard {
 struct Membership {
     ledger: Mutex<Ledger>,
     /// A copy of [`Reminders::earliest`] that can be read without the lock.
+    /// It publishes the population, so whoever finds nothing to evict sees the room that was made.
     earliest_expiry: AtomicU64,
 }
 
@@ -78,7 +79,7 @@ impl Shard {
     }
 
     pub(super) fn earliest_expiry(&self) -> u64 {
-        self.membership.earliest_expiry.load(Relaxed)
+        self.membership.earliest_expiry.load(Acquire)
     }
 
     /// `population` counts the keys of all shards.
@@ -139,6 +140,7 @@ impl Locked<'_> {
             let (at, hash) = (expires_at, probe.hash());
             self.ledger.reminders.push(Due { at, hash });
             self.ledger.keys += 1;
+ keys.grew_to(self.ledger.keys);
         }
         self.ledger.inserts += 1;
         if self.ledger.inserts.is_multiple_of(INSERTS_PER_FLUSH) {
@@ -226,6 +228,6 @@ impl Locked<'_> {
 impl Drop for Locked<'_> {
     #[inline]
     fn drop(&mut self) {
-        (self.earliest_expiry).store(self.ledger.reminders.earliest(), Relaxed);
+        (self.earliest_expiry).store(self.ledger.reminders.earliest(), Release);
     }
 }

@@ -1,6 +1,6 @@
 //! What operators do to a store: change its policy, override keys and sweep.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Store;
@@ -9,7 +9,7 @@ use super::probe::{Probe, StoredKey};
 use super::rules::{Handover, Rules};
 use crate::model::policy::Policy;
 use crate::model::time::Clock;
-use crate::sync::SHARDS;
+use crate::sync::{MutexGuard, SHARDS};
 
 /// Keys examined under one hold of a shard's lock, so that a new key never waits long.
 const SWEEP_BATCH: usize = 64;
@@ -28,7 +28,8 @@ pub(crate) enum Treatment {
 impl Store {
     /// Changes the policy and keeps usage, unless the strategy changes.
     pub(crate) fn update(&self, policy: &Policy, at: Option<u64>) {
-        match self.supersede(policy, self.carry_at(at)) {
+        let handover = self.supersede(&self.begin_change(), policy, self.carry_at(at));
+        match handover {
             Some(Handover::CarryAt(_)) => {
                 for shard in 0..SHARDS {
                     self.evict(shard, self.now().map(trailing), EXAMINED_PER_UPDATE);
@@ -41,7 +42,8 @@ impl Store {
 
     /// Changes the policy and forgets all usage. The caller frees it, so that no request does.
     pub(crate) fn replace(&self, policy: &Policy) {
-        self.supersede(policy, Handover::Afresh);
+        let change = self.begin_change();
+        self.supersede(&change, policy, Handover::Afresh);
         for shard in 0..SHARDS {
             let overridden: Vec<StoredKey> =
                 self.lock(shard).ledger.overrides.keys().cloned().collect();
@@ -49,11 +51,13 @@ impl Store {
                 self.reset(&self.hasher.reprobe(key));
             }
         }
+        drop(change);
         self.evict_all(Some(0));
     }
 
     /// Changes how one key is treated, and keeps its usage unless the strategy changes.
     pub(crate) fn treat(&self, probe: &Probe<'_>, treatment: Treatment, at: Option<u64>) {
+        let _change = self.begin_change();
         let shard = Self::shard_of(probe);
         let (keys, mut locked) = (self.pin(shard), self.lock(shard));
         let ledger = &mut *locked.ledger;
@@ -67,14 +71,25 @@ impl Store {
         }
         let own_rules = own_policy.map(|policy| Arc::new(Rules::new(policy)));
         let rules = Arc::clone(own_rules.as_ref().unwrap_or(&ledger.rules));
-        match own_rules {
-            Some(rules) => ledger.overrides.insert(probe.to_stored(), rules),
-            None => ledger.overrides.remove(&probe.to_stored()),
-        };
+        let (key, overridden) = (probe.to_stored(), self.overridden.pin());
+        if let Some(rules) = own_rules {
+            if ledger.overrides.insert(key.clone(), rules).is_none() {
+                overridden.insert(key, ());
+            }
+        } else {
+            ledger.overrides.remove(&key);
+            overridden.remove(&key);
+        }
         if let Some(cell) = keys.cell(probe) {
             cell.move_to(&rules, self.carry_at(at));
             locked.remind(&keys, probe);
         }
+    }
+
+    #[cfg(any(feature = "tower", feature = "pingora"))]
+    pub(crate) fn has_override(&self, probe: &Probe<'_>) -> bool {
+        let is_it = |key: &StoredKey| probe.matches(key);
+        (self.overridden.pin_if_used()).is_some_and(|keys| keys.find(probe.wide_hash(), is_it).is_some())
     }
 
     /// Evicts every expired key, and says how many there were.
@@ -95,7 +110,11 @@ impl Store {
         Handover::CarryAt(at.or_else(|| self.now()).unwrap_or(0))
     }
 
-    fn supersede(&self, policy: &Policy, wanted: Handover) -> Option<Handover> {
+    fn begin_change(&self) -> MutexGuard<'_, ()> {
+        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn supersede(&self, _: &MutexGuard<'_, ()>, policy: &Policy, wanted: Handover) -> Option<Handover> {
         let handover = self.rules().supersede(policy, wanted)?;
         self.rules.store(self.rules());
         // No reminder leads to the state of the whole resource.

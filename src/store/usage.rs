@@ -79,10 +79,18 @@ impl<'a> Usage<'a> {
         self.rules = next;
     }
 
+    pub(super) fn start_lineage(&mut self) {
+        if self.lineage.is_none() {
+            self.lineage = Some(Lineage::new(self.rules, self.floor()));
+        }
+    }
+
     /// Decides a request and records it if it is charged.
     #[inline]
     pub(super) fn decide<R: Receipt>(&mut self, demand: Demand, now: Moment) -> Answer<R> {
-        let floor = self.floor();
+        if R::NEEDS_LINEAGE {
+            self.start_lineage();
+        }
         let ruling = match (&mut self.state, &self.rules.engine) {
             (State::Tally(tally), Engine::FixedWindow(c)) => count(c, tally, now, demand),
             (State::Tally(tally), Engine::TokenBucket(c)) => count(c, tally, now, demand),
@@ -92,10 +100,6 @@ impl<'a> Usage<'a> {
             (State::Opaque(opaque), Engine::Custom(c)) => c.decide(opaque, now.millis, demand),
             _ => Ruling::EXEMPT,
         };
-        if R::NEEDS_LINEAGE && ruling.charged_at.is_some() {
-            self.lineage
-                .get_or_insert_with(|| Lineage::starting_at(floor));
-        }
         answer(self.rules, self.lineage.as_ref(), ruling, now, demand)
     }
 

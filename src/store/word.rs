@@ -6,11 +6,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::frame::{Frame, SEALED};
+use super::frame::{Frame, SEALED, Setback};
 use crate::model::time::Moment;
 use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::{Demand, Ruling};
-use crate::sync::{AtomicU64, Backoff};
+use crate::sync::AtomicU64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Word<'g> {
@@ -19,32 +19,23 @@ pub(super) struct Word<'g> {
 }
 
 impl Word<'_> {
-    /// Decides in place, and gives the time it did so. `None` if the state must be rewritten.
     #[inline(always)]
-    pub(super) fn decide(
+    pub(super) fn attempt(
         self,
         counter: &impl Counter,
         clock: impl Fn() -> Moment,
         demand: Demand,
-    ) -> Option<(Ruling, Moment)> {
-        let backoff = Backoff::new();
-        loop {
-            let word = self.atomic.load(Relaxed);
-            // Read after the load, so that no racing request seems to come from the future.
-            let now = clock();
-            let (ruling, tally) = counter.assess(self.unpack(word), now, demand);
-            if ruling.charged_at.is_none() {
-                return Some((ruling, now));
-            }
-            if word & SEALED != 0 {
-                return None;
-            }
-            let next = self.frame.pack(tally.at, tally.used)?;
-            if (self.atomic.compare_exchange(word, next, Relaxed, Relaxed)).is_ok() {
-                return Some((ruling, now));
-            }
-            backoff.spin();
+    ) -> Result<(Ruling, Moment), Setback> {
+        let word = self.atomic.load(Relaxed);
+        // Read after the load, so that no racing request seems to come from the future.
+        let now = clock();
+        let (ruling, tally) = counter.assess(self.unpack(word), now, demand);
+        if ruling.charged_at.is_some() {
+            let next = self.frame.pack(tally.at, tally.used);
+            let next = next.filter(|_| word & SEALED == 0).ok_or(Setback::NeedsRewrite)?;
+            (self.atomic.compare_exchange(word, next, Relaxed, Relaxed)).or(Err(Setback::LostRace))?;
         }
+        Ok((ruling, now))
     }
 
     pub(super) fn read(self) -> Tally {

@@ -31,7 +31,7 @@ pub(crate) trait Counter {
     /// The most that an admitted request leaves in [`Tally::used`].
     fn max_used(&self) -> u64;
 
-    /// How much of `tally` still counts at `now`, or at the tally's own time if that is later.
+    /// How much of `tally` still counts at `now`, which is no earlier than the tally.
     fn used_at(&self, tally: Tally, now: Moment) -> u64;
 
     /// When nothing of `tally` counts any more.
@@ -60,11 +60,7 @@ pub(crate) trait Counter {
         now: Moment,
         units: u32,
     ) -> u32 {
-        let now = if tally.at > now.millis {
-            Moment::at(tally.at)
-        } else {
-            now
-        };
+        let now = now.no_earlier_than(tally.at);
         let per_unit = u128::from(self.per_unit());
         let measured =
             |units: u128| ((units * per_unit) >> DRAIN_FRACTION_BITS).min(MAX_USED.into());

@@ -29,23 +29,24 @@ impl FixedWindow {
 impl Counter for FixedWindow {
     #[inline(always)]
     fn assess(&self, tally: Tally, now: Moment, demand: Demand) -> (Ruling, Tally) {
-        let at = now.millis.max(tally.at);
-        let mut used = self.used_at(tally, now);
-        let denial = denial(used, demand.cost.into(), self.limit);
-        let charges = demand.spends && denial.is_none();
-        if charges {
-            used += u64::from(demand.cost);
-        }
-        let tally = Tally { at, used };
-        let whole_at = if used == 0 { 0 } else { self.expires_at(tally) };
-        let ruling = Ruling {
-            denial,
-            remaining: self.limit.saturating_sub(used) as u32,
-            refills_at: whole_at,
-            whole_at,
-            charged_at: charges.then_some(at),
+        let now = now.no_earlier_than(tally.at);
+        let (at, used) = (now.millis, self.used_at(tally, now));
+        let block_end = self.block_start(at) + self.window.get();
+        let ruling = |denial, used: u64, charged_at| {
+            let whole_at = if used == 0 { 0 } else { block_end };
+            let ruling = Ruling {
+                denial,
+                remaining: self.limit.saturating_sub(used) as u32,
+                refills_at: whole_at,
+                whole_at,
+                charged_at,
+            };
+            (ruling, Tally { at, used })
         };
-        (ruling, tally)
+        match denial(used, demand.cost.into(), self.limit) {
+            None if demand.spends => ruling(None, used + u64::from(demand.cost), Some(at)),
+            denial => ruling(denial, used, None),
+        }
     }
 
     fn per_unit(&self) -> u64 {

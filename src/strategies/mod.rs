@@ -38,12 +38,10 @@ impl Demand {
 /// Why `cost` does not fit on top of `used`, if it does not.
 #[inline(always)]
 fn denial(used: u64, cost: u64, capacity: u64) -> Option<Denial> {
-    if used + cost <= capacity || cost == 0 {
-        None
-    } else if cost <= capacity {
-        Some(Denial::OverLimit)
-    } else {
-        Some(Denial::NeverFits)
+    match capacity.checked_sub(cost) {
+        Some(room) if used <= room || cost == 0 => None,
+        Some(_) => Some(Denial::OverLimit),
+        None => Some(Denial::NeverFits),
     }
 }
 

@@ -49,51 +49,60 @@ impl TokenBucket {
         u64::from(policy.burst()) * policy.window_millis() / u64::from(policy.limit().max(1))
     }
 
+    /// The capacity, and what a token, a millisecond and a nanosecond come to.
+    #[cfg(feature = "redis")]
+    pub(crate) fn measures(&self) -> [u64; 4] {
+        [self.capacity, self.per_token.get(), self.per_milli.get(), self.per_nano]
+    }
+
     /// What has refilled since the start of the current millisecond.
     #[inline(always)]
-    fn refilled_this_milli(&self, tally: Tally, now: Moment) -> u64 {
-        if now.millis >= tally.at {
-            u64::from(now.nanos) * self.per_nano
-        } else {
-            0
-        }
+    fn refilled_this_milli(&self, now: Moment) -> u64 {
+        u64::from(now.nanos) * self.per_nano
     }
-}
 
-impl Counter for TokenBucket {
+    /// The ruling for a key that is left owing `owed`. `price` is what a denied request waits for.
     #[inline(always)]
-    fn assess(&self, tally: Tally, now: Moment, demand: Demand) -> (Ruling, Tally) {
-        let at = now.millis.max(tally.at);
-        let price = u64::from(demand.cost).saturating_mul(self.per_token.get());
-        let price = price.min(self.capacity + 1);
-        let mut owed = self.used_at(tally, now);
-        let denial = denial(owed, price, self.capacity);
-        let charges = demand.spends && denial.is_none();
-        if charges {
-            owed += price;
-        }
-        let remaining = self.per_token.floor(self.capacity.saturating_sub(owed));
+    fn rule(&self, owed: u64, now: Moment, denial: Option<Denial>, price: u64) -> (Ruling, Tally) {
+        let room = self.capacity.saturating_sub(owed);
+        let remaining = self.per_token.floor(room);
         // A tally's time is a whole millisecond, so its debt is as of that millisecond's start.
-        let used = owed + self.refilled_this_milli(tally, now);
-        let tally = Tally { at, used };
-
+        let (at, used) = (now.millis, owed + self.refilled_this_milli(now));
         let (mut refills_at, mut whole_at) = (0, 0);
         if owed != 0 {
             let wanted = match denial {
+                None => (remaining + 1) * self.per_token.get(),
                 Some(Denial::OverLimit) => price,
-                _ => ((remaining + 1) * self.per_token.get()).min(self.capacity),
+                Some(_) => ((remaining + 1) * self.per_token.get()).min(self.capacity),
             };
             refills_at = at + self.per_milli.ceil(used + wanted - self.capacity);
-            whole_at = self.expires_at(tally);
+            whole_at = self.expires_at(Tally { at, used });
         }
         let ruling = Ruling {
             denial,
             remaining: remaining as u32,
             refills_at,
             whole_at,
-            charged_at: charges.then_some(at),
+            charged_at: None,
         };
-        (ruling, tally)
+        (ruling, Tally { at, used })
+    }
+}
+
+impl Counter for TokenBucket {
+    #[inline(always)]
+    fn assess(&self, tally: Tally, now: Moment, demand: Demand) -> (Ruling, Tally) {
+        let now = now.no_earlier_than(tally.at);
+        let owed = self.used_at(tally, now);
+        let price = u64::from(demand.cost).saturating_mul(self.per_token.get());
+        match denial(owed, price, self.capacity) {
+            None if demand.spends => {
+                let (ruling, tally) = self.rule(owed + price, now, None, price);
+                let charged_at = Some(now.millis);
+                (Ruling { charged_at, ..ruling }, tally)
+            }
+            denial => self.rule(owed, now, denial, price),
+        }
     }
 
     fn per_unit(&self) -> u64 {
@@ -106,11 +115,11 @@ impl Counter for TokenBucket {
 
     #[inline(always)]
     fn used_at(&self, tally: Tally, now: Moment) -> u64 {
-        let elapsed = now.millis.saturating_sub(tally.at);
+        let elapsed = now.millis - tally.at;
         tally
             .used
             .saturating_sub(elapsed.saturating_mul(self.per_milli.get()))
-            .saturating_sub(self.refilled_this_milli(tally, now))
+            .saturating_sub(self.refilled_this_milli(now))
     }
 
     #[inline(always)]

@@ -14,6 +14,8 @@ use seize::Collector;
 /// a table seldom rests half copied, which slows lookups.
 const RESIZE_CHUNK: usize = 2_048;
 
+const MAX_SPARSE_KEYS: usize = 4_096;
+
 /// Retired allocations that a thread gathers before it pays for a process-wide barrier.
 const RETIRE_BATCH: usize = 256;
 
@@ -66,6 +68,18 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
     pub(crate) fn insert(&self, key: K, value: V) -> Held<'_, V> {
         // papaya's closure-taking inserts never advance an incremental resize; this one does.
         self.hold(self.map.get_or_insert(key, value, &self.guard))
+    }
+
+    /// Says that the table has reached `len` keys.
+    ///
+    /// papaya fills a table to about 85%, and each extra probe is a mispredicted branch. Tables
+    /// that fit the cache are kept under 40% instead. It takes a resize in one go, so large ones
+    /// are left alone.
+    #[inline]
+    pub(crate) fn grew_to(&self, len: usize) {
+        if len <= MAX_SPARSE_KEYS && len.is_multiple_of(8) {
+            self.map.reserve(len, &self.guard);
+        }
     }
 
     pub(crate) fn remove(&self, key: &K) {
