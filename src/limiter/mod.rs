@@ -234,7 +234,9 @@ impl RateLimiter {
     /// Whether the key has an override or an exemption. It takes no lock.
     #[cfg(any(feature = "tower", feature = "pingora"))]
     pub(crate) fn has_override(&self, key: impl Key) -> bool {
-        self.shared.store.has_override(&self.shared.probe(key.as_key()))
+        self.shared
+            .store
+            .has_override(&self.shared.probe(key.as_key()))
     }
 
     /// Decides one request against the resource as a whole.

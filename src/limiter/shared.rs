@@ -55,7 +55,9 @@ impl Shared {
     #[inline(always)]
     fn decide<const SPENDS: bool>(&self, key: KeyRef<'_>, cost: u32, when: When) -> Decision {
         match key {
-            KeyRef::Bytes(key) if key.len() > MAX_SHORT => self.decide_long::<SPENDS>(key, cost, when),
+            KeyRef::Bytes(key) if key.len() > MAX_SHORT => {
+                self.decide_long::<SPENDS>(key, cost, when)
+            }
             _ => self.decide_quickly::<SPENDS>(key, cost, when),
         }
     }
@@ -70,7 +72,12 @@ impl Shared {
     /// Any other starts again from the key, so that few values need to stay in registers here.
     /// It runs under this call's guard, which makes its own nearly free.
     #[inline(always)]
-    fn decide_quickly<const SPENDS: bool>(&self, key: KeyRef<'_>, cost: u32, when: When) -> Decision {
+    fn decide_quickly<const SPENDS: bool>(
+        &self,
+        key: KeyRef<'_>,
+        cost: u32,
+        when: When,
+    ) -> Decision {
         let lane = SPENDS.then(|| self.counters.lane());
         let when = when.sampled();
         let probe = self.probe(key);
@@ -85,14 +92,33 @@ impl Shared {
 
     #[cold]
     #[inline(never)]
-    fn decide_slowly<const SPENDS: bool>(&self, key: KeyRef<'_>, cost: u32, when: When) -> Decision {
-        let answer = self.store.decide::<()>(&self.probe(key), demand::<SPENDS>(cost), when);
-        if SPENDS { self.counters.count(answer.decision) } else { answer.decision }
+    fn decide_slowly<const SPENDS: bool>(
+        &self,
+        key: KeyRef<'_>,
+        cost: u32,
+        when: When,
+    ) -> Decision {
+        let answer = self
+            .store
+            .decide::<()>(&self.probe(key), demand::<SPENDS>(cost), when);
+        if SPENDS {
+            self.counters.count(answer.decision)
+        } else {
+            answer.decision
+        }
     }
 
     #[inline(always)]
-    fn check_found<'g>(&self, keys: &'g Keys<'_>, probe: &Probe<'_>, mut cell: Found<'g>, when: When) -> Decision {
-        let answer = self.store.decide_found::<()>(keys, probe, &mut cell, Demand::spend(1), when);
+    fn check_found<'g>(
+        &self,
+        keys: &'g Keys<'_>,
+        probe: &Probe<'_>,
+        mut cell: Found<'g>,
+        when: When,
+    ) -> Decision {
+        let answer = self
+            .store
+            .decide_found::<()>(keys, probe, &mut cell, Demand::spend(1), when);
         self.counters.count(answer.decision)
     }
 
@@ -114,7 +140,9 @@ impl Shared {
                     .collect();
                 let when = when.sampled();
                 let found = probes.iter().zip(cells);
-decisions.extend(found.map(|(probe, cell)| self.check_found(table(probe), probe, cell, when)));
+                decisions.extend(
+                    found.map(|(probe, cell)| self.check_found(table(probe), probe, cell, when)),
+                );
             }
         }
         decisions
@@ -132,7 +160,11 @@ decisions.extend(found.map(|(probe, cell)| self.check_found(table(probe), probe,
 
 #[inline(always)]
 fn demand<const SPENDS: bool>(cost: u32) -> Demand {
-    if SPENDS { Demand::spend(cost) } else { Demand::peek(cost) }
+    if SPENDS {
+        Demand::spend(cost)
+    } else {
+        Demand::peek(cost)
+    }
 }
 
 /// Frees a limiter's keys when its last user is gone. A registry needs this because an idle

@@ -39,7 +39,11 @@ impl Moment {
     /// A late request is decided at the time of the key's newest one.
     #[inline(always)]
     pub(crate) fn no_earlier_than(self, millis: u64) -> Self {
-        if self.millis < millis { Self::at(millis) } else { self }
+        if self.millis < millis {
+            Self::at(millis)
+        } else {
+            self
+        }
     }
 }
 

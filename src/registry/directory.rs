@@ -43,7 +43,7 @@ impl Directory {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, id: &str) -> Option<&RateLimiter> {
+    pub(crate) fn find(&self, id: &str) -> Option<&RateLimiter> {
         Some(&self.listing(id)?.limiter)
     }
 

@@ -101,7 +101,12 @@ impl Registry {
     }
 
     /// As [`add_limiter`](Self::add_limiter), and runs `prepare` before any request can find it.
-    pub(crate) fn add_prepared(&self, id: &str, settings: Builder, prepare: impl FnOnce(&RateLimiter)) -> Result<(), Error> {
+    pub(crate) fn add_prepared(
+        &self,
+        id: &str,
+        settings: Builder,
+        prepare: impl FnOnce(&RateLimiter),
+    ) -> Result<(), Error> {
         let limiter = named(id, settings)?;
         prepare(&limiter);
         self.list(&mut self.roster(), limiter);

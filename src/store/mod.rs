@@ -77,14 +77,19 @@ impl Store {
             max_keys: AtomicUsize::new(max_keys),
             allows_untracked: AtomicBool::new(when_full == WhenFull::AllowUntracked),
             leaps: LeapJudge::new(),
-changing: Mutex::new(()),
-overridden: Table::new(),
+            changing: Mutex::new(()),
+            overridden: Table::new(),
             is_live: AtomicBool::new(false),
         }
     }
 
     #[inline]
-    pub(crate) fn decide<R: Receipt>(&self, probe: &Probe<'_>, demand: Demand, when: When) -> Answer<R> {
+    pub(crate) fn decide<R: Receipt>(
+        &self,
+        probe: &Probe<'_>,
+        demand: Demand,
+        when: When,
+    ) -> Answer<R> {
         let keys = self.pin(Self::shard_of(probe));
         self.decide_fully(&keys, probe, &mut keys.cell(probe), demand, when)
     }

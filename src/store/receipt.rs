@@ -21,7 +21,7 @@ impl Lineage {
     pub(super) fn new(rules: &Rules, since: u64) -> Self {
         Self {
             id: unique_id(),
-origin: rules.epoch,
+            origin: rules.epoch,
             since,
             drained: 0,
         }
@@ -55,7 +55,9 @@ impl Ticket {
     /// Whether the charge went into the usage that has these rules and this lineage now.
     pub(super) fn belongs_to(&self, rules: &Rules, lineage: Option<&Lineage>) -> bool {
         let owner = self.charged.owner;
-        lineage.map_or(owner == rules.epoch, |now| owner == now.id || owner == now.origin)
+        lineage.map_or(owner == rules.epoch, |now| {
+            owner == now.id || owner == now.origin
+        })
     }
 
     /// How much of the charge counted at some time under the present rules, and that time.

@@ -43,7 +43,11 @@ impl Held<'_, Cell> {
     /// The common case alone: one attempt in place, at a time that is known already.
     /// `None` also if that was not enough.
     #[inline(always)]
-    pub(crate) fn decide_quickly<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
+    pub(crate) fn decide_quickly<R: Receipt>(
+        self,
+        demand: Demand,
+        when: When,
+    ) -> Option<Answer<R>> {
         let view = self.view()?;
         let now = view.rules().clock.cheaply(when)?;
         let answer = view.attempt(demand, || now).ok()?;
@@ -160,7 +164,11 @@ impl Held<'_, Cell> {
 
 impl<'g> View<'g> {
     #[inline(always)]
-    fn attempt<R: Receipt>(&self, demand: Demand, clock: impl Fn() -> Moment) -> Result<Answer<R>, Setback> {
+    fn attempt<R: Receipt>(
+        &self,
+        demand: Demand,
+        clock: impl Fn() -> Moment,
+    ) -> Result<Answer<R>, Setback> {
         let rules = self.rules();
         if rules.successor().is_some() || (R::NEEDS_LINEAGE && self.lineage().is_none()) {
             return Err(Setback::NeedsRewrite);
@@ -178,7 +186,9 @@ impl<'g> View<'g> {
     /// Whether a denial may be only the coarse clock's lag.
     #[inline(always)]
     fn may_fit_by_now<R>(&self, answer: &Answer<R>, when: When) -> bool {
-        answer.decision.fits_within(self.rules().clock.lag_millis(when))
+        answer
+            .decision
+            .fits_within(self.rules().clock.lag_millis(when))
     }
 
     fn expires_at(&self) -> u64 {

@@ -278,7 +278,10 @@ impl Window<'_> {
         let gap = at - ring.frame.time(head.newest);
         if gap == 0 && head.newest & OPEN != 0 {
             require(holds(slots, self.entries(), used), Setback::NeedsRewrite)?;
-            return require(ring.swap(head.index, head.newest, word | OPEN), Setback::LostRace);
+            return require(
+                ring.swap(head.index, head.newest, word | OPEN),
+                Setback::LostRace,
+            );
         }
 
         let entries = self.entries() + 1;
@@ -286,8 +289,15 @@ impl Window<'_> {
         let has_room = head.oldest & SEALED == 0 && !is_sparse && holds(slots, entries, used);
         require(has_room, Setback::NeedsRewrite)?;
         let next = ring.after(head.index, 1);
-        let word = if gap <= BUSY_MILLIS { word | OPEN } else { word };
-        require(ring.close(head) && ring.swap(next, head.oldest, word), Setback::LostRace)?;
+        let word = if gap <= BUSY_MILLIS {
+            word | OPEN
+        } else {
+            word
+        };
+        require(
+            ring.close(head) && ring.swap(next, head.oldest, word),
+            Setback::LostRace,
+        )?;
         if let Some(shared) = ring.hints {
             shared.store(hints(next, ring.after(head.index, self.expired)), Release);
         }

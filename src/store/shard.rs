@@ -140,7 +140,7 @@ impl Locked<'_> {
             let (at, hash) = (expires_at, probe.hash());
             self.ledger.reminders.push(Due { at, hash });
             self.ledger.keys += 1;
- keys.grew_to(self.ledger.keys);
+            keys.grew_to(self.ledger.keys);
         }
         self.ledger.inserts += 1;
         if self.ledger.inserts.is_multiple_of(INSERTS_PER_FLUSH) {

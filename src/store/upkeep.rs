@@ -1,7 +1,7 @@
 //! What operators do to a store: change its policy, override keys and sweep.
 
-use std::sync::{Arc, PoisonError};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
 
 use super::Store;
 use super::horizon::trailing;
@@ -89,7 +89,8 @@ impl Store {
     #[cfg(any(feature = "tower", feature = "pingora"))]
     pub(crate) fn has_override(&self, probe: &Probe<'_>) -> bool {
         let is_it = |key: &StoredKey| probe.matches(key);
-        (self.overridden.pin_if_used()).is_some_and(|keys| keys.find(probe.wide_hash(), is_it).is_some())
+        (self.overridden.pin_if_used())
+            .is_some_and(|keys| keys.find(probe.wide_hash(), is_it).is_some())
     }
 
     /// Evicts every expired key, and says how many there were.
@@ -114,7 +115,12 @@ impl Store {
         self.changing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn supersede(&self, _: &MutexGuard<'_, ()>, policy: &Policy, wanted: Handover) -> Option<Handover> {
+    fn supersede(
+        &self,
+        _: &MutexGuard<'_, ()>,
+        policy: &Policy,
+        wanted: Handover,
+    ) -> Option<Handover> {
         let handover = self.rules().supersede(policy, wanted)?;
         self.rules.store(self.rules());
         // No reminder leads to the state of the whole resource.

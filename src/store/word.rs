@@ -32,8 +32,11 @@ impl Word<'_> {
         let (ruling, tally) = counter.assess(self.unpack(word), now, demand);
         if ruling.charged_at.is_some() {
             let next = self.frame.pack(tally.at, tally.used);
-            let next = next.filter(|_| word & SEALED == 0).ok_or(Setback::NeedsRewrite)?;
-            (self.atomic.compare_exchange(word, next, Relaxed, Relaxed)).or(Err(Setback::LostRace))?;
+            let next = next
+                .filter(|_| word & SEALED == 0)
+                .ok_or(Setback::NeedsRewrite)?;
+            (self.atomic.compare_exchange(word, next, Relaxed, Relaxed))
+                .or(Err(Setback::LostRace))?;
         }
         Ok((ruling, now))
     }

@@ -52,7 +52,12 @@ impl TokenBucket {
     /// The capacity, and what a token, a millisecond and a nanosecond come to.
     #[cfg(feature = "redis")]
     pub(crate) fn measures(&self) -> [u64; 4] {
-        [self.capacity, self.per_token.get(), self.per_milli.get(), self.per_nano]
+        [
+            self.capacity,
+            self.per_token.get(),
+            self.per_milli.get(),
+            self.per_nano,
+        ]
     }
 
     /// What has refilled since the start of the current millisecond.
@@ -99,7 +104,13 @@ impl Counter for TokenBucket {
             None if demand.spends => {
                 let (ruling, tally) = self.rule(owed + price, now, None, price);
                 let charged_at = Some(now.millis);
-                (Ruling { charged_at, ..ruling }, tally)
+                (
+                    Ruling {
+                        charged_at,
+                        ..ruling
+                    },
+                    tally,
+                )
             }
             denial => self.rule(owed, now, denial, price),
         }
