@@ -1,0 +1,41 @@
+//! What can be wrong with a gate's settings.
+
+/// Why [`GateBuilder::build`](super::GateBuilder::build) refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// No limit was given.
+    #[error("a gate needs at least one limit")]
+    NoLimits,
+
+    /// The text is not the name of an HTTP header.
+    #[error("{0:?} is not a header name")]
+    InvalidHeaderName(String),
+
+    /// A limit is keyed by a header that a client can invent, and nothing bounds the inventing.
+    #[error(
+        "a client gets a fresh quota with each value it invents for the header {0:?}: add an \
+         enforced limit by client address, or use `by_authenticated_header` if the header is \
+         verified before the gate"
+    )]
+    UnguardedHeader(String),
+
+    /// A trusted proxy is neither an address nor a range.
+    #[error(r#"trusted proxy {0:?} is not an address or a range such as "10.0.0.0/8""#)]
+    InvalidProxy(String),
+
+    /// A trusted range holds every address.
+    #[error(
+        "trusted proxy {0:?} covers every address, so any client could choose its own: \
+         give the range of your proxies"
+    )]
+    TrustsEveryone(String),
+
+    /// The IPv6 prefix length is out of range.
+    #[error("the IPv6 prefix length must be from 1 to 128, not {0}")]
+    InvalidIpv6Prefix(u8),
+}
+
+pub(super) fn header_name(name: &str) -> Result<http::HeaderName, BuildError> {
+    (name.parse()).map_err(|_| BuildError::InvalidHeaderName(name.to_owned()))
+}

@@ -1,0 +1,170 @@
+//! The headers that tell a client where it stands.
+
+use std::cmp::Reverse;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::outcome::Outcome;
+use super::text::{Text, number, whole_seconds};
+
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const STATE: HeaderName = HeaderName::from_static("ratelimit");
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+
+/// Which headers describe the quota. A refusal has `Retry-After` whichever you choose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Headers {
+    /// `RateLimit-Policy: "api";q=100;w=60` and `RateLimit: "api";r=49;t=37`, with an item for
+    /// each limit, as in draft-ietf-httpapi-ratelimit-headers-10.
+    #[default]
+    Ietf,
+    /// `X-RateLimit-Limit`, `-Remaining` and `-Reset` for the limit with the least left.
+    /// `Reset` is the seconds until that quota is whole.
+    Legacy,
+    /// As `Legacy`, but `Reset` is a Unix time in seconds.
+    LegacyUnixTime,
+    /// No quota headers.
+    None,
+}
+
+/// The quota headers that an admitted request's response is owed.
+///
+/// Keep one for each gate in the request's `CTX`.
+#[derive(Debug, Default)]
+pub struct Quota(Option<Fields>);
+
+#[derive(Debug)]
+enum Fields {
+    Ietf {
+        policy: HeaderValue,
+        state: Option<HeaderValue>,
+    },
+    Legacy {
+        limit: u32,
+        remaining: u32,
+        reset: u64,
+    },
+}
+
+/// The headers of a response. One whose map is full goes out without the quota.
+pub(super) trait ResponseHeaders {
+    fn add(&mut self, name: HeaderName, value: HeaderValue);
+
+    /// Gives the value that was there.
+    fn set(&mut self, name: HeaderName, value: HeaderValue) -> Option<HeaderValue>;
+}
+
+impl ResponseHeaders for HeaderMap {
+    #[inline]
+    fn add(&mut self, name: HeaderName, value: HeaderValue) {
+        let _ = self.try_append(name, value);
+    }
+
+    #[inline]
+    fn set(&mut self, name: HeaderName, value: HeaderValue) -> Option<HeaderValue> {
+        self.try_insert(name, value).ok()?
+    }
+}
+
+impl Quota {
+    /// `now` gives the Unix time, if the gate has a clock of its own.
+    #[inline(always)]
+    pub(super) fn of(outcomes: &[Outcome<'_>], headers: Headers, now: Option<Duration>) -> Self {
+        Self(match headers {
+            Headers::Ietf => ietf(outcomes),
+            Headers::Legacy => legacy(outcomes, Duration::ZERO),
+            Headers::LegacyUnixTime => legacy(outcomes, now.unwrap_or_else(unix_time)),
+            Headers::None => None,
+        })
+    }
+
+    /// Adds the headers, once. What the origin said of its own limits is never loosened.
+    #[inline(always)]
+    pub(super) fn write_to(&mut self, headers: &mut impl ResponseHeaders) {
+        if self.0.is_some()
+            && let Some(fields) = self.0.take()
+        {
+            fields.write_to(headers);
+        }
+    }
+}
+
+impl Fields {
+    fn write_to(self, headers: &mut impl ResponseHeaders) {
+        match self {
+            Self::Ietf { policy, state } => {
+                headers.add(POLICY, policy);
+                if let Some(state) = state {
+                    headers.add(STATE, state);
+                }
+            }
+            // These are not lists, so only the tighter of the two quotas can stand.
+            Self::Legacy {
+                limit,
+                remaining,
+                reset,
+            } => match headers.set(REMAINING, number(remaining.into())) {
+                Some(origin) if parse(&origin).is_some_and(|left| left <= remaining) => {
+                    headers.set(REMAINING, origin);
+                }
+                _ => {
+                    headers.set(LIMIT, number(limit.into()));
+                    headers.set(RESET, number(reset));
+                }
+            },
+        }
+    }
+}
+
+/// A refusal gives the state of the broken limits alone, because `Retry-After` must not point
+/// earlier than any time that the state names.
+fn ietf(outcomes: &[Outcome<'_>]) -> Option<Fields> {
+    let is_allowed = outcomes.iter().all(|outcome| outcome.decision.is_allowed());
+    let (mut policy, mut state) = (Text::default(), Text::default());
+    for (index, outcome @ Outcome { decision, .. }) in outcomes.iter().enumerate() {
+        if !outcome.is_advertised() {
+            continue;
+        }
+        policy.next_item().push_name(outcomes, index);
+        policy.push(";q=").push_number(decision.limit().into());
+        // The field has no way to say a fraction of a second.
+        if decision.window().subsec_nanos() == 0 {
+            policy.push(";w=").push_number(decision.window().as_secs());
+        }
+        if is_allowed || !decision.is_allowed() {
+            state.next_item().push_name(outcomes, index);
+            state.push(";r=").push_number(decision.remaining().into());
+            if let seconds @ 1.. = whole_seconds(decision.refill_after()) {
+                state.push(";t=").push_number(seconds);
+            }
+        }
+    }
+    Some(Fields::Ietf {
+        policy: policy.to_header()?,
+        state: state.to_header(),
+    })
+}
+
+#[inline]
+fn legacy(outcomes: &[Outcome<'_>], now: Duration) -> Option<Fields> {
+    let advertised = outcomes.iter().filter(|outcome| outcome.is_advertised());
+    let tightest = (advertised.map(|outcome| &outcome.decision))
+        .min_by_key(|d| (d.is_allowed(), d.remaining(), Reverse(d.reset_after())))?;
+    Some(Fields::Legacy {
+        limit: tightest.limit(),
+        remaining: tightest.remaining(),
+        reset: whole_seconds(now.saturating_add(tightest.reset_after())),
+    })
+}
+
+fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn parse(value: &HeaderValue) -> Option<u32> {
+    value.to_str().ok()?.parse().ok()
+}
