@@ -1,0 +1,168 @@
+//! JSON Lines, and JSON arrays. A record is an object, or an array such as `[user, time]`.
+
+mod pick;
+mod values;
+
+use std::collections::HashMap;
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use self::pick::{Path, Step};
+pub use self::values::whole_values;
+use super::blocks::{Framing, lines};
+use super::fields::{Chooser, Field, SAMPLE_RECORDS};
+use super::format::{Format, Syntax};
+use super::names;
+use super::options::Options;
+use super::problem::Problem;
+use super::sink::{Meaning, Reason, Record, Sink};
+use crate::printable::excerpt;
+
+pub struct Json {
+    framing: Framing,
+    /// To the key, the time and the cost. With no cost the last is empty.
+    paths: [Path; 3],
+}
+
+/// Whether JSON records start with this line, with which `text` starts.
+pub fn starts_at(text: &[u8], line: &[u8]) -> bool {
+    let is_record =
+        matches!(line, [b'{' | b'[', ..]) && serde_json::from_slice::<IgnoredAny>(line).is_ok();
+    is_record || line == b"{" || array_contents(text).is_some()
+}
+
+/// What follows the opening bracket of an array of records.
+fn array_contents(text: &[u8]) -> Option<&[u8]> {
+    let contents = text.trim_ascii_start().strip_prefix(b"[")?;
+    matches!(contents.trim_ascii_start(), [b'[' | b'{' | b']', ..]).then_some(contents)
+}
+
+impl Json {
+    /// The format of JSON that starts at an offset, and where its records start.
+    pub fn detect(
+        head: &[u8],
+        offset: usize,
+        options: &Options,
+    ) -> Result<(Format, usize), Problem> {
+        let (_, first_line) = lines(&head[offset..]).next().unwrap_or_default();
+        let (framing, start, name) = match array_contents(&head[offset..]) {
+            Some(contents) => (Framing::Values, head.len() - contents.len(), "JSON array"),
+            None if first_line == b"{" => (Framing::Values, offset, "JSON"),
+            None => (Framing::Lines, 0, "JSON Lines"),
+        };
+        let sample = Sample::of(records(&head[start..], framing), options);
+        if sample.fields.is_empty() {
+            return Err(Problem::UnknownFormat(excerpt(first_line)));
+        }
+
+        let chooser = Chooser {
+            fields: &sample.fields,
+            options,
+            style: options.time_style.clone(),
+        };
+        let choice = chooser.choose(name)?;
+        let path =
+            |field: Option<usize>| field.map_or(Path::new(), |field| sample.paths[field].clone());
+        let paths = [Some(choice.key), Some(choice.time), choice.cost].map(path);
+        Ok((
+            choice.into_format(Syntax::Json(Self { framing, paths })),
+            start,
+        ))
+    }
+
+    pub fn framing(&self) -> Framing {
+        self.framing
+    }
+
+    pub fn read(&self, block: &[u8], meaning: &Meaning, sink: &mut Sink) {
+        let has_cost = !self.paths[2].is_empty();
+        for (offset, json) in records(block, self.framing) {
+            let texts = pick::texts(json, &self.paths);
+            let record = texts.as_ref().map(|[key, time, cost]| Record {
+                key: key.as_bytes(),
+                time: time.trim().as_bytes(),
+                cost: has_cost.then(|| cost.trim().as_bytes()),
+            });
+            sink.take(offset, record.ok_or(Reason::BadJson), meaning);
+        }
+    }
+}
+
+fn records(text: &[u8], framing: Framing) -> Box<dyn Iterator<Item = (usize, &[u8])> + '_> {
+    match framing {
+        Framing::Values => Box::new(values::values(text)),
+        _ => Box::new(lines(text)),
+    }
+}
+
+/// The fields of the first records, nested ones included.
+#[derive(Default)]
+struct Sample {
+    fields: Vec<Field>,
+    paths: Vec<Path>,
+    positions: HashMap<Path, usize>,
+}
+
+impl Sample {
+    /// A server may log much else before its first request, so those records do not count.
+    fn of<'a>(records: impl Iterator<Item = (usize, &'a [u8])>, options: &Options) -> Self {
+        let is_key = |name: &str| match &options.key {
+            Some(flag) => names::same(flag, name),
+            None => names::key_rank(name).is_some(),
+        };
+        let (mut sample, mut has_key, mut counted) = (Self::default(), false, 0);
+        let parsed = records
+            .filter_map(|(_, json)| serde_json::from_str(&String::from_utf8_lossy(json)).ok());
+        for record in parsed {
+            let known = sample.fields.len();
+            match &record {
+                Value::Object(_) => sample.add(&mut Path::new(), &record),
+                Value::Array(items) => {
+                    for (index, item) in items.iter().enumerate() {
+                        sample.add(&mut vec![Step::Index(index)], item);
+                    }
+                }
+                _ => continue,
+            }
+            let mut new_names = sample.fields[known..].iter().flat_map(|field| &field.name);
+            has_key |= record.is_array() || new_names.any(|name| is_key(name));
+            counted += usize::from(has_key);
+            if counted == SAMPLE_RECORDS {
+                break;
+            }
+        }
+        sample
+    }
+
+    fn add(&mut self, path: &mut Path, value: &Value) {
+        match value {
+            Value::Object(members) => {
+                for (name, member) in members {
+                    path.push(Step::Name(name.as_str().into()));
+                    self.add(path, member);
+                    path.pop();
+                }
+            }
+            Value::Array(items) => self.add(path, items.first().unwrap_or(&Value::Null)),
+            Value::Null => self.field(path).add(b""),
+            Value::String(text) => self.field(path).add(text.trim().as_bytes()),
+            _ => self.field(path).add(value.to_string().as_bytes()),
+        }
+    }
+
+    fn field(&mut self, path: &Path) -> &mut Field {
+        let position = *self.positions.entry(path.clone()).or_insert_with(|| {
+            let names = path.iter().map(|step| match step {
+                Step::Name(name) => Some(&**name),
+                Step::Index(_) => None,
+            });
+            let names: Option<Vec<_>> = names.collect();
+            self.fields
+                .push(Field::new(names.map(|names| names.join("."))));
+            self.paths.push(path.clone());
+            self.paths.len() - 1
+        });
+        &mut self.fields[position]
+    }
+}

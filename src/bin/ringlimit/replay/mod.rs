@@ -1,0 +1,179 @@
+//! Deciding the traffic under each limit, and counting what happened.
+
+mod judge;
+mod sufficient;
+mod timeline;
+
+use rayon::prelude::*;
+use ringlimit::{Error, Policy, Rate, StrategyKind};
+
+use self::judge::Judge;
+use self::sufficient::Question;
+pub use self::sufficient::UNREACHABLE;
+pub use self::timeline::Timeline;
+use crate::progress::Progress;
+use crate::traffic::{Part, Traffic};
+
+/// The limits to compare. There is at least one, and they share a strategy.
+pub struct Limits {
+    pub policies: Vec<Policy>,
+    /// The policies' windows in milliseconds, each once.
+    pub windows: Vec<u64>,
+    /// Set if a bucket's size does not follow its limit.
+    pub burst: Option<u32>,
+}
+
+impl Limits {
+    pub fn new(strategy: &StrategyKind, rates: &[Rate], burst: Option<u32>) -> Result<Self, Error> {
+        let (mut policies, mut windows) = (Vec::new(), Vec::new());
+        for &rate in rates {
+            let policy = Policy::new(strategy.clone(), rate)?;
+            if !windows.contains(&policy.window_millis()) {
+                windows.push(policy.window_millis());
+            }
+            policies.push(burst.into_iter().try_fold(policy, Policy::with_burst)?);
+        }
+        Ok(Self {
+            policies,
+            windows,
+            burst,
+        })
+    }
+
+    pub fn strategy(&self) -> &StrategyKind {
+        self.policies[0].strategy()
+    }
+}
+
+/// How much of the outcome to keep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    EachUser,
+    EachRequest,
+}
+
+pub struct Outcome<'a> {
+    pub traffic: &'a Traffic,
+    pub limits: &'a Limits,
+    pub timeline: Timeline,
+    parts: Vec<PartOutcome>,
+}
+
+/// What happened to one user.
+#[derive(Clone, Copy)]
+pub struct User<'a> {
+    pub key: &'a [u8],
+    pub requests: u32,
+    /// For each limit.
+    pub denied: &'a [u32],
+    /// For each window, the smallest limit that denies this user nothing.
+    pub sufficient: &'a [u64],
+}
+
+pub fn run<'a>(
+    traffic: &'a Traffic,
+    limits: &'a Limits,
+    detail: Detail,
+    progress: &Progress,
+) -> Outcome<'a> {
+    progress.begin_deciding(traffic.requests());
+    let timeline = Timeline::covering(traffic.span());
+    let new_judges = || limits.policies.iter().map(Judge::new).collect::<Vec<_>>();
+    let parts = (traffic.parts().par_iter())
+        .map_init(new_judges, |judges, part| {
+            let outcome = PartOutcome::new(part, limits, judges, timeline, detail);
+            progress.advance(part.requests() as u64);
+            outcome
+        })
+        .collect();
+    Outcome {
+        traffic,
+        limits,
+        timeline,
+        parts,
+    }
+}
+
+impl Outcome<'_> {
+    pub fn users(&self) -> impl Iterator<Item = User<'_>> {
+        let (limits, windows) = (self.limits.policies.len(), self.limits.windows.len());
+        (self.parts.iter().zip(self.traffic.parts())).flat_map(move |(outcome, part)| {
+            (0..part.users()).map(move |user| User {
+                key: part.key(user),
+                requests: outcome.requests[user],
+                denied: &outcome.denied[user * limits..][..limits],
+                sufficient: &outcome.sufficient[user * windows..][..windows],
+            })
+        })
+    }
+
+    /// For each step of the timeline, how many requests a limit denied and how many it allowed.
+    pub fn steps(&self, limit: usize) -> Vec<[u64; 2]> {
+        let mut steps = vec![[0; 2]; self.timeline.steps];
+        for part in &self.parts {
+            for (sum, counts) in steps.iter_mut().zip(&part.steps[limit]) {
+                *sum = [sum[0] + counts[0], sum[1] + counts[1]];
+            }
+        }
+        steps
+    }
+
+    /// For each request in input order, whether each limit allowed it.
+    /// This needs [`Detail::EachRequest`].
+    pub fn decisions(&self) -> impl Iterator<Item = &[bool]> {
+        let limits = self.limits.policies.len();
+        (self.traffic.input_order())
+            .map(move |(part, position)| &self.parts[part].allowed[position * limits..][..limits])
+    }
+}
+
+/// The lists are flat: a user's or a request's values for all limits stand together.
+struct PartOutcome {
+    requests: Vec<u32>,
+    denied: Vec<u32>,
+    sufficient: Vec<u64>,
+    allowed: Vec<bool>,
+    steps: Vec<Vec<[u64; 2]>>,
+}
+
+impl PartOutcome {
+    fn new(
+        part: &Part,
+        limits: &Limits,
+        judges: &mut [Judge<'_>],
+        timeline: Timeline,
+        detail: Detail,
+    ) -> Self {
+        let count = judges.len();
+        let mut outcome = Self {
+            requests: Vec::with_capacity(part.users()),
+            denied: Vec::with_capacity(part.users() * count),
+            sufficient: Vec::with_capacity(part.users() * limits.windows.len()),
+            allowed: match detail {
+                Detail::EachUser => Vec::new(),
+                Detail::EachRequest => vec![false; part.requests() * count],
+            },
+            steps: vec![vec![[0; 2]; timeline.steps]; count],
+        };
+        part.for_each_history(|history| {
+            outcome.requests.push(history.positions().len() as u32);
+            for (limit, judge) in judges.iter_mut().enumerate() {
+                let (steps, mut denied) = (&mut outcome.steps[limit], 0);
+                judge.decide(history, |position, millis, allowed| {
+                    denied += u32::from(!allowed);
+                    steps[timeline.step_of(millis)][usize::from(allowed)] += 1;
+                    if detail == Detail::EachRequest {
+                        outcome.allowed[position * count + limit] = allowed;
+                    }
+                });
+                outcome.denied.push(denied);
+            }
+            outcome
+                .sufficient
+                .extend(limits.windows.iter().map(|&window| {
+                    Question { history, window }.smallest_limit(limits.strategy(), limits.burst)
+                }));
+        });
+        outcome
+    }
+}

@@ -1,0 +1,265 @@
+//! Requests in memory.
+//!
+//! Keys are hashed into parts, so that threads share nothing and a part's requests stay in cache
+//! while they are sorted and decided. A request takes 13 bytes, and 4 more if it has a cost.
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+use rayon::prelude::*;
+
+const PARTS: usize = 64;
+
+/// Users and requests are numbered in 32 bits.
+pub const MAX_REQUESTS: u64 = u32::MAX as u64;
+
+/// The latest time that the engine accepts: 10^13 s.
+pub const MAX_MILLIS: u64 = 10_000_000_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub millis: u64,
+    pub cost: u32,
+}
+
+pub struct Traffic {
+    hasher: RandomState,
+    parts: Vec<Part>,
+    /// The part of each request, in input order.
+    route: Vec<u8>,
+}
+
+impl Traffic {
+    pub fn new() -> Self {
+        Self {
+            hasher: RandomState::new(),
+            parts: (0..PARTS).map(|_| Part::default()).collect(),
+            route: Vec::new(),
+        }
+    }
+
+    pub fn new_batch(&self) -> Batch {
+        Batch {
+            hasher: self.hasher.clone(),
+            keys: Vec::new(),
+            entries: std::array::from_fn(|_| Vec::new()),
+            route: Vec::new(),
+        }
+    }
+
+    pub fn append(&mut self, batches: &[&Batch]) {
+        (self.parts.par_iter_mut().enumerate()).for_each(|(number, part)| {
+            for batch in batches {
+                part.append(&batch.entries[number], &batch.keys);
+            }
+        });
+        for batch in batches {
+            self.route.extend_from_slice(&batch.route);
+        }
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.route.len() as u64
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    /// The earliest and the latest time.
+    pub fn span(&self) -> Option<(u64, u64)> {
+        let spans = self.parts.iter().filter_map(|part| part.span);
+        spans.reduce(join_spans)
+    }
+
+    /// Each request's part and its position there, in input order.
+    pub fn input_order(&self) -> impl Iterator<Item = (usize, usize)> {
+        let mut seen = [0; PARTS];
+        self.route.iter().map(move |&part| {
+            let part = usize::from(part);
+            seen[part] += 1;
+            (part, seen[part] - 1)
+        })
+    }
+}
+
+fn join_spans(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
+    (a.0.min(b.0), a.1.max(b.1))
+}
+
+/// Requests that one thread has read, on their way into [`Traffic`].
+pub struct Batch {
+    hasher: RandomState,
+    keys: Vec<u8>,
+    entries: [Vec<Entry>; PARTS],
+    route: Vec<u8>,
+}
+
+struct Entry {
+    millis: u64,
+    cost: u32,
+    hash: u32,
+    key_start: u32,
+    key_end: u32,
+}
+
+impl Batch {
+    #[inline]
+    pub fn push(&mut self, key: &[u8], Request { millis, cost }: Request) {
+        let hash = self.hasher.hash_one(key);
+        let part = (hash >> 32) as usize % PARTS;
+        let key_start = self.keys.len() as u32;
+        self.keys.extend_from_slice(key);
+        self.entries[part].push(Entry {
+            millis,
+            cost,
+            hash: hash as u32,
+            key_start,
+            key_end: self.keys.len() as u32,
+        });
+        self.route.push(part as u8);
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.route.len() as u64
+    }
+
+    pub fn clear(&mut self) {
+        self.keys.clear();
+        self.entries.iter_mut().for_each(Vec::clear);
+        self.route.clear();
+    }
+}
+
+/// The requests of a share of the users, in input order.
+#[derive(Default)]
+pub struct Part {
+    /// Each key's hash and user number.
+    index: HashTable<(u32, u32)>,
+    keys: Keys,
+    users: Vec<u32>,
+    times: Vec<u64>,
+    /// Ends after the last cost that is not 1.
+    costs: Vec<u32>,
+    span: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Keys {
+    #[inline]
+    fn get(&self, user: usize) -> &[u8] {
+        let start = self.ends.get(user.wrapping_sub(1)).map_or(0, |&end| end);
+        &self.bytes[start..self.ends[user]]
+    }
+}
+
+impl Part {
+    pub fn requests(&self) -> usize {
+        self.times.len()
+    }
+
+    pub fn users(&self) -> usize {
+        self.keys.ends.len()
+    }
+
+    pub fn key(&self, user: usize) -> &[u8] {
+        self.keys.get(user)
+    }
+
+    /// Visits each user's requests, in the order of the users' numbers.
+    pub fn for_each_history(&self, mut visit: impl FnMut(History<'_>)) {
+        let mut cursors = vec![0_u32; self.users()];
+        for &user in &self.users {
+            cursors[user as usize] += 1;
+        }
+        let mut total = 0;
+        for cursor in &mut cursors {
+            total += std::mem::replace(cursor, total);
+        }
+        let mut positions = vec![0; self.requests()];
+        for (position, &user) in self.users.iter().enumerate() {
+            let cursor = &mut cursors[user as usize];
+            positions[*cursor as usize] = position as u32;
+            *cursor += 1;
+        }
+
+        let mut start = 0;
+        for end in cursors {
+            let positions = &mut positions[start..end as usize];
+            positions.sort_by_key(|&position| self.times[position as usize]);
+            visit(History {
+                times: &self.times,
+                costs: &self.costs,
+                positions,
+            });
+            start = end as usize;
+        }
+    }
+
+    fn append(&mut self, entries: &[Entry], keys: &[u8]) {
+        for entry in entries {
+            let key = &keys[entry.key_start as usize..entry.key_end as usize];
+            let user = self.number(key, entry.hash);
+            if entry.cost != 1 {
+                self.costs.resize(self.times.len(), 1);
+                self.costs.push(entry.cost);
+            }
+            self.users.push(user);
+            self.times.push(entry.millis);
+        }
+        let instants = entries.iter().map(|entry| (entry.millis, entry.millis));
+        self.span = instants.chain(self.span).reduce(join_spans);
+    }
+
+    #[inline]
+    fn number(&mut self, key: &[u8], hash: u32) -> u32 {
+        // The table takes bits from both ends of a hash.
+        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let is_it = |&(_, user): &(u32, u32)| self.keys.get(user as usize) == key;
+        if let Some(&(_, user)) = self.index.find(widen(hash), is_it) {
+            return user;
+        }
+        let user = self.users() as u32;
+        self.keys.bytes.extend_from_slice(key);
+        self.keys.ends.push(self.keys.bytes.len());
+        (self.index).insert_unique(widen(hash), (hash, user), |&(hash, _)| widen(hash));
+        user
+    }
+}
+
+/// One user's requests by time, with equal times in input order. It is never empty.
+#[derive(Clone, Copy)]
+pub struct History<'a> {
+    times: &'a [u64],
+    costs: &'a [u32],
+    positions: &'a [u32],
+}
+
+impl History<'_> {
+    /// Where the requests stand in their part.
+    pub fn positions(&self) -> &[u32] {
+        self.positions
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Request {
+        self.at(self.positions[index])
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Request> {
+        self.positions.iter().map(|&position| self.at(position))
+    }
+
+    #[inline]
+    fn at(&self, position: u32) -> Request {
+        Request {
+            millis: self.times[position as usize],
+            cost: self.costs.get(position as usize).map_or(1, |&cost| cost),
+        }
+    }
+}
