@@ -1,0 +1,20 @@
+//! The core through its public interface alone.
+
+mod bad_input;
+mod clock;
+mod custom;
+mod decisions;
+mod eviction;
+mod groups;
+mod keys;
+mod overrides;
+mod refunds;
+mod registry;
+mod simulation;
+mod solution;
+mod statistics;
+mod support;
+mod threads;
+mod updates;
+#[path = "../../examples/weighted_window.rs"]
+mod weighted_window;
