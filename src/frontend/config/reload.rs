@@ -97,10 +97,8 @@ impl Reloader {
             })
         } else {
             let settings = RateLimiter::builder(resource.policy.clone());
-            (self.registry.add_limiter(resource.id(), settings)).expect(VALIDATED);
-            if let Ok(limiter) = self.registry.resource(resource.id()) {
-                set_exceptions(&limiter, resource);
-            }
+            let prepare = |limiter: &RateLimiter| set_exceptions(limiter, resource);
+            (self.registry.add_prepared(resource.id(), settings, prepare)).expect(VALIDATED);
             true
         };
         Applied {

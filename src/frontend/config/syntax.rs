@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::key::OverrideKey;
@@ -17,10 +18,10 @@ pub(super) struct Document {
 #[serde(deny_unknown_fields, expecting = "a table such as [resources.NAME]")]
 pub(super) struct ResourceTable {
     pub(super) strategy: Option<Spanned<String>>,
-    pub(super) limits: Option<Spanned<String>>,
-    pub(super) burst: Option<Spanned<i64>>,
+    pub(super) limits: Option<Spanned<Limits>>,
+    pub(super) burst: Option<Spanned<Count>>,
     pub(super) shadow: Option<bool>,
-    pub(super) max_keys: Option<Spanned<i64>>,
+    pub(super) max_keys: Option<Spanned<Count>>,
     pub(super) when_full: Option<WhenFullName>,
     #[serde(default)]
     pub(super) overrides: Vec<Spanned<OverrideTable>>,
@@ -35,8 +36,8 @@ pub(super) struct OverrideTable {
     #[serde(default)]
     pub(super) exempt: bool,
     pub(super) strategy: Option<Spanned<String>>,
-    pub(super) limits: Option<Spanned<String>>,
-    pub(super) burst: Option<Spanned<i64>>,
+    pub(super) limits: Option<Spanned<Limits>>,
+    pub(super) burst: Option<Spanned<Count>>,
     pub(super) shadow: Option<bool>,
 }
 
@@ -51,7 +52,24 @@ pub(super) enum WhenFullName {
 #[derive(Default, PartialEq)]
 pub(super) struct PolicyFields {
     pub(super) strategy: Option<Spanned<String>>,
-    pub(super) limits: Option<Spanned<String>>,
-    pub(super) burst: Option<Spanned<i64>>,
+    pub(super) limits: Option<Spanned<Limits>>,
+    pub(super) burst: Option<Spanned<Count>>,
     pub(super) shadow: Option<bool>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Limits(#[serde(deserialize_with = "limits")] pub(super) String);
+
+#[derive(PartialEq, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Count(#[serde(deserialize_with = "count")] pub(super) i64);
+
+// Serde's own messages would name Rust types.
+fn limits<'de, D: Deserializer<'de>>(value: D) -> Result<String, D::Error> {
+    String::deserialize(value).map_err(|_| Error::custom(r#"expected limits such as "100/1m""#))
+}
+
+fn count<'de, D: Deserializer<'de>>(value: D) -> Result<i64, D::Error> {
+    i64::deserialize(value).map_err(|_| Error::custom("expected a whole number, without quotes"))
 }

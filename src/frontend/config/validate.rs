@@ -9,7 +9,9 @@ use toml::Spanned;
 use super::Resource;
 use super::error::{ConfigError, line_of};
 use super::key::OverrideKey;
-use super::syntax::{Document, OverrideTable, PolicyFields, ResourceTable, WhenFullName};
+use super::syntax::{
+    Count, Document, Limits, OverrideTable, PolicyFields, ResourceTable, WhenFullName,
+};
 use crate::{Error, Policy, Rate, Registry, StrategyKind, WhenFull};
 
 type Checked<T> = Result<T, ConfigError>;
@@ -47,7 +49,7 @@ impl Validator<'_> {
             shadow: table.shadow,
         };
         let policy = self.policy(start, &fields, None)?;
-        let max_keys = self.field(&table.max_keys, |&count| {
+        let max_keys = self.field(&table.max_keys, |&Count(count)| {
             let count = usize::try_from(count).ok().filter(|&count| count > 0);
             count.ok_or(Error::ZeroMaxKeys)
         })?;
@@ -123,7 +125,7 @@ impl Validator<'_> {
             .field(&fields.strategy, |name| self.registry.strategy(name))?
             .or_else(|| inherited.map(|policy| policy.strategy().clone()))
             .unwrap_or(StrategyKind::SlidingWindow);
-        let own = self.field(&fields.limits, |text| {
+        let own = self.field(&fields.limits, |Limits(text)| {
             Policy::new(strategy.clone(), text.parse()?)
         })?;
         let policy = match (own, inherited) {
@@ -139,7 +141,7 @@ impl Validator<'_> {
                 return Err(self.fault(start, r#"limits are missing; write limits = "100/1m""#));
             }
         };
-        let with_burst = self.field(&fields.burst, |&burst| {
+        let with_burst = self.field(&fields.burst, |&Count(burst)| {
             let burst = u32::try_from(burst)
                 .map_err(|_| format!("burst must be from 1 to {}, not {burst}", u32::MAX))?;
             (policy.clone().with_burst(burst)).map_err(|error| error.to_string())

@@ -1,0 +1,246 @@
+//! What the limiter allocates, seen through a counting allocator.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::net::Ipv6Addr;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use ringlimit::{Key, Policy, RateLimiter, Registry, check_all};
+
+const LOG: &str = "sliding-window-log";
+const STRATEGIES: [&str; 3] = [LOG, "fixed-window-counter", "token-bucket"];
+const KIB: isize = 1 << 10;
+
+static BYTES: AtomicIsize = AtomicIsize::new(0);
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes on to the system allocator unchanged.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        BYTES.fetch_add(layout.size() as isize, Relaxed);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: as the caller promises.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES.fetch_sub(layout.size() as isize, Relaxed);
+        // SAFETY: as the caller promises.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// The heap in use since it was made. The count is the process's, so tests take turns.
+struct Meter {
+    start: isize,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Meter {
+    fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let start = BYTES.load(Relaxed);
+        Self { start, _turn }
+    }
+
+    fn bytes(&self) -> isize {
+        BYTES.load(Relaxed) - self.start
+    }
+
+    /// Runs `round` 40 times. The last 30 must stay near the peak of the first 10.
+    #[track_caller]
+    fn assert_levels_off(&self, mut round: impl FnMut(u64)) {
+        let mut bytes_after = |index| {
+            round(index);
+            self.bytes()
+        };
+        let early = (0..10).map(&mut bytes_after).max().unwrap();
+        let late = (10..40).map(&mut bytes_after).max().unwrap();
+        assert!(late < early * 3 / 2, "{early} bytes grew to {late}");
+    }
+}
+
+fn policy(strategy: &str, limits: &str) -> Policy {
+    Policy::parse(strategy, limits).unwrap()
+}
+
+fn limiter(strategy: &str, limits: &str) -> RateLimiter {
+    RateLimiter::with_policy(policy(strategy, limits))
+}
+
+fn allow_at_milli(limiter: &RateLimiter, key: impl Key, millis: u64) -> bool {
+    let at = limiter.at(Duration::from_millis(millis));
+    at.check(key).is_allowed()
+}
+
+#[test]
+fn deciding_on_a_known_key_allocates_nothing() {
+    let _meter = Meter::new();
+    let (medium, long) = ("m".repeat(40), "l".repeat(4_000));
+    let keys: [&dyn Key; 5] = [&"short", &medium, &long, &7, &Ipv6Addr::LOCALHOST];
+    for strategy in STRATEGIES {
+        let (registry, other) = (Registry::new(), limiter(strategy, "2/1s"));
+        registry.add_resource("api", strategy, "2/1s").unwrap();
+        let limiter = registry.resource("api").unwrap();
+        let round = |second: u64| {
+            let at = limiter.at(Duration::from_secs(second));
+            for key in &keys {
+                let charges = [at.charge(key, 1), other.at(Duration::ZERO).charge(key, 0)];
+                assert!(at.peek(key).is_allowed() && at.check(key).is_allowed());
+                assert!(check_all(&charges).is_allowed() && !at.check(key).is_allowed());
+                assert!(registry.peek("api", key).is_ok());
+            }
+            assert!(registry.is_allowed("api", second));
+        };
+        (0..5).for_each(round);
+        let before = ALLOCATIONS.get();
+        (5..500).for_each(round);
+        assert_eq!(ALLOCATIONS.get(), before, "{strategy}");
+    }
+}
+
+#[test]
+fn a_key_with_one_request_costs_the_same_under_any_limit() {
+    let meter = Meter::new();
+    let [low, high] = ["10/1h", "10000/1h"].map(|limits| {
+        let (before, limiter) = (meter.bytes(), limiter(LOG, limits));
+        assert!((0..50_000).all(|key| limiter.allow(key, 0)));
+        (meter.bytes() - before) / 50_000
+    });
+    assert!(high <= low + low / 10 && high < 200, "{low}, {high}");
+}
+
+#[test]
+fn a_ring_grows_with_use_and_shrinks_again() {
+    let (meter, limiter) = (Meter::new(), limiter(LOG, "100000/100s"));
+    assert!(allow_at_milli(&limiter, "a", 0));
+    let small = meter.bytes();
+    assert!((1..100_000).all(|time| allow_at_milli(&limiter, "a", time)));
+    let full = meter.bytes() - small;
+    assert!((700 * KIB..900 * KIB).contains(&full), "{full}");
+    assert!((2..6).all(|step| allow_at_milli(&limiter, "a", step * 99_000)));
+    assert!(
+        meter.bytes() - small < 32 * KIB,
+        "{}",
+        meter.bytes() - small
+    );
+}
+
+#[test]
+fn a_long_key_is_not_kept() {
+    let (meter, limiter) = (Meter::new(), limiter(LOG, "1/1h"));
+    assert!((0..200).all(|byte| limiter.allow(vec![byte; 64 << 10], 0)));
+    assert!(meter.bytes() < 1_024 * KIB, "{}", meter.bytes());
+}
+
+#[test]
+fn keys_that_come_once_level_off() {
+    for strategy in STRATEGIES {
+        let (meter, limiter) = (Meter::new(), limiter(strategy, "1/1s"));
+        meter.assert_levels_off(|round| {
+            let mut keys = round * 4_000..(round + 1) * 4_000;
+            assert!(keys.all(|key| limiter.allow(key, key / 1_000)));
+        });
+    }
+}
+
+#[test]
+fn keys_turned_away_at_the_cap_leave_nothing() {
+    let (meter, limiter) = (Meter::new(), limiter(LOG, "1/1h"));
+    limiter.set_max_keys(1_000, Default::default()).unwrap();
+    assert!((0..1_000).all(|key| limiter.allow(key, 0)));
+    let full = meter.bytes();
+    assert!((1_000..100_000).all(|key| !limiter.allow(key, 0)));
+    assert!(meter.bytes() - full < 32 * KIB);
+}
+
+#[test]
+fn endless_updates_do_not_leak_behind_idle_keys() {
+    for strategy in STRATEGIES {
+        let (meter, registry) = (Meter::new(), Registry::new());
+        registry.add_resource("api", strategy, "5/1h").unwrap();
+        let limiter = registry.resource("api").unwrap();
+        limiter.exempt(0);
+        assert!(registry.is_allowed("api", 0) && (0..200).all(|key| limiter.allow(key, 0)));
+        let policies = ["5/2h", "6/1h"].map(|limits| policy(strategy, limits));
+        meter.assert_levels_off(|_| (0..200).for_each(|n| limiter.update(policies[n % 2].clone())));
+    }
+}
+
+#[test]
+fn endless_resets_refunds_and_overrides_do_not_leak() {
+    let (meter, limiter) = (Meter::new(), limiter(LOG, "5/1h"));
+    let at = limiter.at(Duration::ZERO);
+    meter.assert_levels_off(|round| {
+        for key in round * 1_000..(round + 1) * 1_000 {
+            limiter.set_override(key, policy(LOG, "9/1h"));
+            assert_eq!(at.refund(at.reserve(key, 2).unwrap(), 1), Ok(1));
+            limiter.clear_override(key);
+            assert!(limiter.reset(key));
+        }
+    });
+}
+
+#[test]
+fn resources_that_come_and_go_leave_nothing() {
+    let (meter, registry) = (Meter::new(), Registry::new());
+    meter.assert_levels_off(|round| {
+        let id = round.to_string();
+        registry.add_resource(&id, LOG, "5/1h").unwrap();
+        assert!((0..500).all(|key| registry.check(&id, key).is_ok()));
+        assert!(registry.remove_resource(&id));
+    });
+}
+
+#[test]
+fn replacing_or_removing_a_resource_frees_its_state_despite_an_idle_thread() {
+    let endings: [fn(&Registry); 2] = [
+        |registry| registry.add_resource("api", LOG, "1/s").unwrap(),
+        |registry| assert!(registry.remove_resource("api")),
+    ];
+    for end in endings {
+        let (meter, registry) = (Meter::new(), &Registry::new());
+        registry.add_resource("api", LOG, "100/1h").unwrap();
+        let (filled, idle) = (mpsc::channel(), mpsc::channel::<()>());
+        let (full, left) = thread::scope(|scope| {
+            scope.spawn(move || {
+                filled
+                    .0
+                    .send((0..60_000).all(|key| registry.check("api", key).is_ok()))
+                    .unwrap();
+                idle.1.recv().unwrap_err();
+            });
+            assert!(filled.1.recv().unwrap());
+            let (full, _still_idle) = (meter.bytes(), idle.0);
+            end(registry);
+            (full, meter.bytes())
+        });
+        // The emptied hash tables keep their size.
+        assert!(left < full / 3, "{left} of {full} bytes are left");
+    }
+}
+
+#[test]
+fn dropping_a_limiter_frees_everything() {
+    let meter = Meter::new();
+    for strategy in STRATEGIES {
+        let limiter = limiter(strategy, "50/1h");
+        assert!((0..20_000).all(|n| allow_at_milli(&limiter, format!("{:>30}", n % 1_000), n)));
+        limiter.update(policy(strategy, "60/1h"));
+        assert!((0..1_000).all(|key| limiter.reserve(key, 1).is_ok()));
+    }
+    assert!(meter.bytes() < 32 * KIB, "{}", meter.bytes());
+}

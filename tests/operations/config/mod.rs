@@ -1,0 +1,4 @@
+//! The TOML file.
+
+mod reading;
+mod reloading;
