@@ -46,16 +46,13 @@ impl<'a> At<'a> {
     /// See [`RateLimiter::check`].
     #[inline]
     pub fn check(self, key: impl Key) -> Decision {
-        self.check_n(key, 1)
+        self.check_costing(key, || 1)
     }
 
     /// See [`RateLimiter::check_n`].
     #[inline]
     pub fn check_n(self, key: impl Key, cost: u32) -> Decision {
-        match self.when() {
-            Some(when) => self.shared.check(key.as_key(), cost, when),
-            None => self.turn_away(),
-        }
+        self.check_costing(key, move || cost)
     }
 
     /// See [`RateLimiter::check_many`].
@@ -69,8 +66,8 @@ impl<'a> At<'a> {
     /// See [`RateLimiter::peek`].
     #[inline]
     pub fn peek(self, key: impl Key) -> Decision {
-        match self.when() {
-            Some(when) => self.shared.peek(key.as_key(), when),
+        match caller_millis(self.time) {
+            Some(millis) => self.shared.peek(key, move || When::At(millis)),
             None => self.shared.time_out_of_range(),
         }
     }
@@ -123,6 +120,14 @@ impl<'a> At<'a> {
         caller_millis(self.time).map_or(0, |millis| self.shared.store.sweep(Some(millis)))
     }
 
+    #[inline(always)]
+    fn check_costing(self, key: impl Key, cost: impl Fn() -> u32) -> Decision {
+        match caller_millis(self.time) {
+            Some(millis) => self.shared.check(key, move || (cost(), When::At(millis))),
+            None => self.turn_away(),
+        }
+    }
+
     #[inline]
     pub(super) fn check_whole(self) -> Decision {
         match self.when() {
@@ -142,7 +147,9 @@ impl<'a> At<'a> {
 
     #[cold]
     fn turn_away(self) -> Decision {
-        self.shared.counters.count(self.shared.time_out_of_range())
+        let decision = self.shared.time_out_of_range();
+        self.shared.counters.count(&decision);
+        decision
     }
 }
 

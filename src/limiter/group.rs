@@ -116,7 +116,7 @@ pub fn check_all<'a>(charges: &[Charge<'a>]) -> GroupDecision<'a> {
     let is_allowed = decisions.iter().all(Decision::is_allowed);
     for (charge, decision) in charges.iter().zip(&decisions) {
         if is_allowed || decision.would_deny() {
-            let _ = charge.shared.counters.count(*decision);
+            charge.shared.counters.count(decision);
         }
     }
     GroupDecision {

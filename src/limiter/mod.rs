@@ -3,6 +3,7 @@
 mod at;
 mod builder;
 mod group;
+mod request;
 mod reservation;
 mod shared;
 mod solution;
@@ -89,13 +90,13 @@ impl RateLimiter {
     /// Decides one request now, and records it if it passes.
     #[inline]
     pub fn check(&self, key: impl Key) -> Decision {
-        self.shared.check(key.as_key(), 1, When::Live)
+        self.shared.check(key, || (1, When::Live))
     }
 
     /// Decides a request that costs `cost` units. A cost of 0 passes and stores nothing.
     #[inline]
     pub fn check_n(&self, key: impl Key, cost: u32) -> Decision {
-        self.shared.check(key.as_key(), cost, When::Live)
+        self.shared.check(key, move || (cost, When::Live))
     }
 
     /// Decides one request for each key, in order. With many keys it is faster than a loop,
@@ -108,7 +109,7 @@ impl RateLimiter {
     /// [`remaining`](Decision::remaining) is what the key has before that request.
     #[inline]
     pub fn peek(&self, key: impl Key) -> Decision {
-        self.shared.peek(key.as_key(), When::Live)
+        self.shared.peek(key, || When::Live)
     }
 
     /// Forgets a key's usage, and says whether it had any state. Its override stays.
@@ -229,6 +230,12 @@ impl RateLimiter {
     /// Counts since the limiter was made.
     pub fn stats(&self) -> Stats {
         self.shared.counters.snapshot(&self.shared.store)
+    }
+
+    /// A number that no other limiter of this process has.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn id(&self) -> u64 {
+        self.shared.id
     }
 
     /// Whether the key has an override or an exemption. It takes no lock.

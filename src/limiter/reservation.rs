@@ -52,7 +52,8 @@ impl Shared {
         let probe = self.probe(key);
         let answer = self.store.decide(&probe, Demand::spend(cost), when);
         let charge = answer.receipt.map(|ticket| (probe.to_stored(), ticket));
-        self.reservation(self.counters.count(answer.decision), cost, charge)
+        self.counters.count(&answer.decision);
+        self.reservation(answer.decision, cost, charge)
     }
 
     pub(super) fn reservation(

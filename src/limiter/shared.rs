@@ -9,7 +9,7 @@ use super::stats::Counters;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
-use crate::store::probe::{MAX_SHORT, Probe};
+use crate::store::probe::Probe;
 use crate::store::upkeep::Treatment;
 use crate::store::{Found, Keys, Store};
 use crate::strategies::Demand;
@@ -35,77 +35,10 @@ impl Shared {
         self.store.hasher.probe(key)
     }
 
-    #[inline(always)]
-    pub(super) fn check(&self, key: KeyRef<'_>, cost: u32, when: When) -> Decision {
-        self.decide::<true>(key, cost, when)
-    }
-
-    #[inline(always)]
-    pub(super) fn peek(&self, key: KeyRef<'_>, when: When) -> Decision {
-        self.decide::<false>(key, 1, when)
-    }
-
     pub(super) fn check_whole(&self, when: When) -> Decision {
         let probe = self.store.hasher.whole();
         let keys = self.store.pin(Store::shard_of(&probe));
         self.check_found(&keys, &probe, keys.cell(&probe), when)
-    }
-
-    /// Short and long keys each get code of their own.
-    #[inline(always)]
-    fn decide<const SPENDS: bool>(&self, key: KeyRef<'_>, cost: u32, when: When) -> Decision {
-        match key {
-            KeyRef::Bytes(key) if key.len() > MAX_SHORT => {
-                self.decide_long::<SPENDS>(key, cost, when)
-            }
-            _ => self.decide_quickly::<SPENDS>(key, cost, when),
-        }
-    }
-
-    #[inline(never)]
-    fn decide_long<const SPENDS: bool>(&self, key: &[u8], cost: u32, when: When) -> Decision {
-        self.decide_quickly::<SPENDS>(KeyRef::Bytes(key), cost, when)
-    }
-
-    /// The common case: one clock reading, one hash, one guard and at most one swap.
-    ///
-    /// Any other starts again from the key, so that few values need to stay in registers here.
-    /// It runs under this call's guard, which makes its own nearly free.
-    #[inline(always)]
-    fn decide_quickly<const SPENDS: bool>(
-        &self,
-        key: KeyRef<'_>,
-        cost: u32,
-        when: When,
-    ) -> Decision {
-        let lane = SPENDS.then(|| self.counters.lane());
-        let when = when.sampled();
-        let probe = self.probe(key);
-        let keys = self.store.pin(Store::shard_of(&probe));
-        if let Some(cell) = keys.cell(&probe)
-            && let Some(answer) = cell.decide_quickly::<()>(demand::<SPENDS>(cost), when)
-        {
-            return lane.map_or(answer.decision, |lane| lane.count(answer.decision));
-        }
-        self.decide_slowly::<SPENDS>(key, cost, when)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn decide_slowly<const SPENDS: bool>(
-        &self,
-        key: KeyRef<'_>,
-        cost: u32,
-        when: When,
-    ) -> Decision {
-        let answer = self
-            .store
-            .decide::<()>(&self.probe(key), demand::<SPENDS>(cost), when);
-        if SPENDS {
-            self.counters.count(answer.decision)
-        } else {
-            answer.decision
-        }
     }
 
     #[inline(always)]
@@ -119,7 +52,8 @@ impl Shared {
         let answer = self
             .store
             .decide_found::<()>(keys, probe, &mut cell, Demand::spend(1), when);
-        self.counters.count(answer.decision)
+        self.counters.count_on(keys.thread_id(), &answer.decision);
+        answer.decision
     }
 
     #[inline]
@@ -155,15 +89,6 @@ impl Shared {
     #[cold]
     pub(super) fn time_out_of_range(&self) -> Decision {
         self.store.rules().terms.refusal(Denial::TimeOutOfRange)
-    }
-}
-
-#[inline(always)]
-fn demand<const SPENDS: bool>(cost: u32) -> Demand {
-    if SPENDS {
-        Demand::spend(cost)
-    } else {
-        Demand::peek(cost)
     }
 }
 

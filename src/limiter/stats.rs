@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
-use crate::model::decision::{Decision, Denial};
+use crate::model::decision::Decision;
 use crate::store::Store;
 
 /// What a limiter has done since it was made. Peeks are not counted.
@@ -29,57 +29,65 @@ pub struct Stats {
     pub evictions: u64,
 }
 
+/// Threads with an id below this find their counts by one index.
+const INDEXED_THREADS: usize = 32;
+
 /// One thread's count for each class of decision.
 #[derive(Default)]
-pub(super) struct Lane(CachePadded<[AtomicU64; Decision::CLASSES]>);
+struct Lane(CachePadded<[AtomicU64; Decision::CLASSES]>);
 
 impl Lane {
     #[inline(always)]
-    pub(super) fn count(&self, decision: Decision) -> Decision {
+    fn count(&self, class: usize) {
         // Only one thread writes here, so no atomic addition is needed.
-        let count = &self.0[decision.class()];
+        let count = &self.0[class];
         count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
-        decision
     }
 }
 
 #[derive(Default)]
-pub(super) struct Counters(ThreadLocal<Lane>);
+pub(super) struct Counters {
+    indexed: [Lane; INDEXED_THREADS],
+    looked_up: ThreadLocal<Lane>,
+}
 
 impl Counters {
+    /// Counts for a thread that knows its id, which no other live thread has.
     #[inline(always)]
-    pub(super) fn count(&self, decision: Decision) -> Decision {
-        self.lane().count(decision)
+    pub(super) fn count_on(&self, thread_id: usize, decision: &Decision) {
+        match self.indexed.get(thread_id) {
+            Some(lane) => lane.count(decision.class()),
+            None => self.look_up_and_count(decision.class()),
+        }
     }
 
-    /// This thread's counts.
-    #[inline(always)]
-    pub(super) fn lane(&self) -> &Lane {
-        self.0.get().unwrap_or_else(|| self.new_lane())
+    #[inline]
+    pub(super) fn count(&self, decision: &Decision) {
+        self.look_up_and_count(decision.class());
     }
 
     #[cold]
     #[inline(never)]
-    fn new_lane(&self) -> &Lane {
-        self.0.get_or_default()
+    fn look_up_and_count(&self, class: usize) {
+        self.looked_up.get_or_default().count(class);
     }
 
     pub(super) fn snapshot(&self, store: &Store) -> Stats {
+        let (evictions, refused_at_cap) = store.evictions_and_refusals();
         let mut stats = Stats {
             live_keys: store.len(),
-            evictions: store.evictions(),
+            evictions,
+            refused_at_cap,
             ..Stats::default()
         };
-        for (class, count) in self.0.iter().flat_map(|lane| lane.0.iter().enumerate()) {
-            let (decision, count) = (Decision::of_class(class), count.load(Relaxed));
+        let lanes = self.indexed.iter().chain(self.looked_up.iter());
+        for (class, count) in lanes.flat_map(|lane| lane.0.iter().enumerate()) {
+            let decision = Decision::of_class(class);
             *match (decision.would_deny(), decision.is_shadow()) {
                 (false, _) => &mut stats.allowed,
                 (true, false) => &mut stats.denied,
                 (true, true) => &mut stats.shadow_denied,
-            } += count;
-            if decision.is_degraded() || decision.denial() == Some(Denial::KeyCapReached) {
-                stats.refused_at_cap += count;
-            }
+            } += count.load(Relaxed);
         }
         stats
     }

@@ -202,7 +202,7 @@ impl Decision {
     }
 
     /// How many values [`class`](Self::class) has.
-    pub(crate) const CLASSES: usize = (DENIAL | SHADOW | DEGRADED) as usize + 1;
+    pub(crate) const CLASSES: usize = (DENIAL | SHADOW) as usize + 1;
 
     /// All that statistics tell apart, as an index.
     #[inline(always)]
@@ -217,12 +217,6 @@ impl Decision {
             limit: 0,
         };
         terms.decision(None, 0, 0, 0)
-    }
-
-    /// Whether the key was over the limit with at most `millis` to go.
-    #[inline(always)]
-    pub(crate) fn fits_within(&self, millis: u64) -> bool {
-        self.window_and_flags & DENIAL == Denial::OverLimit as u64 && self.wait_millis <= millis
     }
 }
 

@@ -46,7 +46,7 @@ impl Store {
         when: When,
     ) -> (Answer<R>, Found<'g>) {
         let shard = Self::shard_of(&probe);
-        let mut may_make_room = demand.spends;
+        let (mut may_seek_room, mut sees_room) = (true, false);
         loop {
             let mut locked = self.lock(shard);
             if let Some(cell) = keys.cell(&probe) {
@@ -82,9 +82,7 @@ impl Store {
                     usize::MAX
                 })
             } else {
-                !is_capped
-                    || self.len() < self.max_keys.load(Relaxed)
-                    || self.earliest_expiry() <= trailing(now.millis)
+                !is_capped || self.len() < self.max_keys.load(Relaxed) || sees_room
             };
             if has_room {
                 if !demand.spends || !(answer.receipt.is_some() || is_exempt) {
@@ -99,7 +97,8 @@ impl Store {
                 return (answer, Some(cell));
             }
 
-            if !may_make_room {
+            if !may_seek_room {
+                locked.ledger.refusals += u64::from(demand.spends);
                 let decision = if self.allows_untracked.load(Relaxed) {
                     answer.decision.degraded()
                 } else {
@@ -109,7 +108,8 @@ impl Store {
             }
             // Even if this finds no room, another thread may add the key meanwhile.
             drop(locked);
-            may_make_room = self.make_room(&probe, now.millis, when);
+            sees_room = self.seek_room(&probe, now.millis, when, demand);
+            may_seek_room = sees_room;
         }
     }
 
@@ -133,30 +133,31 @@ impl Store {
         expiries.min().unwrap_or(u64::MAX)
     }
 
-    /// False if no key could be evicted.
-    fn make_room(&self, probe: &Probe<'_>, now: u64, when: When) -> bool {
+    /// Evicts an expired key or, for a peek, says whether there is one.
+    fn seek_room(&self, probe: &Probe<'_>, now: u64, when: When, demand: Demand) -> bool {
         let own = Self::shard_of(probe);
-        match when {
-            // A horizon of 0 renews outdated reminders, so that the leap is judged on true times.
-            When::At(_) => {
-                self.evict_one(own, 0)
-                    || (self
-                        .leaps
-                        .believes(now, self.earliest_expiry(), probe.hash())
-                        && self.evict_one(own, trailing(now)))
-            }
-            _ => self.evict_one(own, trailing(now)),
+        let search = |horizon| {
+            (own..own + SHARDS)
+                .map(|shard| shard % SHARDS)
+                .filter(|&shard| self.shards[shard].earliest_expiry() <= horizon)
+                .any(|shard| {
+                    let (keys, mut locked) = (self.pin(shard), self.lock(shard));
+                    (0..SEARCH_FOR_ROOM).any(|_| match demand.spends {
+                        true => locked.evict(&keys, horizon, 1) != 0,
+                        false => locked.finds_expired(&keys, horizon),
+                    })
+                })
+        };
+        if !matches!(when, When::At(_)) {
+            return search(trailing(now));
         }
-    }
-
-    /// Evicts an expired key from any shard, starting with `first`.
-    fn evict_one(&self, first: usize, horizon: u64) -> bool {
-        (first..first + SHARDS)
-            .map(|shard| shard % SHARDS)
-            .filter(|&shard| self.shards[shard].earliest_expiry() <= horizon)
-            .any(|shard| {
-                let (keys, mut locked) = (self.pin(shard), self.lock(shard));
-                (0..SEARCH_FOR_ROOM).any(|_| locked.evict(&keys, horizon, 1) != 0)
-            })
+        // A horizon of 0 renews outdated reminders, so that the leap is judged on true times.
+        search(0) || {
+            let verdict = self.leaps.judge(now, self.earliest_expiry(), probe.hash());
+            if demand.spends {
+                self.leaps.remember(&verdict);
+            }
+            verdict.is_believed && search(trailing(now))
+        }
     }
 }

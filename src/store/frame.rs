@@ -30,12 +30,14 @@ pub(super) enum Setback {
     LostRace,
     /// The state is sealed, outdated or out of room.
     NeedsRewrite,
+    /// It was denied so close to its deadline that only the precise clock can tell.
+    ClockLags,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Frame {
     pub(super) base: u64,
-    /// At most [`RANK_BITS`].
+    /// Less than [`RANK_BITS`].
     pub(super) value_bits: u32,
 }
 
@@ -43,8 +45,15 @@ impl Frame {
     /// The word for a time no earlier than the base, if it and the value fit.
     #[inline(always)]
     pub(super) fn pack(self, at: u64, value: u64) -> Option<u64> {
-        let fits = at - self.base <= self.max_offset() && value <= self.max_value();
-        fits.then(|| self.pack_fitting(at, value))
+        self.pack_time(at, value)
+            .filter(|_| value <= self.max_value())
+    }
+
+    /// As [`pack`](Self::pack), for a value that is known to fit.
+    #[inline(always)]
+    pub(super) fn pack_time(self, at: u64, value: u64) -> Option<u64> {
+        let time = (at - self.base).checked_mul(1 << FLAG_BITS << self.value_bits)?;
+        Some(time | value << FLAG_BITS)
     }
 
     /// The word for a time and a value that this frame was made to hold.
@@ -89,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_word_holds_its_extremes_and_refuses_one_more() {
-        for value_bits in 0..=RANK_BITS {
+        for value_bits in 0..RANK_BITS {
             let frame = Frame {
                 base: 7,
                 value_bits,

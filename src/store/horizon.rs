@@ -73,13 +73,24 @@ impl LeapJudge {
         }
     }
 
-    pub(super) fn believes(&self, now: u64, earliest_expiry: u64, key_hash: u32) -> bool {
+    pub(super) fn judge(&self, now: u64, earliest_expiry: u64, key_hash: u32) -> Judgement {
         let previous = self.suspect.load(Relaxed);
         let leaps = now.saturating_sub(earliest_expiry) > PLAUSIBLE_LEAP_MILLIS;
         let suspect = if leaps { key_hash.into() } else { NO_SUSPECT };
-        if suspect != previous {
-            self.suspect.store(suspect, Relaxed);
+        Judgement {
+            is_believed: !leaps || (previous != NO_SUSPECT && previous != suspect),
+            suspect,
         }
-        !leaps || (previous != NO_SUSPECT && previous != suspect)
     }
+
+    pub(super) fn remember(&self, judgement: &Judgement) {
+        if self.suspect.load(Relaxed) != judgement.suspect {
+            self.suspect.store(judgement.suspect, Relaxed);
+        }
+    }
+}
+
+pub(super) struct Judgement {
+    pub(super) is_believed: bool,
+    suspect: u64,
 }

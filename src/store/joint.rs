@@ -59,7 +59,7 @@ impl Part<'_> {
     fn roll_back(&mut self) -> Option<Decision> {
         let (charged, cell) = self.charged.zip(self.cell)?;
         // This fails only for a custom strategy with no refund, and those are charged last.
-        let _ = cell.refund(&charged.into(), charged.cost, self.claim.when);
+        let _ = cell.refund(&charged.into(), charged.cost, When::At(charged.at));
         Some(self.peek())
     }
 }

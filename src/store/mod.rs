@@ -36,7 +36,7 @@ pub use self::admission::WhenFull;
 use self::horizon::LeapJudge;
 use self::probe::{KeyHasher, Probe, StoredKey};
 use self::receipt::{Answer, Receipt, Ticket};
-use self::rules::Rules;
+use self::rules::{Rules, route};
 pub(crate) use self::shard::Keys;
 use self::shard::{Locked, Shard};
 use crate::model::error::Error;
@@ -53,6 +53,8 @@ pub(crate) struct Store {
     shards: [Shard; SHARDS],
     /// The end of the chain of rules, or close to it.
     rules: ArcSwap<Rules>,
+    /// See [`Rules::routes`].
+    routes: AtomicUsize,
     population: CachePadded<AtomicUsize>,
     max_keys: AtomicUsize,
     /// Whether [`WhenFull::AllowUntracked`] is chosen.
@@ -72,6 +74,7 @@ impl Store {
         Self {
             hasher: KeyHasher::new(),
             shards: std::array::from_fn(|_| Shard::new(Arc::clone(&rules))),
+            routes: AtomicUsize::new(rules.routes()),
             rules: ArcSwap::new(rules),
             population: CachePadded::new(AtomicUsize::new(0)),
             max_keys: AtomicUsize::new(max_keys),
@@ -104,7 +107,7 @@ impl Store {
         demand: Demand,
         when: When,
     ) -> Answer<R> {
-        match found.and_then(|cell| cell.decide_quickly(demand, when)) {
+        match found.and_then(|cell| cell.decide_quickly::<{ route::ANY }, R>(demand, when)) {
             Some(answer) => answer,
             None => self.decide_fully(keys, probe, found, demand, when),
         }
@@ -171,10 +174,19 @@ impl Store {
         self.population.load(Relaxed)
     }
 
-    pub(crate) fn evictions(&self) -> u64 {
-        (0..SHARDS)
-            .map(|shard| self.lock(shard).ledger.evictions)
-            .sum()
+    /// How many keys have been evicted, and how many requests have met the key cap.
+    pub(crate) fn evictions_and_refusals(&self) -> (u64, u64) {
+        (0..SHARDS).fold((0, 0), |(evictions, refusals), shard| {
+            let ledger = &self.lock(shard).ledger;
+            (evictions + ledger.evictions, refusals + ledger.refusals)
+        })
+    }
+
+    /// Which [`route`] most requests take. Only a hint: each key checks it.
+    #[inline(always)]
+    pub(crate) fn route(&self, when: When) -> u8 {
+        let routes = self.routes.load(Relaxed).to_le_bytes();
+        routes[usize::from(matches!(when, When::At(_)))]
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use siphasher::sip128::SipHasher24;
 use crate::model::key::KeyRef;
 
 /// Bytes that fit in two words, and so in the table's entry.
-pub(crate) const MAX_SHORT: usize = 16;
+const MAX_SHORT: usize = 16;
 
 /// Longer keys are held as a keyed 128-bit digest.
 const MAX_VERBATIM: usize = 64;
@@ -159,6 +159,11 @@ impl Probe<'_> {
     #[inline(always)]
     pub(crate) fn part(&self, count: usize) -> usize {
         (((self.hash >> 32) * count as u64) >> 32) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_short(&self) -> bool {
+        matches!(self.form, Form::Short(..))
     }
 
     pub(crate) fn is_whole(&self) -> bool {

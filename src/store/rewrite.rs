@@ -19,14 +19,14 @@ use super::frame::Setback;
 use super::image::Image;
 use super::receipt::{Answer, Lineage, Receipt, Ticket};
 use super::ring::Ring;
-use super::rules::{Engine, Handover, Rules};
+use super::rules::{Engine, Handover, Rules, route};
 use super::usage::{State, Usage, answer};
 use super::word::Word;
 use crate::model::error::Error;
 use crate::model::time::{Moment, When};
 use crate::strategies::custom::Opaque;
 use crate::strategies::{Demand, Ruling};
-use crate::sync::{Backoff, Held};
+use crate::sync::{AtomicU64, Backoff, Held};
 
 /// An idle key is brought up to date when it holds on to this many old rules.
 const MAX_RULES_BEHIND: u64 = 16;
@@ -43,15 +43,14 @@ impl Held<'_, Cell> {
     /// The common case alone: one attempt in place, at a time that is known already.
     /// `None` also if that was not enough.
     #[inline(always)]
-    pub(crate) fn decide_quickly<R: Receipt>(
+    pub(crate) fn decide_quickly<const ROUTE: u8, R: Receipt>(
         self,
         demand: Demand,
         when: When,
     ) -> Option<Answer<R>> {
         let view = self.view()?;
         let now = view.rules().clock.cheaply(when)?;
-        let answer = view.attempt(demand, || now).ok()?;
-        (!view.may_fit_by_now(&answer, when)).then_some(answer)
+        view.attempt::<ROUTE, R>(demand, when, || now).ok()
     }
 
     #[inline]
@@ -59,9 +58,10 @@ impl Held<'_, Cell> {
         let backoff = Backoff::new();
         loop {
             let view = self.view()?;
-            match view.attempt(demand, || view.rules().clock.read(when)) {
-                Ok(answer) if view.may_fit_by_now(&answer, when) => when = When::Precise,
+            match view.attempt::<{ route::ANY }, R>(demand, when, || view.rules().clock.read(when))
+            {
                 Ok(answer) => return Some(answer),
+                Err(Setback::ClockLags) => when = When::Precise,
                 Err(Setback::LostRace) => backoff.spin(),
                 Err(Setback::NeedsRewrite) => return self.decide_on_copy(demand, when.precisely()),
             }
@@ -72,10 +72,13 @@ impl Held<'_, Cell> {
     fn decide_on_copy<R: Receipt>(self, demand: Demand, when: When) -> Option<Answer<R>> {
         let decide =
             |usage: &mut Usage<'_>| usage.decide::<R>(demand, usage.rules.clock.read(when));
-        // A state under old rules is sealed even for a peek: it could still admit by them.
-        let view = self.view()?;
-        if !demand.spends && view.rules().successor().is_none() {
-            return Some(decide(&mut view.read()));
+        if !demand.spends {
+            // A state under old rules is sealed even for a peek: it could still admit by them.
+            let view = self.view()?;
+            let mut usage = view.read();
+            if Arc::ptr_eq(usage.rules, view.rules()) {
+                return Some(decide(&mut usage));
+            }
         }
         self.rewrite(|usage| {
             let answer = decide(usage);
@@ -164,31 +167,41 @@ impl Held<'_, Cell> {
 
 impl<'g> View<'g> {
     #[inline(always)]
-    fn attempt<R: Receipt>(
+    fn attempt<const ROUTE: u8, R: Receipt>(
         &self,
         demand: Demand,
+        when: When,
         clock: impl Fn() -> Moment,
     ) -> Result<Answer<R>, Setback> {
         let rules = self.rules();
         if rules.successor().is_some() || (R::NEEDS_LINEAGE && self.lineage().is_none()) {
             return Err(Setback::NeedsRewrite);
         }
-        let answer = |(ruling, now)| answer(rules, self.lineage(), ruling, now, demand);
+        let takes = |route| ROUTE == route || ROUTE == route::ANY;
+        let finish = |ruling: Ruling, now: Moment| {
+            if ruling.fits_by(now.millis + rules.clock.lag_millis(when)) {
+                return Err(Setback::ClockLags);
+            }
+            Ok(answer(rules, self.lineage(), ruling, now, demand))
+        };
         match &rules.engine {
-            Engine::FixedWindow(counter) => self.word().attempt(counter, clock, demand).map(answer),
-            Engine::TokenBucket(counter) => self.word().attempt(counter, clock, demand).map(answer),
-            Engine::SlidingLog(log) => self.ring().attempt(log, clock(), demand).map(answer),
-            Engine::Custom(_) => Err(Setback::NeedsRewrite),
-            Engine::Exempt => Ok(answer((Ruling::EXEMPT, Moment::at(0)))),
+            Engine::FixedWindow(counter) if takes(route::FIXED_WINDOW) => {
+                self.word().attempt(counter, clock, demand, finish)
+            }
+            Engine::TokenBucket(counter) if takes(route::TOKEN_BUCKET) => {
+                self.word().attempt(counter, clock, demand, finish)
+            }
+            Engine::SlidingLog(log) if takes(route::SLIDING_LOG) => {
+                let now = clock();
+                // Two copies, of which the one for the smallest ring loses its searches.
+                match self.words {
+                    slots @ [_, _] => finish(self.ring_of(slots).attempt(log, now, demand)?, now),
+                    slots => finish(self.ring_of(slots).attempt(log, now, demand)?, now),
+                }
+            }
+            Engine::Exempt if ROUTE == route::ANY => finish(Ruling::EXEMPT, Moment::at(0)),
+            _ => Err(Setback::NeedsRewrite),
         }
-    }
-
-    /// Whether a denial may be only the coarse clock's lag.
-    #[inline(always)]
-    fn may_fit_by_now<R>(&self, answer: &Answer<R>, when: When) -> bool {
-        answer
-            .decision
-            .fits_within(self.rules().clock.lag_millis(when))
     }
 
     fn expires_at(&self) -> u64 {
@@ -248,8 +261,13 @@ impl<'g> View<'g> {
 
     #[inline(always)]
     fn ring(&self) -> Ring<'g> {
+        self.ring_of(self.words)
+    }
+
+    #[inline(always)]
+    fn ring_of(&self, slots: &'g [AtomicU64]) -> Ring<'g> {
         Ring {
-            slots: self.words,
+            slots,
             hints: self.hints,
             frame: self.frame,
             floor: self.floor,

@@ -115,7 +115,7 @@ impl<'g> Ring<'g> {
         log: &SlidingLog,
         now: Moment,
         demand: Demand,
-    ) -> Result<(Ruling, Moment), Setback> {
+    ) -> Result<Ruling, Setback> {
         let head = self.head();
         let at = now.millis.max(self.floor_at(head));
         let window = self.window(head, log.expired_through(at));
@@ -125,7 +125,7 @@ impl<'g> Ring<'g> {
         if ruling.charged_at.is_some() {
             window.record(at, demand.cost.into())?;
         }
-        Ok((ruling, now))
+        Ok(ruling)
     }
 
     /// A copy of the entries that count at the time of the newest.
@@ -325,7 +325,7 @@ impl Live for Window<'_> {
     fn frees(&self, units: u64) -> u64 {
         let frame = self.ring.frame;
         let falls_short = |word| frame.value(word) < self.baseline + units;
-        if !falls_short(self.first_live) {
+        if units == 1 || !falls_short(self.first_live) {
             return frame.time(self.first_live);
         }
         let last = self.ring.slots.len() - 1;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::ring;
 use crate::model::decision::Terms;
 use crate::model::policy::{Policy, StrategyKind};
-use crate::model::time::Clock;
+use crate::model::time::{Clock, When};
 use crate::strategies::bit_width;
 use crate::strategies::counter::Counter;
 use crate::strategies::custom::Custom;
@@ -19,6 +19,15 @@ use crate::strategies::fixed_window::FixedWindow;
 use crate::strategies::sliding_log::SlidingLog;
 use crate::strategies::token_bucket::TokenBucket;
 use crate::sync::OnceLock;
+
+/// The specialised paths that a request can take. They are integers so that code can be generic
+/// over them.
+pub(crate) mod route {
+    pub(crate) const FIXED_WINDOW: u8 = 0;
+    pub(crate) const TOKEN_BUCKET: u8 = 1;
+    pub(crate) const SLIDING_LOG: u8 = 2;
+    pub(crate) const ANY: u8 = 3;
+}
 
 #[repr(u8)]
 pub(super) enum Engine {
@@ -30,6 +39,16 @@ pub(super) enum Engine {
 }
 
 impl Engine {
+    #[inline(always)]
+    pub(super) fn route(&self) -> u8 {
+        match self {
+            Self::FixedWindow(_) => route::FIXED_WINDOW,
+            Self::TokenBucket(_) => route::TOKEN_BUCKET,
+            Self::SlidingLog(_) => route::SLIDING_LOG,
+            Self::Custom(_) | Self::Exempt => route::ANY,
+        }
+    }
+
     pub(super) fn counter(&self) -> Option<&dyn Counter> {
         match self {
             Self::FixedWindow(counter) => Some(counter),
@@ -90,6 +109,13 @@ impl Rules {
     #[inline(always)]
     pub(super) fn successor(&self) -> Option<&(Arc<Rules>, Handover)> {
         self.successor.get()
+    }
+
+    /// The route on the live clock in the low byte, and at the caller's time in the next.
+    pub(super) fn routes(&self) -> usize {
+        let route = self.engine.route();
+        let is_coarse = self.clock.lag_millis(When::Live) != 0;
+        u16::from_le_bytes([if is_coarse { route } else { route::ANY }, route]).into()
     }
 
     pub(super) fn latest(self: &Arc<Self>) -> &Arc<Self> {

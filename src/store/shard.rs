@@ -54,6 +54,7 @@ pub(super) struct Ledger {
     pub(super) horizon: Horizon,
     pub(super) reminders: Reminders,
     pub(super) evictions: u64,
+    pub(super) refusals: u64,
     keys: usize,
     inserts: u64,
 }
@@ -66,6 +67,7 @@ impl Shard {
             horizon: Horizon::default(),
             reminders: Reminders::default(),
             evictions: 0,
+            refusals: 0,
             keys: 0,
             inserts: 0,
         };
@@ -181,13 +183,22 @@ impl Locked<'_> {
                 break;
             }
             if let Some(due) = self.ledger.reminders.pop_due(horizon) {
-                evicted += self.examine(keys, due.hash, horizon);
+                evicted += self.examine(keys, due.hash, horizon).0;
             }
         }
         evicted
     }
 
-    fn examine(&mut self, keys: &Keys<'_>, hash: u32, horizon: u64) -> usize {
+    /// Renews one reminder that is due, and says whether its key has expired. The key stays.
+    pub(super) fn finds_expired(&mut self, keys: &Keys<'_>, horizon: u64) -> bool {
+        self.ledger.reminders.pop_due(horizon).is_some_and(|due| {
+            let (evicted, next_expiry) = self.examine(keys, due.hash, 0);
+            evicted != 0 || next_expiry <= horizon
+        })
+    }
+
+    /// Evicts the expired keys that have this hash. Gives their number, and when the next expires.
+    fn examine(&mut self, keys: &Keys<'_>, hash: u32, horizon: u64) -> (usize, u64) {
         let mut alive = SmallVec::<[&StoredKey; 2]>::new();
         let (mut evicted, mut next) = (0, u64::MAX);
         while let Some((key, cell)) = keys.find(widen(hash), |key| {
@@ -207,7 +218,7 @@ impl Locked<'_> {
             self.ledger.reminders.push(Due { at: next, hash });
         }
         self.ledger.evictions += evicted as u64;
-        evicted
+        (evicted, next)
     }
 
     fn unlink(&mut self, keys: &Keys<'_>, key: &StoredKey) {

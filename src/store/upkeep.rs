@@ -122,7 +122,9 @@ impl Store {
         wanted: Handover,
     ) -> Option<Handover> {
         let handover = self.rules().supersede(policy, wanted)?;
-        self.rules.store(self.rules());
+        let rules = self.rules();
+        self.routes.store(rules.routes(), Relaxed);
+        self.rules.store(rules);
         // No reminder leads to the state of the whole resource.
         let whole = self.hasher.whole();
         if let Some(keys) = self.shards[Self::shard_of(&whole)].table.pin_if_used()

@@ -73,6 +73,9 @@ impl<'a> Usage<'a> {
             }
             (State::Opaque(opaque), Engine::Custom(old), Engine::Custom(new)) => {
                 old.carry_over(opaque, at, new);
+                if opaque.state.is_none() {
+                    self.lineage = None;
+                }
             }
             _ => {}
         }
@@ -108,7 +111,7 @@ impl<'a> Usage<'a> {
         if !ticket.belongs_to(self.rules, self.lineage.as_ref()) {
             return Ok(0);
         }
-        let (now, charged_at) = (self.rules.clock.read(when.precisely()), ticket.charged.at);
+        let (now, charged_at) = (self.rules.clock.read(when), ticket.charged.at);
         match (&mut self.state, &self.rules.engine) {
             (State::Tally(tally), engine) => {
                 let (outstanding, since) = ticket.outstanding(self.lineage.as_ref());

@@ -20,25 +20,34 @@ pub(super) struct Word<'g> {
 
 impl Word<'_> {
     #[inline(always)]
-    pub(super) fn attempt(
+    pub(super) fn attempt<T>(
         self,
         counter: &impl Counter,
         clock: impl Fn() -> Moment,
         demand: Demand,
-    ) -> Result<(Ruling, Moment), Setback> {
+        finish: impl Fn(Ruling, Moment) -> Result<T, Setback>,
+    ) -> Result<T, Setback> {
         let word = self.atomic.load(Relaxed);
         // Read after the load, so that no racing request seems to come from the future.
         let now = clock();
         let (ruling, tally) = counter.assess(self.unpack(word), now, demand);
-        if ruling.charged_at.is_some() {
-            let next = self.frame.pack(tally.at, tally.used);
-            let next = next
-                .filter(|_| word & SEALED == 0)
-                .ok_or(Setback::NeedsRewrite)?;
-            (self.atomic.compare_exchange(word, next, Relaxed, Relaxed))
-                .or(Err(Setback::LostRace))?;
+        if ruling.charged_at.is_none() {
+            return finish(ruling, now);
         }
-        Ok((ruling, now))
+        let next = self.frame.pack_time(tally.at, tally.used);
+        let next = next
+            .filter(|_| word & SEALED == 0)
+            .ok_or(Setback::NeedsRewrite)?;
+        match self.atomic.compare_exchange(word, next, Relaxed, Relaxed) {
+            Ok(_) => finish(
+                Ruling {
+                    denial: None,
+                    ..ruling
+                },
+                now,
+            ),
+            Err(_) => Err(Setback::LostRace),
+        }
     }
 
     pub(super) fn read(self) -> Tally {

@@ -4,7 +4,7 @@ use super::{Demand, Ruling};
 use crate::model::time::Moment;
 
 /// The most that a [`Tally`] holds. Only an update to a far slower policy can reach it.
-const MAX_USED: u64 = (1 << 62) - 1;
+const MAX_USED: u64 = (1 << 61) - 1;
 
 /// Fractional bits in the result of [`Counter::drained`].
 const DRAIN_FRACTION_BITS: u32 = 32;

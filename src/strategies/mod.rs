@@ -66,6 +66,12 @@ impl Ruling {
         charged_at: None,
     };
 
+    /// Whether the request is over the limit but would fit at `time`.
+    #[inline(always)]
+    pub(crate) fn fits_by(&self, time: u64) -> bool {
+        self.denial == Some(Denial::OverLimit) && self.refills_at <= time
+    }
+
     /// Waits count from the request's own time, even if it was late and decided at a later one.
     #[inline(always)]
     pub(crate) fn decision(self, terms: Terms, now: u64) -> Decision {

@@ -42,26 +42,31 @@ impl SlidingLog {
     #[inline(always)]
     pub(crate) fn assess(&self, live: &impl Live, at: u64, demand: Demand) -> Ruling {
         let (used, cost) = (live.used(), u64::from(demand.cost));
+        let expiry = |admitted_at| admitted_at + self.window;
         let denial = denial(used, cost, self.limit);
-        let charges = demand.spends && denial.is_none();
-        let used_after = if charges { used + cost } else { used };
-
-        let (mut refills_at, mut whole_at) = (0, 0);
-        if used_after != 0 {
-            let wanted = match denial {
-                Some(Denial::OverLimit) => cost,
-                _ => 1,
+        if demand.spends && denial.is_none() {
+            return Ruling {
+                denial,
+                remaining: (self.limit - used - cost) as u32,
+                refills_at: expiry(if used == 0 { at } else { live.frees(1) }),
+                whole_at: expiry(at),
+                charged_at: Some(at),
             };
-            let to_free = (used + wanted).saturating_sub(self.limit).max(1).min(used);
-            refills_at = self.window + if used == 0 { at } else { live.frees(to_free) };
-            whole_at = self.window + if charges { at } else { live.newest_at() };
+        }
+        let (mut refills_at, mut whole_at) = (0, 0);
+        if used != 0 {
+            let to_free = match denial {
+                Some(Denial::OverLimit) => used + cost - self.limit,
+                _ => (used + 1).saturating_sub(self.limit).clamp(1, used),
+            };
+            (refills_at, whole_at) = (expiry(live.frees(to_free)), expiry(live.newest_at()));
         }
         Ruling {
             denial,
-            remaining: self.limit.saturating_sub(used_after) as u32,
+            remaining: self.limit.saturating_sub(used) as u32,
             refills_at,
             whole_at,
-            charged_at: charges.then_some(at),
+            charged_at: None,
         }
     }
 }

@@ -76,9 +76,8 @@ impl TokenBucket {
         let (mut refills_at, mut whole_at) = (0, 0);
         if owed != 0 {
             let wanted = match denial {
-                None => (remaining + 1) * self.per_token.get(),
                 Some(Denial::OverLimit) => price,
-                Some(_) => ((remaining + 1) * self.per_token.get()).min(self.capacity),
+                _ => ((remaining + 1) * self.per_token.get()).min(self.capacity),
             };
             refills_at = at + self.per_milli.ceil(used + wanted - self.capacity);
             whole_at = self.expires_at(Tally { at, used });

@@ -86,6 +86,12 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
         self.map.remove(key, &self.guard);
     }
 
+    /// A small number that no other live thread has.
+    #[inline(always)]
+    pub(crate) fn thread_id(&self) -> usize {
+        self.guard.thread_id()
+    }
+
     /// Frees what this thread has retired, once the threads that are pinned now have left.
     pub(crate) fn flush(&self) {
         self.guard.flush();
