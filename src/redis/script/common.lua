@@ -1,0 +1,51 @@
+-- The script is this file, counter.lua, log.lua and batch.lua, in that order.
+--
+-- It only changes state and reports usage; the client works out the decision from that.
+-- Every number is an integer of at most 53 bits. Commands get their numbers as text, because
+-- Lua's own conversion drops digits and some servers would write 1e9.
+
+local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local sub, max, min, floor = string.sub, math.max, math.min, math.floor
+
+---What to do with a key. ADOPT is a peek that also stores a change of policy.
+---@alias Action 0|1|2|3|4
+local PEEK, ADOPT, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4
+
+---One policy at one time.
+---@class Rules
+---@field is_log boolean
+---@field is_shadow boolean
+---@field now integer milliseconds
+---@field nanos integer past that millisecond
+---@field since integer when the client took up this policy
+---@field grace integer milliseconds that a key outlives its usage
+---@field is_live boolean whether `now` is the server's time
+---@field capacity integer the limit or, for a bucket, the most debt it allows
+---@field span integer the window or, for a bucket, the debt of one token
+---@field per_milli integer debt that a bucket sheds in a millisecond; 0 for a window
+---@field per_nano integer the same in a nanosecond; 0 unless the bucket is fast
+---@field time_bytes integer what a log entry needs for its time
+---@field total_bytes integer what a log entry needs for its running total
+
+---@type table<integer, string>
+local texts = {}
+
+---@param number integer
+---@return string
+local function text(number)
+  local digits = texts[number]
+  if not digits then
+    digits = string.format('%d', number)
+    texts[number] = digits
+  end
+  return digits
+end
+
+---The time to live of a key whose usage ends at `ends_at`.
+---@param rules Rules
+---@param ends_at integer
+---@return string
+local function lifetime(rules, ends_at)
+  local left = ends_at - rules.now
+  return text(left > 0 and left + rules.grace or rules.grace)
+end

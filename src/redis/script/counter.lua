@@ -1,0 +1,118 @@
+-- The fixed window and the token bucket. See strategies/counter.rs for the rules.
+
+-- The time of the newest charge, the usage then, the policy's span and per_milli, the lineage.
+local TALLY = '<I6I7I7I7I4'
+local TALLY_BYTES = 31
+local MAX_EXACT = 2 ^ 53 - 1
+
+---How much of `used` at `at` still counts at the start of millisecond `now`.
+---@param used integer
+---@param at integer
+---@param now integer
+---@param span integer
+---@param per_milli integer
+---@return integer
+local function still_counts(used, at, now, span, per_milli)
+  if per_milli == 0 then
+    return at >= now - now % span and used or 0
+  end
+  -- A product too large to be exact is larger than any debt.
+  local left = now > at and used - (now - at) * per_milli or used
+  return left > 0 and left or 0
+end
+
+---ceil(a * b / c) by long multiplication, since the product may not fit.
+---@param a integer
+---@param b integer
+---@param c integer
+---@return integer
+local function rescale(a, b, c)
+  local b_rest = math.fmod(b, c)
+  local b_whole, whole, rest = (b - b_rest) / c, 0, 0
+  for power = 52, 0, -1 do
+    whole = whole * 2
+    if rest >= c - rest then whole, rest = whole + 1, rest - (c - rest) else rest = rest * 2 end
+    if a >= 2 ^ power then
+      a, whole = a - 2 ^ power, whole + b_whole
+      if rest >= c - b_rest then whole, rest = whole + 1, rest - (c - b_rest) else rest = rest + b_rest end
+    end
+  end
+  return min(rest > 0 and whole + 1 or whole, MAX_EXACT)
+end
+
+---@param key string
+---@param rules Rules
+---@param at integer
+---@param used integer
+---@param lineage integer
+local function store_tally(key, rules, at, used, lineage)
+  local span, per_milli = rules.span, rules.per_milli
+  local ends_at = per_milli == 0 and at - at % span + span or at + math.ceil(used / per_milli)
+  call('SET', key, pack(TALLY, at, used, span, per_milli, lineage), 'PX', lifetime(rules, ends_at))
+end
+
+---Reads a tally, and carries it over if another policy wrote it.
+---@param key string
+---@param rules Rules
+---@param action Action
+---@return integer at, integer used, integer lineage
+local function open_tally(key, rules, action)
+  local value = call('GET', key)
+  if not value then return 0, 0, 0 end
+  if #value ~= TALLY_BYTES then error('a key holds a value that is not a tally', 0) end
+  local at, used, span, per_milli, lineage = unpack(TALLY, value)
+  if span ~= rules.span or per_milli ~= rules.per_milli then
+    local changed_at = max(at, rules.since)
+    at, used = changed_at, still_counts(used, at, changed_at, span, per_milli)
+    if per_milli ~= 0 then used = rescale(used, rules.span, span) end
+    if action ~= PEEK then store_tally(key, rules, at, used, lineage) end
+  end
+  return at, used, lineage
+end
+
+---@param key string
+---@param rules Rules
+---@param action Action
+---@param cost integer
+---@param need integer the units that must be free
+---@param mark integer the lineage to give usage that has none
+---@return boolean fits, integer lineage, integer used, integer at, integer unused
+local function decide_tally(key, rules, action, cost, need, mark)
+  local at, used, lineage = open_tally(key, rules, action)
+  local now, per_milli = rules.now, rules.per_milli
+  local per_unit = per_milli == 0 and 1 or rules.span
+  local this_milli = now >= at and rules.nanos * rules.per_nano or 0
+  local owed = still_counts(used, at, now, rules.span, per_milli) - this_milli
+  -- Once nothing counts, no earlier reservation has anything to get back.
+  if owed <= 0 then owed, lineage = 0, 0 end
+
+  local fits = need == 0 or need * per_unit <= rules.capacity - owed
+  if fits and action == CHARGE then
+    if lineage == 0 then lineage = mark end
+    store_tally(key, rules, now > at and now or at, owed + cost * per_unit + this_milli, lineage)
+  end
+  return fits, lineage, used, at, 0
+end
+
+---@param key string
+---@param rules Rules
+---@param wanted integer in the tally's measure, as are `outstanding` and the result
+---@param outstanding integer what counted of the request at `charged_at`
+---@param charged_at integer
+---@param mark integer the lineage that the request went into
+---@return integer
+local function refund_tally(key, rules, wanted, outstanding, charged_at, mark)
+  local at, used, lineage = open_tally(key, rules, REFUND)
+  if lineage ~= mark then return 0 end
+  local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
+  local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0
+  local returned = min(wanted, still_counts(used, at, now, span, per_milli) - this_milli)
+  -- For a fixed window, the lineage alone shows that the request still counts.
+  if per_milli ~= 0 then
+    local left = still_counts(outstanding, charged_at, now, span, per_milli)
+    returned = min(returned, now >= charged_at and left - this_milli or left)
+  end
+  if returned <= 0 then return 0 end
+  store_tally(key, rules, at, used - returned, lineage)
+  return returned
+end

@@ -1,0 +1,7 @@
+//! The Redis backend against real servers.
+
+#![cfg(feature = "redis")]
+
+mod conformance;
+mod server;
+mod support;

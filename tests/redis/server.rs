@@ -1,0 +1,162 @@
+//! Real servers on free loopback ports. The program is `$REDIS_SERVER`, or `redis-server`.
+//!
+//! The file stands alone, so that other test crates and the benchmark can include it by path.
+
+#![allow(dead_code, reason = "each crate that includes this uses a part of it")]
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use redis::FromRedisValue;
+use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Stands for a free port in a server's arguments. The first one is [`Server::extra_port`].
+pub const FREE_PORT: &str = "<free port>";
+
+/// A server with no persistence. It is killed when this is dropped, also by a panic.
+pub struct Server {
+    process: Option<Child>,
+    directory: TempDir,
+    arguments: Vec<String>,
+    port: u16,
+    extra_port: u16,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn start_with(arguments: &[&str]) -> Self {
+        let mut server = Self {
+            process: None,
+            directory: TempDir::new().expect("a temporary directory"),
+            arguments: arguments.iter().map(|&text| text.to_owned()).collect(),
+            port: 0,
+            extra_port: 0,
+        };
+        // Another process may take a port between our choosing it and the server's binding it.
+        for _ in 0..5 {
+            [server.port, server.extra_port] = free_ports();
+            if server.launch() {
+                return server;
+            }
+        }
+        panic!("the server does not start:\n{}", server.log());
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn extra_port(&self) -> u16 {
+        self.extra_port
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Runs a command on a connection of its own.
+    pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut connection = redis::Client::open(self.url())
+            .and_then(|client| client.get_connection_with_timeout(PATIENCE))
+            .expect("the server accepts connections");
+        let reply = redis::cmd(words[0]).arg(&words[1..]).query(&mut connection);
+        reply.unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+    }
+
+    pub fn run(&self, words: &[&str]) {
+        self.query(words)
+    }
+
+    /// What follows `name:` in `INFO everything`, or nothing.
+    pub fn info(&self, name: &str) -> String {
+        let info: String = self.query(&["INFO", "everything"]);
+        let value = (info.lines()).find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value.unwrap_or_default().to_owned()
+    }
+
+    /// Freezes the process. Its connections stay open.
+    pub fn pause(&self) {
+        self.signal("STOP");
+    }
+
+    pub fn resume(&self) {
+        self.signal("CONT");
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    /// Starts an empty server on the same port.
+    pub fn restart(&mut self) {
+        self.kill();
+        wait_until("the server has its port back", || self.launch());
+    }
+
+    fn signal(&self, name: &str) {
+        let process = self.process.as_ref().expect("the server is running");
+        let script = format!("kill -{name} {}", process.id());
+        let status = Command::new("sh").args(["-c", &script]).status();
+        assert!(status.is_ok_and(|status| status.success()), "{script}");
+    }
+
+    /// False if the server exits before it is ready.
+    fn launch(&mut self) -> bool {
+        let program = std::env::var_os("REDIS_SERVER").unwrap_or_else(|| "redis-server".into());
+        let log = File::create(self.directory.path().join("log")).expect("a log file");
+        let extra_port = self.extra_port.to_string();
+        let process = Command::new(&program)
+            .current_dir(&self.directory)
+            .args(["--bind", "127.0.0.1", "--port", &self.port.to_string()])
+            .args(["--save", "", "--appendonly", "no"])
+            .args((self.arguments.iter()).map(|text| text.replace(FREE_PORT, &extra_port)))
+            .stdin(Stdio::null())
+            .stderr(log.try_clone().expect("a second handle"))
+            .stdout(log)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {program:?}; is it installed? {error}"));
+        self.process = Some(process);
+
+        let mut is_ready = false;
+        wait_until("the server is ready or gone", || {
+            is_ready = self.log().contains("Ready to accept connections");
+            is_ready || !matches!(self.process.as_mut().map(Child::try_wait), Some(Ok(None)))
+        });
+        is_ready
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap_or_default()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn free_ports() -> [u16; 2] {
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
+    listeners.map(|listener| listener.local_addr().expect("an address").port())
+}
+
+/// Blocks until `holds`, and panics if that takes too long.
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        sleep(Duration::from_millis(10));
+    }
+}
