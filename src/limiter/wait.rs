@@ -73,7 +73,10 @@ impl Shared {
             };
             match decision.retry_after() {
                 Some(pause) if pause <= timeout.saturating_sub(slept) => sleep(pause).await,
-                _ => return self.counters.count(decision),
+                _ => {
+                    self.counters.count(&decision);
+                    return decision;
+                }
             }
             slept = start.elapsed();
         }
