@@ -1,1 +1,120 @@
-//! Statistics through the `metrics` crate.
+//! Statistics through the [`metrics`] crate.
+//!
+//! Every series has the label `resource`, the limiter's name. No label holds a user's key.
+//!
+//! | Name | Kind | From [`Stats`] |
+//! |---|---|---|
+//! | `ringlimit_requests_total` | counter | `outcome` is `allowed`, `denied` or `shadow_denied` |
+//! | `ringlimit_refused_at_cap_total` | counter | `refused_at_cap` |
+//! | `ringlimit_evictions_total` | counter | `evictions` |
+//! | `ringlimit_live_keys` | gauge | `live_keys` |
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+
+use crate::{RateLimiter, Registry, Stats};
+
+const REQUESTS: &str = "ringlimit_requests_total";
+const REFUSED_AT_CAP: &str = "ringlimit_refused_at_cap_total";
+const EVICTIONS: &str = "ringlimit_evictions_total";
+const LIVE_KEYS: &str = "ringlimit_live_keys";
+
+/// Copies statistics to the installed recorder each time it is asked to.
+///
+/// Requests never touch the recorder and no thread is started: call [`publish`](Self::publish)
+/// before each scrape or on a timer. Keep one publisher for each source, since each adds what
+/// has happened since its own last call.
+///
+/// ```
+/// use ringlimit::{Registry, metrics::Publisher};
+/// use std::sync::Arc;
+///
+/// let registry = Arc::new(Registry::new());
+/// let publisher = Publisher::of_registry(Arc::clone(&registry));
+/// registry.add_resource("search", "token-bucket", "100/1m")?;
+/// publisher.publish();
+/// # Ok::<(), ringlimit::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Publisher {
+    source: Source,
+    /// By limiter and not by name, since a resource that is added again counts from 0.
+    published: Mutex<HashMap<u64, (Arc<str>, Stats)>>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Limiter(RateLimiter),
+    Registry(Arc<Registry>),
+}
+
+impl Publisher {
+    /// Publishes one limiter, under its [name](RateLimiter::name).
+    pub fn of_limiter(limiter: RateLimiter) -> Self {
+        Self::of(Source::Limiter(limiter))
+    }
+
+    /// Publishes every resource that the registry has at the time of each call.
+    pub fn of_registry(registry: Arc<Registry>) -> Self {
+        Self::of(Source::Registry(registry))
+    }
+
+    /// Brings the recorder up to date. The gauge of a resource that is gone falls to 0.
+    pub fn publish(&self) {
+        describe_counter!(REQUESTS, "Requests decided, by outcome.");
+        describe_counter!(REFUSED_AT_CAP, "Requests of new keys that met the key cap.");
+        describe_counter!(EVICTIONS, "Keys evicted.");
+        describe_gauge!(LIVE_KEYS, "Keys held now.");
+
+        let mut published = self
+            .published
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let mut previous = mem::take(&mut *published);
+        let limiters = self.source.limiters();
+        let known: Vec<_> = (limiters.iter().map(|l| previous.remove(&l.id()))).collect();
+        // First, because a new resource may have taken over the name.
+        for (resource, _) in previous.into_values() {
+            gauge!(LIVE_KEYS, "resource" => resource).set(0);
+        }
+        for (limiter, known) in limiters.iter().zip(known) {
+            let (resource, before) =
+                known.unwrap_or_else(|| (limiter.name().into(), Stats::default()));
+            let now = limiter.stats();
+            record(&resource, &before, &now);
+            published.insert(limiter.id(), (resource, now));
+        }
+    }
+
+    fn of(source: Source) -> Self {
+        let published = Mutex::default();
+        Self { source, published }
+    }
+}
+
+impl Source {
+    fn limiters(&self) -> Vec<RateLimiter> {
+        match self {
+            Self::Limiter(limiter) => vec![limiter.clone()],
+            Self::Registry(registry) => (registry.resources().iter())
+                .filter_map(|id| registry.resource(id).ok())
+                .collect(),
+        }
+    }
+}
+
+fn record(resource: &Arc<str>, before: &Stats, now: &Stats) {
+    let growth = |count: fn(&Stats) -> u64| count(now).saturating_sub(count(before));
+    let resource = || Arc::clone(resource);
+    let requests = |outcome| counter!(REQUESTS, "resource" => resource(), "outcome" => outcome);
+    requests("allowed").increment(growth(|stats| stats.allowed));
+    requests("denied").increment(growth(|stats| stats.denied));
+    requests("shadow_denied").increment(growth(|stats| stats.shadow_denied));
+    counter!(REFUSED_AT_CAP, "resource" => resource())
+        .increment(growth(|stats| stats.refused_at_cap));
+    counter!(EVICTIONS, "resource" => resource()).increment(growth(|stats| stats.evictions));
+    gauge!(LIVE_KEYS, "resource" => resource()).set(now.live_keys as f64);
+}
