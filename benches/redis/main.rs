@@ -1,3 +1,194 @@
-//! The Redis limiter beside a sorted-set script.
+//! The Redis backend against the usual sorted-set script, on a server that this starts.
+//!
+//! `cargo bench --features redis --bench redis [allowed] [flood] [memory] [lone] [flat]`
+//!
+//! All callers run on one thread. The engines take turns, and each figure is a median.
 
-fn main() {}
+mod engines;
+#[path = "../../tests/redis/server.rs"]
+mod server;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringlimit::Policy;
+use tokio::task::JoinSet;
+
+use self::engines::{Engine, limiter};
+use self::server::Server;
+
+const CALLERS: usize = 256;
+const KEYS: usize = 10_000;
+const ROUNDS: usize = 5;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let names: Vec<_> = (std::env::args().skip(1))
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    let wanted = |name: &str| names.is_empty() || names.iter().any(|given| given == name);
+    let server = Server::start();
+    println!("server {}", server.info("redis_version"));
+    println!(
+        "{:<44}{:>12}{:>12}{:>8}",
+        "", "sorted set", "ringlimit", "ratio"
+    );
+    if wanted("allowed") {
+        allowed(&server).await;
+    }
+    if wanted("flood") {
+        flood(&server).await;
+    }
+    if wanted("memory") {
+        memory(&server).await;
+    }
+    if wanted("lone") {
+        lone(&server).await;
+    }
+    if wanted("flat") {
+        flat(&server).await;
+    }
+}
+
+/// Each key gets 25 requests, a quarter of its limit.
+async fn allowed(server: &Server) {
+    let engines = Engine::both(server, &log(100, 60_000)).await;
+    let mut rates = [const { Vec::new() }; 2];
+    for _ in 0..ROUNDS {
+        for (engine, rates) in engines.iter().zip(&mut rates) {
+            server.run(&["FLUSHALL"]);
+            rates.push(drive(engine, KEYS, 0..25 * KEYS, true).await);
+        }
+    }
+    row("allowed, decisions/s", rates.map(median));
+}
+
+/// 1,000 spent keys. A round lasts long enough for remembered denials to be asked again.
+async fn flood(server: &Server) {
+    let (keys, mut rates) = (1_000, [const { Vec::new() }; 2]);
+    server.run(&["FLUSHALL"]);
+    let engines = Engine::both(server, &log(10, 3_600_000)).await;
+    for engine in &engines {
+        drive(engine, keys, 0..10 * keys, true).await;
+    }
+    for _ in 0..ROUNDS {
+        for ((engine, rates), requests) in engines.iter().zip(&mut rates).zip([200_000, 10_000_000])
+        {
+            rates.push(drive(engine, keys, 0..requests, false).await);
+        }
+    }
+    row("flood from denied keys, decisions/s", rates.map(median));
+}
+
+async fn memory(server: &Server) {
+    let engines = Engine::both(server, &log(100, 60_000)).await;
+    let used = || server.info("used_memory").parse::<f64>().unwrap();
+    for requests in [1, 10, 25, 100] {
+        let mut bytes = [0.0; 2];
+        for (engine, bytes) in engines.iter().zip(&mut bytes) {
+            drive(engine, KEYS, 0..requests * KEYS, true).await;
+            let full = used();
+            server.run(&["FLUSHALL"]);
+            *bytes = (full - used()) / KEYS as f64;
+        }
+        row(
+            &format!("server bytes per key of {requests} requests"),
+            bytes,
+        );
+    }
+}
+
+async fn lone(server: &Server) {
+    server.run(&["FLUSHALL"]);
+    let engines = Engine::both(server, &log(100, 60_000)).await;
+    let (keys, mut micros) = (keys(1_000), [const { Vec::new() }; 2]);
+    for round in 0..25 {
+        for (engine, micros) in engines.iter().zip(&mut micros) {
+            let (engine, keys) = (engine.clone(), Arc::clone(&keys));
+            let caller = tokio::spawn(async move {
+                let mut micros = Vec::new();
+                for key in keys.iter() {
+                    let started = Instant::now();
+                    assert!(engine.allows(key, round).await);
+                    micros.push(started.elapsed().as_secs_f64() * 1e6);
+                }
+                micros
+            });
+            micros.extend(caller.await.unwrap());
+        }
+    }
+    row("lone call, microseconds", micros.map(median));
+}
+
+/// Full logs on the caller's time, so that each request expires one entry and adds one.
+async fn flat(server: &Server) {
+    const FULL_KEYS: usize = 64;
+    const STEPS: u64 = 1_000;
+    server.run(&["FLUSHALL"]);
+    let mut logs = Vec::new();
+    for limit in [10, 100, 1_000, 10_000] {
+        let pace = 60_000 / u64::from(limit);
+        let limiter = limiter(server, &log(limit, 60_000)).await;
+        let keys: Vec<_> = (0..FULL_KEYS).map(|key| format!("{limit}-{key}")).collect();
+        let advance = async move |steps: Range<u64>| {
+            for step in steps {
+                let limiter = limiter.at(Duration::from_millis(step * pace)).unwrap();
+                let checks = keys.iter().map(|key| limiter.check(key));
+                for decision in futures_util::future::join_all(checks).await {
+                    assert!(decision.is_allowed() && !decision.is_degraded());
+                }
+            }
+        };
+        advance(0..limit.into()).await;
+        logs.push((u64::from(limit), advance, Vec::new()));
+    }
+    for round in 0..ROUNDS as u64 {
+        for (limit, advance, micros) in &mut logs {
+            server.run(&["CONFIG", "RESETSTAT"]);
+            advance(*limit + round * STEPS..*limit + (round + 1) * STEPS).await;
+            let stats = server.info("cmdstat_evalsha");
+            let spent: f64 = stats.split([',', '=']).nth(3).unwrap().parse().unwrap();
+            micros.push(spent / (STEPS as f64 * FULL_KEYS as f64));
+        }
+    }
+    for (limit, _, micros) in logs {
+        let label = format!("full log of {limit}, server microseconds");
+        println!("{label:<56}{:>12.2}", median(micros));
+    }
+}
+
+/// Sends the requests to the keys in turn, and gives decisions per second.
+async fn drive(engine: &Engine, key_count: usize, requests: Range<usize>, expected: bool) -> f64 {
+    let (keys, mut callers) = (keys(key_count), JoinSet::new());
+    let started = Instant::now();
+    for caller in 0..CALLERS {
+        let (engine, keys, requests) = (engine.clone(), Arc::clone(&keys), requests.clone());
+        callers.spawn(async move {
+            for serial in requests.skip(caller).step_by(CALLERS) {
+                let key = &keys[serial % keys.len()];
+                assert_eq!(engine.allows(key, serial).await, expected);
+            }
+        });
+    }
+    callers.join_all().await;
+    requests.len() as f64 / started.elapsed().as_secs_f64()
+}
+
+fn keys(count: usize) -> Arc<[String]> {
+    (0..count).map(|key| format!("user-{key:08}")).collect()
+}
+
+fn log(limit: u32, window_millis: u64) -> Policy {
+    Policy::sliding_window(limit, Duration::from_millis(window_millis)).unwrap()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn row(label: &str, [sorted_set, ringlimit]: [f64; 2]) {
+    let ratio = ringlimit / sorted_set;
+    println!("{label:<44}{sorted_set:>12.1}{ringlimit:>12.1}{ratio:>8.2}");
+}

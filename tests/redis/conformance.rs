@@ -224,7 +224,11 @@ async fn a_bucket_carries_its_debt_exactly_when_the_product_passes_53_bits() {
     for _ in 0..200 {
         now += rng.u64(..5_000);
         let remaining = twin.check(now, "a", 0).await.remaining();
-        assert!(twin.check(now, "a", rng.u32(..=remaining)).await.is_allowed());
+        assert!(
+            twin.check(now, "a", rng.u32(..=remaining))
+                .await
+                .is_allowed()
+        );
         now += rng.u64(..5_000);
         twin.update(now, policy(BUCKET, limits[rng.usize(..limits.len())]))
             .await;

@@ -70,3 +70,9 @@ pub fn stored_keys(server: &Server) -> Vec<String> {
     keys.sort();
     keys
 }
+
+/// Fails unless `work` ends long before a patient call would give up.
+pub async fn promptly<T>(work: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(PATIENT / 4, work).await;
+    outcome.expect("no decision came in time")
+}

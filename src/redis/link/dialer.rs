@@ -64,7 +64,10 @@ impl Dialer {
         if matches!(template.addr(), Address::TcpTls { .. })
             && CryptoProvider::get_default().is_none()
         {
-            #[allow(deprecated, reason = "an application can install another provider first")]
+            #[allow(
+                deprecated,
+                reason = "an application can install another provider first"
+            )]
             let _ = ring::default_provider().install_default();
         }
 
@@ -109,6 +112,8 @@ impl Dialer {
             let mut connection = Client::open(self.template.clone().set_addr(address.clone()))?
                 .get_multiplexed_async_connection_with_config(&config)
                 .await?;
+            // A missing password shows best on a short command.
+            redis::cmd("PING").exec_async(&mut connection).await?;
             script::probe().exec_async(&mut connection).await?;
             let slots =
                 (connection.send_packed_command(redis::cmd("CLUSTER").arg("SLOTS"))).await?;

@@ -91,6 +91,13 @@ impl Node {
         }
     }
 
+    /// Takes the calls that wait here as the owner of their shard, which it may not be.
+    pub(super) fn take_waiting(&mut self) -> VecDeque<Call> {
+        let (asking, others) = self.waiting.drain(..).partition(|call| call.asks);
+        self.waiting = asking;
+        others
+    }
+
     /// Says whether the node has been idle since the last tick. An idle connection is pinged, so
     /// that it stays open and no request has to find out that it broke.
     pub(super) fn tick(&mut self) -> bool {

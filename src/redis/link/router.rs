@@ -107,7 +107,11 @@ impl Router {
                     progressed = true;
                     match event {
                         Event::Landed(landing) => self.land(node, landing),
-                        Event::Connected(layout) => self.adopt(layout),
+                        Event::Connected(layout) => {
+                            self.adopt(layout);
+                            let waiting = self.nodes[node].take_waiting();
+                            self.route(waiting);
+                        }
                         Event::Failed => self.adopt(None),
                     }
                 }
@@ -129,7 +133,7 @@ impl Router {
         }
     }
 
-    fn route(&mut self, calls: Vec<Call>) {
+    fn route(&mut self, calls: impl IntoIterator<Item = Call>) {
         for call in calls {
             self.nodes[self.owners[call.shard]].enqueue(call);
         }
@@ -231,7 +235,8 @@ impl Router {
 
     /// Asks the next member for the layout, to learn of a failover.
     fn survey(&mut self) {
-        let is_down = |member: &Address| (self.nodes.iter()).any(|n| n.address == *member && n.is_down());
+        let is_down =
+            |member: &Address| (self.nodes.iter()).any(|n| n.address == *member && n.is_down());
         let candidates: Vec<_> = self.members.iter().filter(|m| !is_down(m)).collect();
         if self.is_surveying || candidates.is_empty() {
             return;

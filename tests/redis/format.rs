@@ -1,0 +1,169 @@
+//! What is stored, and under which names. Replicas of different versions depend on it.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use crate::server::Server;
+use crate::support::{
+    BUCKET, FIXED, LOG, STRATEGIES, admitted, at, connect, lasting, patient, policy, stored_keys,
+};
+
+#[tokio::test]
+async fn keys_have_the_documented_names() {
+    let server = Server::start();
+    let store = patient(&server).prefix("edge").connect().await.unwrap();
+    let limiter = store.limiter("a:b%", lasting(LOG, 2)).unwrap();
+    let address = Ipv4Addr::new(192, 0, 2, 1);
+    let first = [
+        limiter.check("alice").await,
+        limiter.check("7").await,
+        limiter.check(7_u8).await,
+        limiter.check(-7).await,
+        limiter.check(address).await,
+        limiter.check(Ipv6Addr::LOCALHOST).await,
+        limiter.check("x".repeat(65)).await,
+    ];
+    assert!(first.iter().all(|decision| decision.remaining() == 1));
+    let same = [
+        limiter.check(b"alice").await,
+        limiter.check(7_i128).await,
+        limiter.check(address.to_ipv6_mapped()).await,
+    ];
+    assert!(same.iter().all(|decision| decision.remaining() == 0));
+    assert_eq!(
+        stored_keys(&server),
+        [
+            "edge:v1:{00}:log:a%3Ab%25:n:7",
+            "edge:v1:{00}:log:a%3Ab%25:s:alice",
+            "edge:v1:{07}:log:a%3Ab%25:a:::1",
+            "edge:v1:{41}:log:a%3Ab%25:h:9537c5fdf120482f7d58d25e9ed583f5",
+            "edge:v1:{42}:log:a%3Ab%25:n:-7",
+            "edge:v1:{51}:log:a%3Ab%25:a:192.0.2.1",
+            "edge:v1:{62}:log:a%3Ab%25:s:7"
+        ]
+    );
+}
+
+#[tokio::test]
+async fn values_have_the_documented_bytes() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let fields = |fields: &[(u64, usize)]| -> Vec<u8> {
+        let bytes = |&(value, width): &(u64, usize)| value.to_le_bytes()[..width].to_vec();
+        fields.iter().flat_map(bytes).collect()
+    };
+    let header = [
+        (2, 1),
+        (1, 1),
+        (60_000, 5),
+        (70_500, 6),
+        (0, 4),
+        (0, 4),
+        (2, 1),
+        (2, 1),
+        (0, 8),
+    ];
+    let entries = [(70_000, 2), (2, 1), (70_500, 2), (5, 1)];
+    for (strategy, expected) in [
+        (LOG, [fields(&header), fields(&entries)].concat()),
+        (
+            FIXED,
+            fields(&[(70_500, 6), (5, 7), (60_000, 7), (0, 7), (0, 4)]),
+        ),
+        (
+            BUCKET,
+            fields(&[(70_500, 6), (2_500, 7), (600, 7), (1, 7), (0, 4)]),
+        ),
+    ] {
+        server.run(&["FLUSHALL"]);
+        let limiter = store.limiter("api", policy(strategy, "100/1m")).unwrap();
+        assert!(at(&limiter, 70_000).check_n("a", 2).await.is_allowed());
+        assert!(at(&limiter, 70_500).check_n("a", 3).await.is_allowed());
+        let value: Vec<u8> = server.query(&["GET", &stored_keys(&server)[0]]);
+        assert_eq!(value, expected, "{strategy}");
+    }
+}
+
+#[tokio::test]
+async fn text_cannot_reach_another_resource_or_choose_the_hash_tag() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let long = "x".repeat(100_000);
+    let pairs = [
+        ("a", "b:s:c"),
+        ("a:s:b", "c"),
+        ("a%3As%3Ab", "c"),
+        ("", ""),
+        ("a", "\0\r\n é"),
+        ("a", &format!("{long}1")),
+        ("a", &format!("{long}2")),
+    ];
+    for (name, key) in pairs {
+        let limiter = store.limiter(name, lasting(LOG, 1)).unwrap();
+        assert_eq!(admitted(&limiter, key, 2).await, 1, "{name}");
+    }
+    assert!(stored_keys(&server).iter().all(|key| key.len() < 80));
+
+    server.run(&["FLUSHALL"]);
+    let limiter = store.limiter("{tag}", lasting(LOG, 1)).unwrap();
+    for user in 0..200 {
+        assert!(limiter.check(format!("{{tag}}{user}")).await.is_allowed());
+    }
+    let keys = stored_keys(&server);
+    let mut tags: Vec<_> = keys
+        .iter()
+        .map(|key| key.split(['{', '}']).nth(1))
+        .collect();
+    tags.dedup();
+    assert!(tags.len() > 40, "{tags:?}");
+}
+
+#[tokio::test]
+async fn every_key_expires_soon_after_its_usage() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    for strategy in STRATEGIES {
+        // 999,999 s and a second of grace make 10^9 ms, which some servers write as 1e9.
+        let limiter = store
+            .limiter("api", policy(strategy, "500/999999s"))
+            .unwrap();
+        server.run(&["FLUSHALL"]);
+        assert!(limiter.check_n("a", 0).await.is_allowed() && limiter.peek("a").await.is_allowed());
+        assert!(!limiter.check_n("a", 501).await.is_allowed());
+        assert_eq!(stored_keys(&server), [""; 0]);
+
+        let expires_in_time = |decision: ringlimit::Decision| {
+            let usage = decision.reset_after().as_millis() as i64;
+            let left: i64 = server.query(&["PTTL", &stored_keys(&server)[0]]);
+            assert!(!decision.is_degraded());
+            assert!(
+                left > 0 && (usage - 20_000..usage + 2_000).contains(&left),
+                "{left}"
+            );
+        };
+        for _ in 0..60 {
+            expires_in_time(limiter.check("a").await);
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+        let reservation = limiter.reserve("a", 9).await.unwrap();
+        assert_eq!(limiter.refund(reservation, 4).await, Ok(4));
+        expires_in_time(limiter.peek("a").await);
+    }
+}
+
+#[tokio::test]
+async fn a_long_log_renews_its_lifetime_as_it_goes() {
+    let server = Server::start();
+    let limiter = connect(&server)
+        .await
+        .limiter("api", policy(LOG, "9000/1h"))
+        .unwrap();
+    for _ in 0..300 {
+        assert!(limiter.check("a").await.is_allowed());
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    let key = &stored_keys(&server)[0];
+    let value: Vec<u8> = server.query(&["GET", key]);
+    let newest = (value[7..13].iter().rev()).fold(0, |time, &byte| time << 8 | u64::from(byte));
+    assert!(value.len() > 192);
+    assert!(server.query::<u64>(&["PEXPIRETIME", key]) >= newest + 3_600_000 + 400);
+}

@@ -1,0 +1,193 @@
+//! What requests get while the server is away, and after.
+
+use std::time::Duration;
+
+use ringlimit::Denial;
+use ringlimit::redis::{RedisStore, WhenDown, check_all};
+
+use crate::server::Server;
+use crate::support::{
+    BUCKET, LOG, STRATEGIES, admitted, at, connect, lasting, patient, policy, recovered,
+};
+
+async fn one_of(replicas: u32, server: &Server) -> RedisStore {
+    let builder = patient(server).replicas(replicas).denial_cache(0);
+    builder.connect().await.unwrap()
+}
+
+#[tokio::test]
+async fn each_replica_enforces_its_share() {
+    let mut server = Server::start();
+    let store = one_of(4, &server).await;
+    server.kill();
+    for strategy in STRATEGIES {
+        for (limit, share) in [(0, 0), (3, 1), (20, 5), (23, 5)] {
+            let limiter = store.limiter("api", lasting(strategy, limit)).unwrap();
+            assert_eq!(
+                admitted(&limiter, "a", 30).await,
+                share,
+                "{strategy} {limit}"
+            );
+        }
+    }
+    let bursty = lasting(BUCKET, 8).with_burst(40).unwrap();
+    let limiter = store.limiter("api", bursty).unwrap();
+    assert_eq!(admitted(&limiter, "a", 30).await, 10);
+    assert_eq!(
+        limiter.check_n("b", 11).await.denial(),
+        Some(Denial::Unavailable)
+    );
+    assert_eq!(
+        limiter.check_n("b", 41).await.denial(),
+        Some(Denial::NeverFits)
+    );
+
+    limiter.update(lasting(BUCKET, 48)).unwrap();
+    assert_eq!(admitted(&limiter, "a", 30).await, 2);
+}
+
+#[tokio::test]
+async fn an_outage_starts_from_what_this_process_saw() {
+    for strategy in STRATEGIES {
+        let mut server = Server::start();
+        let [here, there] = [one_of(2, &server).await, one_of(2, &server).await]
+            .map(|store| store.limiter("api", lasting(strategy, 20)).unwrap());
+        assert_eq!(admitted(&here, "some here", 3).await, 3);
+        assert_eq!(admitted(&here, "past the share", 12).await, 12);
+        assert_eq!(admitted(&there, "spent there", 20).await, 20);
+        assert_eq!(admitted(&here, "spent there", 1).await, 0);
+        assert_eq!(admitted(&there, "most there", 15).await, 15);
+        assert_eq!(admitted(&here, "most there", 1).await, 1);
+        let reservation = here.reserve("refunded", 8).await.unwrap();
+        assert_eq!(here.refund(reservation, 6).await, Ok(6));
+        assert_eq!(admitted(&here, "reset", 20).await, 20);
+        assert_eq!(here.reset("reset").await, Ok(true));
+
+        server.kill();
+        for (key, left) in [
+            ("some here", 7),
+            ("past the share", 0),
+            ("spent there", 0),
+            ("most there", 2),
+            ("refunded", 8),
+            ("reset", 10),
+        ] {
+            assert_eq!(admitted(&here, key, 20).await, left, "{strategy}: {key}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn usage_seen_on_the_server_expires_on_time_during_an_outage() {
+    let mut server = Server::start();
+    let store = one_of(1, &server).await;
+    let [here, there] = [(); 2].map(|()| store.limiter("api", policy(LOG, "5/1m")).unwrap());
+    assert_eq!(admitted(&at(&there, 1_000), "a", 5).await, 5);
+    assert_eq!(admitted(&at(&here, 59_000), "a", 1).await, 0);
+    server.kill();
+    let decision = at(&here, 60_000).check("a").await;
+    assert_eq!(decision.retry_after(), Some(Duration::from_secs(1)));
+    assert_eq!(admitted(&at(&here, 61_000), "a", 9).await, 5);
+}
+
+#[tokio::test]
+async fn a_flapping_link_gives_no_fresh_quota() {
+    for strategy in STRATEGIES {
+        let mut server = Server::start_with(&["--appendonly", "yes", "--appendfsync", "always"]);
+        let limiter = one_of(1, &server)
+            .await
+            .limiter("api", lasting(strategy, 10))
+            .unwrap();
+        let mut passed = Vec::new();
+        for _ in 0..3 {
+            passed.push(admitted(&limiter, "a", 3).await);
+            server.kill();
+            passed.push(admitted(&limiter, "a", 3).await);
+            server.restart();
+            assert!(recovered(&limiter, "b").await.is_allowed());
+        }
+        assert_eq!(passed, [3, 3, 3, 1, 0, 0], "{strategy}");
+    }
+}
+
+#[tokio::test]
+async fn what_an_outage_admitted_counts_for_exactly_its_window() {
+    let mut server = Server::start();
+    let limiter = one_of(1, &server)
+        .await
+        .limiter("api", policy(LOG, "5/1m"))
+        .unwrap();
+    server.kill();
+    assert_eq!(admitted(&at(&limiter, 0), "a", 3).await, 3);
+    assert_eq!(admitted(&at(&limiter, 0), "spent", 5).await, 5);
+    server.restart();
+    assert!(recovered(&limiter, "b").await.is_allowed());
+
+    let later = at(&limiter, 20_000);
+    assert_eq!(later.check("a").await.remaining(), 1);
+    assert_eq!(later.check("a").await.remaining(), 0);
+    for key in ["a", "spent"] {
+        let decision = later.check(key).await;
+        assert_eq!(decision.retry_after(), Some(Duration::from_secs(40)));
+        assert!(!decision.is_degraded());
+    }
+    assert_eq!(
+        later.check_n("a", 6).await.denial(),
+        Some(Denial::NeverFits)
+    );
+    assert!(later.check_n("spent", 0).await.is_allowed());
+    assert_eq!(admitted(&at(&limiter, 60_000), "a", 9).await, 3);
+}
+
+#[tokio::test]
+async fn failing_open_and_closed_are_choices_of_each_limiter() {
+    let mut server = Server::start();
+    let store = connect(&server).await;
+    let limiter = |name, when_down| {
+        store
+            .when_down(when_down)
+            .limiter(name, lasting(LOG, 2))
+            .unwrap()
+    };
+    let open = limiter("open", WhenDown::Allow);
+    let closed = limiter("closed", WhenDown::Deny);
+    let share = limiter("share", WhenDown::Share);
+    server.kill();
+
+    assert_eq!(admitted(&open, "a", 9).await, 9);
+    assert!(open.check("a").await.is_degraded());
+    assert_eq!(open.check_n("a", 3).await.denial(), Some(Denial::NeverFits));
+    let refusal = closed.check("a").await;
+    assert_eq!(refusal.denial(), Some(Denial::Unavailable));
+    assert!(refusal.is_degraded() && refusal.retry_after().is_none());
+    assert!(closed.check_n("a", 0).await.is_allowed());
+
+    let denied = check_all("a", &[(&share, 1), (&closed, 1)]).await.unwrap();
+    assert!(!denied.is_allowed());
+    let allowed = check_all("a", &[(&share, 1), (&open, 1)]).await.unwrap();
+    assert_eq!(allowed.decisions()[0].remaining(), 1);
+
+    closed.update(lasting(LOG, 2).with_shadow(true)).unwrap();
+    assert!(closed.check("a").await.is_allowed());
+}
+
+#[tokio::test]
+async fn a_reservation_made_in_an_outage_is_refunded_in_process() {
+    let mut server = Server::start();
+    let limiter = connect(&server)
+        .await
+        .limiter("api", lasting(LOG, 10))
+        .unwrap();
+    let shared = limiter.reserve("b", 8).await.unwrap();
+    server.kill();
+    let local = limiter.reserve("a", 8).await.unwrap();
+    assert!(local.decision().is_degraded());
+    assert_eq!(limiter.refund(local, 5).await, Ok(5));
+    assert_eq!(
+        limiter.refund(shared, 5).await,
+        Err(ringlimit::redis::Error::Unavailable)
+    );
+    assert_eq!(limiter.peek("a").await.remaining(), 7);
+    server.restart();
+    assert_eq!(recovered(&limiter, "a").await.remaining(), 7);
+}
