@@ -1,1 +1,0 @@
-//! Model checks of the source files that ringlimit ships.

@@ -1,0 +1,8 @@
+//! What both test crates share. Only `driver` calls the store.
+
+pub(crate) mod atomics;
+pub(crate) mod driver;
+mod quota;
+pub(crate) mod scenario;
+pub(crate) mod serial;
+pub(crate) mod stand_ins;

@@ -1,0 +1,143 @@
+//! A decision on a known key never waits for another thread. The source files that ship are
+//! compiled here, unchanged, against a `crate::sync` that can park a thread at any step.
+
+#[path = "../../../src/model/mod.rs"]
+#[allow(dead_code, unexpected_cfgs)]
+mod model;
+#[path = "../../../src/store/mod.rs"]
+#[allow(dead_code, unexpected_cfgs)]
+mod store;
+#[path = "../../../src/strategies/mod.rs"]
+#[allow(dead_code, unexpected_cfgs)]
+mod strategies;
+
+#[path = "../common/mod.rs"]
+#[allow(dead_code, reason = "the models use more of it")]
+mod common;
+mod parking;
+mod sync;
+
+use common::scenario::Key::{A, B, Whole};
+use common::scenario::Op::{self, Check, Override, Peek, Refund, Replace, Reserve, Sweep, Update};
+use common::scenario::{Kind, Scenario, WINDOW, admit};
+use parking::Work::{InPlace, Rewrite};
+
+/// Parks `op` on a key with `room` units left, while two threads ask for more than that.
+fn contested(scenario: Scenario, op: Op, room: usize, at: u64) -> Scenario {
+    scenario
+        .thread([op])
+        .thread(vec![admit(at); room])
+        .thread([Peek(A, at), admit(at)])
+}
+
+fn two_units_left(kind: Kind) -> Scenario {
+    Scenario::new(kind.limit(3)).given([admit(0)])
+}
+
+#[test]
+fn an_admit_holds_nobody_up() {
+    for kind in Kind::ALL {
+        // Each change to a custom state is a new state.
+        let work = if kind == Kind::Custom {
+            Rewrite
+        } else {
+            InPlace
+        };
+        contested(two_units_left(kind), admit(1), 2, 2).never_waits(work, &[2]);
+    }
+}
+
+#[test]
+fn an_admit_that_wraps_a_ring_holds_nobody_up() {
+    let full = Scenario::new(Kind::Log.limit(3)).given([0, 20, 40].map(admit));
+    contested(full, admit(WINDOW + 20), 2, WINDOW + 21).never_waits(InPlace, &[2]);
+}
+
+#[test]
+fn an_admit_on_an_open_entry_holds_nobody_up() {
+    let open = Scenario::new(Kind::Log.limit(6)).given([0, 1, 2, 3].map(admit));
+    for (parked_at, others_at) in [(3, 3), (3, 4), (4, 3)] {
+        contested(open.clone(), admit(parked_at), 2, others_at).never_waits(InPlace, &[2]);
+    }
+}
+
+#[test]
+fn an_admit_that_grows_a_ring_holds_nobody_up() {
+    for entries in [2, 8] {
+        let full = Scenario::new(Kind::Log.limit(entries + 2));
+        let full = full.given((0..entries.into()).map(admit));
+        contested(full, admit(10), 2, 11).never_waits(Rewrite, &[2]);
+    }
+}
+
+#[test]
+fn an_admit_that_shrinks_a_ring_holds_nobody_up() {
+    let large = Scenario::new(Kind::Log.limit(32)).given((0..9).map(admit));
+    contested(large, admit(WINDOW + 7), 1, 500).never_waits(Rewrite, &[3]);
+}
+
+#[test]
+fn an_admit_that_outgrows_a_frame_holds_nobody_up() {
+    let (limit, later) = (u32::MAX, 1 << 40);
+    for kind in Kind::BUILT_IN {
+        let early = Scenario::new(kind.limit(limit)).given([admit(0)]);
+        contested(early.clone(), admit(later), 1, 0).never_waits(Rewrite, &[3]);
+        contested(early, Check(A, limit - 1, later), 1, later).never_waits(Rewrite, &[2]);
+    }
+}
+
+#[test]
+fn an_admit_that_converts_a_key_after_an_update_holds_nobody_up() {
+    for kind in Kind::ALL {
+        let updated = two_units_left(kind).given([Update(kind.limit(4), 0)]);
+        contested(updated, admit(1), 3, 2).never_waits(Rewrite, &[3]);
+    }
+}
+
+#[test]
+fn an_update_holds_nobody_up() {
+    for kind in Kind::ALL {
+        let update = Update(kind.limit(4), 1);
+        contested(two_units_left(kind), update, 2, 2).never_waits(InPlace, &[2, 3]);
+    }
+}
+
+#[test]
+fn a_replacement_does_not_hold_up_the_whole_resource() {
+    // Any other key is evicted, so its next request is one for a new key and takes the lock.
+    let whole = Check(Whole, 1, 0);
+    for kind in Kind::ALL {
+        Scenario::new(kind.limit(2))
+            .given([whole.clone()])
+            .thread([Replace(kind.limit(1))])
+            .thread([whole.clone(), whole.clone()])
+            .never_waits(Rewrite, &[1, 2]);
+    }
+}
+
+#[test]
+fn an_override_holds_nobody_up() {
+    for kind in Kind::ALL {
+        let raise = Override(A, kind.limit(4), 1);
+        contested(two_units_left(kind), raise, 2, 2).never_waits(Rewrite, &[2, 3]);
+    }
+}
+
+#[test]
+fn a_refund_holds_nobody_up() {
+    for kind in Kind::ALL {
+        let reserved = Scenario::new(kind.limit(3)).given([Reserve(A, 2, 0)]);
+        contested(reserved, Refund(1, 1), 1, 2).never_waits(Rewrite, &[1, 2]);
+    }
+}
+
+#[test]
+fn adding_or_evicting_another_key_of_the_shard_holds_nobody_up() {
+    let now = 3 * WINDOW;
+    for kind in Kind::ALL {
+        let busy = Scenario::new(kind.limit(3)).given([admit(now)]);
+        contested(busy.clone(), Check(B, 1, now), 2, now).never_waits(InPlace, &[3]);
+        let beside_an_idle_key = busy.given([Check(B, 1, 0)]);
+        contested(beside_an_idle_key, Sweep(now), 2, now).never_waits(InPlace, &[2]);
+    }
+}

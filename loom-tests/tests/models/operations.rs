@@ -1,0 +1,110 @@
+//! Resets, reservations and refunds.
+
+use crate::common::scenario::Key::A;
+use crate::common::scenario::Op::{Check, Peek, Refund, Replace, Reserve, Reset, Update};
+use crate::common::scenario::{Kind, Scenario, WINDOW, admit};
+
+/// Two of three units are reserved.
+fn reserved(kind: Kind) -> Scenario {
+    Scenario::new(kind.limit(3)).given([Reserve(A, 2, 0)])
+}
+
+#[test]
+fn a_charge_falls_before_a_reset_or_after_it() {
+    for kind in Kind::ALL {
+        Scenario::new(kind.limit(2))
+            .given([admit(0)])
+            .thread([Reset(A)])
+            .thread([admit(1), admit(2)])
+            .model()
+            .preemptions(4)
+            .preemptions_for(Kind::Log, 3)
+            .admits(&[1, 2]);
+    }
+}
+
+#[test]
+fn a_request_does_not_charge_a_key_that_was_reset_and_used_again() {
+    for kind in Kind::ALL {
+        Scenario::new(kind.limit(2))
+            .given([admit(0)])
+            .thread([Reset(A), Check(A, 2, 1)])
+            .thread([admit(2)])
+            .model()
+            .preemptions(3)
+            .admits(&[1, 2]);
+    }
+}
+
+#[test]
+fn a_first_reservation_loses_no_racing_charge() {
+    for kind in Kind::ALL {
+        Scenario::new(kind.limit(3))
+            .given([admit(0)])
+            .thread([Reserve(A, 1, 1)])
+            .thread([admit(2)])
+            .model()
+            .rewriting()
+            .admits(&[2]);
+    }
+}
+
+#[test]
+fn a_refund_loses_no_racing_charge() {
+    for kind in Kind::ALL {
+        reserved(kind)
+            .thread([Refund(1, 1)])
+            .thread([admit(1), admit(2)])
+            .model()
+            .preemptions_for(Kind::Log, 4)
+            .admits(&[1, 2]);
+    }
+}
+
+#[test]
+fn a_peek_sees_all_of_a_refund_or_none() {
+    for kind in Kind::ALL {
+        reserved(kind)
+            .thread([Refund(2, 1)])
+            .thread([Peek(A, 1), Peek(A, 1)])
+            .model()
+            .admits(&[0]);
+    }
+}
+
+#[test]
+fn a_refund_takes_nothing_from_the_next_window() {
+    for kind in Kind::ALL {
+        reserved(kind)
+            .thread([Refund(2, 1)])
+            .thread([Check(A, 3, WINDOW)])
+            .model()
+            .admits(&[1]);
+    }
+}
+
+#[test]
+fn a_refund_takes_nothing_from_usage_after_a_reset_or_a_replacement() {
+    for kind in Kind::ALL {
+        for forget in [Reset(A), Replace(kind.limit(3))] {
+            reserved(kind)
+                .thread([Refund(2, 0)])
+                .thread([forget, Check(A, 3, 0)])
+                .model()
+                .preemptions_for(Kind::Log, 4)
+                .admits(&[1]);
+        }
+    }
+}
+
+#[test]
+fn a_refund_survives_a_racing_update() {
+    for kind in Kind::ALL {
+        reserved(kind)
+            .thread([Refund(2, 100)])
+            .thread([Update(kind.limit(4), 50), admit(50)])
+            .model()
+            .preemptions_for(Kind::Log, 4)
+            .admits(&[1]);
+    }
+}

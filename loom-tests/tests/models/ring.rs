@@ -1,0 +1,194 @@
+//! The sliding log's ring. A key starts with two slots in its table entry, and gets up to eight
+//! on the heap, with hints, when those run out.
+
+use crate::common::scenario::Key::A;
+use crate::common::scenario::Kind::Log;
+use crate::common::scenario::Op::{Check, Peek, Update};
+use crate::common::scenario::{Scenario, WINDOW, admit};
+
+/// Three entries, which is too many for the table entry.
+fn on_the_heap(limit: u32) -> Scenario {
+    Scenario::new(Log.limit(limit)).given([0, 10, 20].map(admit))
+}
+
+#[test]
+fn the_first_ring_wraps_over_expired_entries() {
+    Scenario::new(Log.limit(2))
+        .given([0, 10].map(admit))
+        .thread([admit(WINDOW + 10), admit(WINDOW + 30)])
+        .thread([admit(WINDOW + 20)])
+        .model()
+        .preemptions(3)
+        .in_place()
+        .admits(&[2]);
+}
+
+#[test]
+fn a_full_ring_gives_its_one_expired_slot_to_one_request() {
+    on_the_heap(3)
+        .thread([admit(WINDOW)])
+        .thread([admit(WINDOW + 5)])
+        .model()
+        .in_place()
+        .admits(&[1]);
+}
+
+#[test]
+fn a_request_that_is_lapped_starts_again() {
+    Scenario::new(Log.limit(2))
+        .given([0, 10].map(admit))
+        .thread([admit(WINDOW)])
+        .thread([2, 3, 4].map(|laps| admit(laps * WINDOW)))
+        .model()
+        .preemptions(2)
+        .in_place()
+        .admits(&[4]);
+}
+
+#[test]
+fn a_denial_ignores_slots_overwritten_while_it_reads() {
+    on_the_heap(3)
+        .thread([Check(A, 3, WINDOW + 5)])
+        .thread([admit(WINDOW + 10), admit(WINDOW + 11)])
+        .model()
+        .preemptions(4)
+        .in_place()
+        .admits(&[2]);
+}
+
+#[test]
+fn a_wait_ignores_slots_overwritten_while_it_is_sought() {
+    on_the_heap(3)
+        .thread([Check(A, 2, 30)])
+        .thread([admit(WINDOW + 10), admit(WINDOW + 11)])
+        .model()
+        .in_place()
+        .admits(&[2]);
+}
+
+#[test]
+fn a_copy_ignores_slots_overwritten_while_it_is_made() {
+    on_the_heap(3)
+        .thread([Update(Log.limit(4), 20)])
+        .thread([admit(WINDOW + 10), admit(WINDOW + 11)])
+        .model()
+        .preemptions(4)
+        .admits(&[2]);
+}
+
+#[test]
+fn whoever_sees_an_entry_sees_those_before_it() {
+    on_the_heap(8)
+        .thread([Peek(A, WINDOW + 35)])
+        .thread([30, 40, 50].map(admit))
+        .model()
+        .preemptions(4)
+        .in_place()
+        .admits(&[3]);
+}
+
+#[test]
+fn a_hint_never_leads_to_a_slot_that_looks_empty() {
+    on_the_heap(5)
+        .thread([admit(30)])
+        .thread([admit(40)])
+        .model()
+        .in_place()
+        .admits(&[2]);
+}
+
+#[test]
+fn a_stale_hint_changes_no_decision() {
+    // The first thread can write its hints after the second has moved both ends twice.
+    on_the_heap(4)
+        .thread([admit(30)])
+        .thread([admit(WINDOW), admit(WINDOW + 10)])
+        .model()
+        .preemptions(3)
+        .in_place()
+        .admits(&[3]);
+}
+
+#[test]
+fn requests_of_one_millisecond_share_an_entry() {
+    on_the_heap(5)
+        .thread([admit(20), admit(20)])
+        .thread([admit(20)])
+        .model()
+        .in_place()
+        .admits(&[2]);
+}
+
+#[test]
+fn an_open_entry_is_closed_before_the_next() {
+    on_the_heap(8)
+        .given([admit(20)])
+        .thread([admit(20)])
+        .thread([admit(30)])
+        .model()
+        .in_place()
+        .admits(&[2]);
+}
+
+#[test]
+fn an_open_entry_is_closed_by_a_seal() {
+    // The later time does not fit the ring's frame.
+    on_the_heap(8)
+        .given([admit(20)])
+        .thread([admit(20)])
+        .thread([admit(1 << 40)])
+        .model()
+        .preemptions(4)
+        .rewriting()
+        .admits(&[2]);
+}
+
+#[test]
+fn two_requests_grow_a_ring_once() {
+    Scenario::new(Log.limit(4))
+        .given([0, 10].map(admit))
+        .thread([admit(20)])
+        .thread([admit(30)])
+        .model()
+        .preemptions(2)
+        .rewriting()
+        .admits(&[2]);
+}
+
+#[test]
+fn growth_loses_no_request_that_still_fits_in_place() {
+    // Two entries of which one costs more than a unit need a third slot.
+    Scenario::new(Log.limit(4))
+        .given([admit(0)])
+        .thread([Check(A, 2, 10)])
+        .thread([admit(20)])
+        .model()
+        .preemptions(4)
+        .rewriting()
+        .admits(&[2]);
+}
+
+#[test]
+fn a_ring_on_the_heap_grows_again() {
+    Scenario::new(Log.limit(9))
+        .given((0..8).map(admit))
+        .thread([admit(10)])
+        .thread([admit(WINDOW)])
+        .model()
+        .preemptions(2)
+        .rewriting()
+        .admits(&[2]);
+}
+
+#[test]
+fn shrinking_loses_no_request() {
+    // The ninth entry brings 32 slots, which are too many once only two entries are live.
+    Scenario::new(Log.limit(32))
+        .given((0..9).map(admit))
+        .thread([admit(WINDOW + 7)])
+        .thread([admit(500)])
+        .model()
+        .preemptions(4)
+        .rewriting()
+        .admits(&[2]);
+}
