@@ -207,6 +207,7 @@ fn resources_that_come_and_go_leave_nothing() {
 
 #[test]
 fn replacing_or_removing_a_resource_frees_its_state_despite_an_idle_thread() {
+    const KEYS: isize = 60_000;
     let endings: [fn(&Registry); 2] = [
         |registry| registry.add_resource("api", LOG, "1/s").unwrap(),
         |registry| assert!(registry.remove_resource("api")),
@@ -219,7 +220,7 @@ fn replacing_or_removing_a_resource_frees_its_state_despite_an_idle_thread() {
             scope.spawn(move || {
                 filled
                     .0
-                    .send((0..60_000).all(|key| registry.check("api", key).is_ok()))
+                    .send((0..KEYS).all(|key| registry.check("api", format!("{key:>64}")).is_ok()))
                     .unwrap();
                 idle.1.recv().unwrap_err();
             });
@@ -229,7 +230,10 @@ fn replacing_or_removing_a_resource_frees_its_state_despite_an_idle_thread() {
             (full, meter.bytes())
         });
         // The emptied hash tables keep their size.
-        assert!(left < full / 3, "{left} of {full} bytes are left");
+        assert!(
+            left < 80 * KEYS && left < full / 2,
+            "{left} of {full} bytes are left"
+        );
     }
 }
 

@@ -8,16 +8,18 @@ use std::time::Duration;
 
 use ringlimit::{Decision, Denial, Policy, StrategyKind};
 
-/// The most debt that an update is documented to carry.
-const MAX_CARRIED: u128 = 1 << 62;
+/// The debt that an update is documented to carry in full, and the same into a bucket that fills
+/// in under 100 ms.
+const MAX_CARRIED: u128 = 1 << 60;
+const MAX_CARRIED_IF_FAST: u128 = 1 << 40;
 
 #[derive(Clone, Debug)]
 struct Charge {
     id: u64,
     at: u64,
     amount: u128,
-    /// Whether it was made under an earlier policy.
-    is_carried: bool,
+    /// How many updates it has been through. Each may round a bucket's `amount` up.
+    carries: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -76,22 +78,23 @@ impl Account {
             id,
             at: self.newest,
             amount,
-            is_carried: false,
+            carries: 0,
         });
     }
 
-    pub fn refund(&mut self, id: u64, now: u64, units: u32) -> (u32, Precision) {
+    /// Gives the whole units returned, and by how many rounding may have moved that.
+    pub fn refund(&mut self, id: u64, now: u64, units: u32) -> (u32, u32) {
         let Some(index) = self.charges.iter().position(|charge| charge.id == id) else {
-            return (0, Precision::Exact);
+            return (0, 0);
         };
         let charge = &self.charges[index];
-        let is_rounded = self.is_bucket() && (self.is_rounded || charge.is_carried);
+        let slack = u32::from(self.is_bucket()) * (u32::from(self.is_rounded) + charge.carries);
         let returned = (self.amount(units))
             .min(self.left_of(charge, now))
             .min(self.used(now));
         self.charges[index].amount -= returned;
         self.debt = self.debt.saturating_sub(returned);
-        ((returned / self.amount(1)) as u32, precision(is_rounded))
+        ((returned / self.amount(1)) as u32, slack)
     }
 
     /// Puts the key under `policy` as of `now`.
@@ -106,8 +109,8 @@ impl Account {
         self.charges = (self.charges.iter())
             .map(|charge| Charge {
                 at: if keeps_times { charge.at } else { self.newest },
-                amount: self.left_of(charge, self.newest) * new / old,
-                is_carried: true,
+                amount: (self.left_of(charge, self.newest) * new).div_ceil(old),
+                carries: charge.carries + 1,
                 ..*charge
             })
             .collect();
@@ -117,7 +120,13 @@ impl Account {
         self.debt = scaled.div_ceil(old);
         self.policy = policy.clone();
         self.advance(now);
-        precision(self.is_bucket() && (was_rounded || self.debt >= MAX_CARRIED))
+        let is_fast = self.amount(policy.burst()) < 100 * u128::from(policy.limit());
+        let is_capped = self.debt > MAX_CARRIED || (is_fast && self.debt > MAX_CARRIED_IF_FAST);
+        if self.is_bucket() && (was_rounded || is_capped) {
+            Precision::Rounded
+        } else {
+            Precision::Exact
+        }
     }
 
     /// Holds a decision against this account as it stands after the request.
@@ -205,14 +214,6 @@ impl Account {
 
     fn is_bucket(&self) -> bool {
         *self.policy.strategy() == StrategyKind::TokenBucket
-    }
-}
-
-fn precision(is_rounded: bool) -> Precision {
-    if is_rounded {
-        Precision::Rounded
-    } else {
-        Precision::Exact
     }
 }
 

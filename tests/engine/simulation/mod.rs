@@ -80,7 +80,7 @@ impl Run {
                 if self.dice.one_in(10) {
                     let deadline = (now + wait).saturating_sub(self.dice.0.u64(..2));
                     self.clock = deadline.clamp(self.clock, LAST_MILLI);
-                    twin.check(key, self.clock, cost);
+                    let _ = twin.check(key, self.clock, cost);
                 }
             }
         }

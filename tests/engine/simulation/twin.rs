@@ -83,13 +83,12 @@ impl Twin {
         let returned = at.refund(held.reservation, units).unwrap();
         let remaining = at.peek(held.key).remaining();
         let account = self.account(held.key);
-        let (expected, precision) = account.refund(held.charge, now, units);
-        let slack = u32::from(precision == Precision::Rounded);
+        let (expected, slack) = account.refund(held.charge, now, units);
         assert!(
             returned.abs_diff(expected) <= slack,
             "{returned} of {units} came back at {now}, not {expected}\nmodel: {account:?}"
         );
-        if precision == Precision::Rounded {
+        if slack != 0 {
             assert!(remaining.abs_diff(account.remaining(now)) <= slack);
             self.reset(held.key, now);
         }
