@@ -10,7 +10,6 @@ use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
 use crate::store::Store;
-use crate::store::probe::Probe;
 use crate::store::rules::route;
 use crate::strategies::Demand;
 
@@ -59,19 +58,8 @@ impl Shared {
     fn quickly<const ROUTE: u8>(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
         let when = ask().when.sampled();
         let probe = self.probe(key.as_key());
-        // Two copies, each with only its own kind of comparison.
-        #[expect(clippy::if_same_then_else)]
-        if probe.is_short() {
-            self.look_up::<ROUTE>(&probe, when, &key, &ask)
-        } else {
-            self.look_up::<ROUTE>(&probe, when, &key, &ask)
-        }
-    }
-
-    #[inline(always)]
-    fn look_up<const ROUTE: u8>(&self, probe: &Probe<'_>, when: When, key: &impl Key, ask: &impl Fn() -> Ask) -> Decision {
-        let keys = self.store.pin(Store::shard_of(probe));
-        if let Some(cell) = keys.cell(probe)
+        let keys = self.store.pin(Store::shard_of(&probe));
+        if let Some(cell) = keys.cell(&probe)
             && let Some(answer) = cell.decide_quickly::<ROUTE, ()>(ask().demand, when)
         {
             if ask().is_counted {

@@ -161,11 +161,6 @@ impl Probe<'_> {
         (((self.hash >> 32) * count as u64) >> 32) as usize
     }
 
-    #[inline(always)]
-    pub(crate) fn is_short(&self) -> bool {
-        matches!(self.form, Form::Short(..))
-    }
-
     pub(crate) fn is_whole(&self) -> bool {
         matches!(self.form, Form::Short(WHOLE, _))
     }

@@ -1,0 +1,96 @@
+//! The README's chart: our speed over that of the fastest exact peer, in every cell.
+
+use crate::contenders::{Algorithm, Setup};
+use crate::matrix::Cell;
+
+const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/speed.svg");
+
+const LABELS_WIDTH: f64 = 230.0;
+const PANEL_WIDTH: f64 = 210.0;
+const TOP: f64 = 62.0;
+const ROW: f64 = 20.0;
+
+/// Longer bars are cut off here, and their labels give the figure.
+const MAX_RATIO: f64 = 6.0;
+const WIDTH_OF_1X: f64 = (PANEL_WIDTH - 50.0) / MAX_RATIO;
+
+pub fn write(cells: &[Cell]) {
+    let (width, bottom) = (
+        LABELS_WIDTH + 3.0 * PANEL_WIDTH,
+        TOP + ROW * cells.len() as f64,
+    );
+    let height = bottom + 26.0;
+    let mut svg = vec![
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">"#
+        ),
+        r#"<rect width="100%" height="100%" fill="white"/>"#.to_owned(),
+        text(
+            12.0,
+            22.0,
+            r#"font-size="15" font-weight="bold""#,
+            "Decisions a second, as a multiple of the fastest exact peer with the same algorithm",
+        ),
+    ];
+    let baseline = |row: usize| TOP + ROW * row as f64 + 14.0;
+    for (row, cell) in cells.iter().enumerate() {
+        let threads = if cell.threads == 1 {
+            "thread"
+        } else {
+            "threads"
+        };
+        let label = format!(
+            "{}, {}, {} {threads}",
+            cell.spread.name(),
+            cell.mostly.name(),
+            cell.threads
+        );
+        svg.push(text(
+            LABELS_WIDTH - 10.0,
+            baseline(row),
+            r#"text-anchor="end""#,
+            &label,
+        ));
+    }
+    for (panel, algorithm) in Algorithm::ALL.into_iter().enumerate() {
+        let left = LABELS_WIDTH + PANEL_WIDTH * panel as f64;
+        svg.push(text(
+            left,
+            TOP - 10.0,
+            r#"font-weight="bold""#,
+            algorithm.name(),
+        ));
+        for mark in [1.0, 2.0] {
+            let x = left + mark * WIDTH_OF_1X;
+            svg.push(format!(
+                r##"<path d="M{x:.1} {TOP}V{bottom}" stroke="#ccc"/>"##
+            ));
+            svg.push(text(
+                x,
+                bottom + 16.0,
+                r#"text-anchor="middle""#,
+                &format!("{mark}x"),
+            ));
+        }
+        for (row, cell) in cells.iter().enumerate() {
+            let ratio = cell.fastest_peer(algorithm, Setup::AsShipped).1 / cell.ours(algorithm);
+            let (length, y) = (ratio.min(MAX_RATIO) * WIDTH_OF_1X, baseline(row) - 11.0);
+            let colour = if ratio >= 2.0 { "#1f6fb2" } else { "#9dbfdd" };
+            svg.push(format!(
+                r#"<rect x="{left}" y="{y}" width="{length:.1}" height="14" fill="{colour}"/>"#
+            ));
+            svg.push(text(
+                left + length + 4.0,
+                baseline(row),
+                "",
+                &format!("{ratio:.1}x"),
+            ));
+        }
+    }
+    svg.push("</svg>\n".to_owned());
+    std::fs::write(PATH, svg.join("\n")).expect("docs/ is writable");
+}
+
+fn text(x: f64, y: f64, attributes: &str, content: &str) -> String {
+    format!(r#"<text x="{x:.1}" y="{y}" {attributes}>{content}</text>"#)
+}

@@ -1,0 +1,94 @@
+//! What each operation costs beside a plain check.
+
+use ringlimit::{Rate, check_all};
+
+use crate::contenders::{self as limiters, Algorithm, GENEROUS, each, passes};
+use crate::interfaces::race_allowed;
+use crate::keys::{Spread, short_id};
+use crate::table::{self, Target};
+
+pub fn report() {
+    table::begin(
+        "Operations, in ns",
+        "Keys | Strategy | `check` | `peek` | Shadow `check` | With overrides | `reserve` and `refund` \
+         | `reset` and `check` | `update` | 3 checks | `check_all` of 3",
+    );
+    for spread in [Spread::Uniform(1), Spread::Uniform(1_000_000)] {
+        for algorithm in Algorithm::ALL {
+            measure(algorithm, spread);
+        }
+    }
+}
+
+fn measure(algorithm: Algorithm, spread: Spread) {
+    // Keys stay live for the whole run, so that none is evicted and added again.
+    let rate = |limit| Rate {
+        limit,
+        window: 600 * GENEROUS.window,
+    };
+    let policy = algorithm.policy(rate(u32::MAX));
+    let [
+        first,
+        second,
+        third,
+        shadow,
+        overridden,
+        refunded,
+        reset,
+        updated,
+    ] = std::array::from_fn(|_| ringlimit::RateLimiter::with_policy(policy.clone()));
+    shadow.update(policy.clone().with_shadow(true));
+    for index in (0..spread.keys()).step_by(100) {
+        overridden.set_override(short_id(index), algorithm.policy(rate(u32::MAX - 1)));
+    }
+    let _ = updated.check_many(&(0..spread.keys()).map(short_id).collect::<Vec<_>>());
+    let alternatives = [policy, algorithm.policy(rate(u32::MAX - 1))];
+
+    let field = [
+        limiters::ours(first.clone()),
+        each(|key| passes(first.peek(key))),
+        limiters::ours(shadow),
+        limiters::ours(overridden),
+        each(|key| {
+            refunded
+                .reserve(key, 2)
+                .is_ok_and(|held| refunded.refund(held, 1).is_ok())
+        }),
+        each(|key| {
+            reset.reset(key);
+            passes(reset.check(key))
+        }),
+        each(|key| passes(first.check(key)) & passes(second.check(key)) & passes(third.check(key))),
+        each(|key| {
+            check_all(&[&first, &second, &third].map(|limit| limit.charge(key, 1))).is_allowed()
+        }),
+    ];
+    let times = race_allowed(&field, spread);
+    let update = crate::timing::once(|| {
+        for policy in alternatives.iter().cycle().skip(1).take(1_000) {
+            updated.update(policy.clone());
+        }
+    }) / 1_000.0;
+
+    let [
+        check,
+        peek,
+        shadow,
+        overridden,
+        refund,
+        reset,
+        separate,
+        joint,
+    ] = times[..]
+    else {
+        unreachable!("there is a time for each contender");
+    };
+    println!(
+        "| {} | {} | {check:.0} | {peek:.0}: {} | {shadow:.0} | {overridden:.0} | {refund:.0} \
+         | {reset:.0} | {update:.0} | {separate:.0} | {joint:.0}: {} |",
+        spread.name(),
+        algorithm.name(),
+        Target::AtMost(1.0).judge(peek / check, "x"),
+        Target::AtMost(1.5).judge(joint / separate, "x"),
+    );
+}
