@@ -1,3 +1,43 @@
-//! The cost of the HTTP front ends.
+//! What the gate costs.
+//!
+//! ```text
+//! cargo bench --bench http --features tower        # the layer beside tower_governor
+//!
+//! cargo build --release --examples --features tower,pingora,config
+//! cargo bench --bench http --features tower -- gateway pingora_gateway    # needs wrk
+//! ```
 
-fn main() {}
+mod gateways;
+mod layer;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Options {
+    /// Example gateways to run under wrk, in place of the layer's benchmark.
+    #[arg(value_parser = ["gateway", "pingora_gateway"])]
+    gateways: Vec<String>,
+    /// Pairs of one-second runs for each gateway.
+    #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..))]
+    pairs: u16,
+    /// Passed by `cargo bench`. Without it, as under `cargo test`, only a few rounds run.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() {
+    let options = Options::parse();
+    if options.gateways.is_empty() {
+        layer::report(if options.bench { 2_000 } else { 3 });
+    }
+    for example in &options.gateways {
+        gateways::report(example, options.pairs);
+    }
+}
+
+/// The lower quartile, the median and the upper quartile.
+fn quartiles(samples: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut samples: Vec<_> = samples.collect();
+    samples.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4])
+}

@@ -182,7 +182,12 @@ impl Settings {
     }
 
     #[inline(always)]
-    fn conclude(&self, request: &Parts, outcomes: &[Outcome<'_>], now: Option<Duration>) -> Verdict {
+    fn conclude(
+        &self,
+        request: &Parts,
+        outcomes: &[Outcome<'_>],
+        now: Option<Duration>,
+    ) -> Verdict {
         let quota = Quota::of(outcomes, self.headers, now);
         if outcomes.iter().any(|outcome| outcome.decision.would_deny()) {
             return self.conclude_denied(request, outcomes, quota);
@@ -193,8 +198,10 @@ impl Settings {
     #[inline(never)]
     fn conclude_denied(&self, request: &Parts, outcomes: &[Outcome<'_>], quota: Quota) -> Verdict {
         if let Some(observe) = &self.on_denial {
-            (outcomes.iter().filter(|outcome| outcome.decision.would_deny()))
-                .for_each(|outcome| observe(request, outcome));
+            (outcomes
+                .iter()
+                .filter(|outcome| outcome.decision.would_deny()))
+            .for_each(|outcome| observe(request, outcome));
         }
         if outcomes.iter().all(|outcome| outcome.decision.is_allowed()) {
             return Verdict::Pass(quota);

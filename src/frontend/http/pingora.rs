@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, EXPECT};
-use http::{HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 use pingora_core::Result;
 use pingora_core::protocols::http::HttpTask;
 use pingora_http::ResponseHeader;
@@ -109,14 +109,16 @@ async fn send(session: &mut Session, reply: Reply) -> Result<()> {
     let (head, body) = reply.into_parts();
     let mut head = Box::new(ResponseHeader::from(head));
     // Without a length, an HTTP/1 reply is ended by closing the connection.
-    head.set_content_length(body.len())?;
+    if !head.headers.contains_key(CONTENT_LENGTH) {
+        head.set_content_length(body.len())?;
+    }
     if is_worth_draining(session) {
         session.set_close_on_response_before_downstream_finish(false);
         let timeout = session.get_total_drain_timeout().or(Some(DRAIN_TIMEOUT));
         session.set_total_drain_timeout(timeout);
     }
     // Only as a task does a header carry the end of an HTTP/2 stream, which gRPC needs.
-    let has_body = !body.is_empty() && session.req_header().method != Method::HEAD;
+    let has_body = !body.is_empty();
     let mut tasks = vec![HttpTask::Header(head, !has_body)];
     tasks.extend(has_body.then_some(HttpTask::Body(Some(body), true)));
     session.write_response_tasks(tasks).await.map(drop)

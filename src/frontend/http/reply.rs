@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use super::address::NO_PEER;
 use super::outcome::Outcome;
@@ -77,7 +77,12 @@ impl<'a> Refusal<'a> {
         (self.outcomes.iter().enumerate()).filter(|(_, outcome)| !outcome.decision.is_allowed())
     }
 
-    pub(super) fn reply(&self, request: &Parts, mut quota: Quota, body: Option<&MakeBody>) -> Reply {
+    pub(super) fn reply(
+        &self,
+        request: &Parts,
+        mut quota: Quota,
+        body: Option<&MakeBody>,
+    ) -> Reply {
         let mut reply = match grpc_content_type(&request.headers) {
             Some(content_type) => self.grpc(content_type),
             None => {
@@ -85,7 +90,7 @@ impl<'a> Refusal<'a> {
                     Some(body) => body(request, self),
                     None => (PROBLEM_JSON, self.problem()),
                 };
-                reply(self.status(), content_type, body)
+                http_reply(request, self.status(), content_type, body)
             }
         };
         if let Some(wait) = self.retry_after() {
@@ -114,8 +119,8 @@ impl<'a> Refusal<'a> {
         }
         let mut reply = grpc_reply(content_type, RESOURCE_EXHAUSTED, "quota exceeded");
         // A negative pushback tells the client not to retry, as does one past 32 bits.
-        let pushback = (self.retry_after())
-            .map_or(-1, |wait| wait.as_millis().try_into().unwrap_or(i32::MAX));
+        let pushback =
+            (self.retry_after()).map_or(-1, |wait| wait.as_millis().try_into().unwrap_or(i32::MAX));
         reply.headers_mut().add(GRPC_PUSHBACK, pushback.into());
         reply
     }
@@ -138,7 +143,12 @@ pub(super) fn missing_peer(request: &Parts) -> Reply {
         return grpc_reply(content_type, INTERNAL, NO_PEER);
     }
     let json = format!(r#"{{"title":"Internal Server Error","status":500,"detail":"{NO_PEER}"}}"#);
-    reply(StatusCode::INTERNAL_SERVER_ERROR, PROBLEM_JSON, json.into())
+    http_reply(
+        request,
+        StatusCode::INTERNAL_SERVER_ERROR,
+        PROBLEM_JSON,
+        json.into(),
+    )
 }
 
 #[inline]
@@ -146,6 +156,22 @@ fn reply(status: StatusCode, content_type: HeaderValue, body: Bytes) -> Reply {
     let mut reply = Response::new(body);
     *reply.status_mut() = status;
     reply.headers_mut().add(CONTENT_TYPE, content_type);
+    reply
+}
+
+/// Over HTTP/2, neither hyper nor Pingora leaves the body out of a reply to `HEAD`.
+#[inline]
+fn http_reply(
+    request: &Parts,
+    status: StatusCode,
+    content_type: HeaderValue,
+    body: Bytes,
+) -> Reply {
+    let mut reply = reply(status, content_type, body);
+    if request.method == Method::HEAD {
+        let length = std::mem::take(reply.body_mut()).len();
+        reply.headers_mut().add(CONTENT_LENGTH, length.into());
+    }
     reply
 }
 

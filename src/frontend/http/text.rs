@@ -88,7 +88,11 @@ impl Text {
     /// Starts an item of a list.
     #[inline]
     pub(super) fn next_item(&mut self) -> &mut Self {
-        if self.0.is_empty() { self } else { self.push(", ") }
+        if self.0.is_empty() {
+            self
+        } else {
+            self.push(", ")
+        }
     }
 
     /// `None` if nothing was written.
