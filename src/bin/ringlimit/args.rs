@@ -24,6 +24,12 @@ pub enum Command {
   ringlimit replay --limit 60/1m --limit 300/1m access.log*
   ringlimit replay --limit 50000/1h --key api_key --cost tokens usage.jsonl")]
     Replay(Box<ReplayArgs>),
+
+    /// Check a TOML file of limits, and list what it sets
+    Check {
+        /// The file
+        file: PathBuf,
+    },
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@
 //! prints the outcome.
 
 mod args;
+mod check;
 mod input;
 mod printable;
 mod progress;
@@ -12,9 +13,12 @@ mod report;
 mod traffic;
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ringlimit::Registry;
+use ringlimit::config::{Config, ConfigError};
 
 use crate::args::{Cli, Command, Output, ReplayArgs};
 use crate::printable::printable;
@@ -28,6 +32,8 @@ enum Failure {
     Policy(#[from] ringlimit::Error),
     #[error(transparent)]
     Input(#[from] input::InputError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
 }
@@ -37,6 +43,7 @@ fn main() -> ExitCode {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let result = match command {
         Command::Replay(args) => run_replay(&args, &mut out),
+        Command::Check { file } => run_check(&file, &mut out),
     };
     match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -73,6 +80,11 @@ fn run_replay(args: &ReplayArgs, out: &mut impl Write) -> Result<(), Failure> {
         Output::Decisions => report::write_decisions(&outcome, out),
     }?;
     Ok(())
+}
+
+fn run_check(path: &Path, out: &mut impl Write) -> Result<(), Failure> {
+    let config = Config::read(path, &Registry::new())?;
+    Ok(check::describe(path, &config, out)?)
 }
 
 /// Messages quote files, so they are escaped here, in one place.

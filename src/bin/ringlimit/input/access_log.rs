@@ -89,7 +89,7 @@ impl AccessLog {
         let cost = options.cost.as_deref().map(|name| place(Role::Cost, name));
         let (cost, cost_name) = cost.transpose()?.unzip();
         if key == Place::Client && client_at.is_none() {
-            let fields = "the line's fields, by its number from 1".to_owned();
+            let fields = "the fields of a line, numbered from 1".to_owned();
             let role = Role::Key;
             return Err(Problem::Undecided { role, fields });
         }

@@ -6,6 +6,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 
 use super::problem::Problem;
 use super::{json, table};
+use crate::printable::excerpt;
 
 /// The longest line, row or array element, without its line end.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
@@ -25,6 +26,16 @@ pub enum Framing {
     Values,
 }
 
+impl Framing {
+    /// Each record and its offset. A row that spans lines comes line by line.
+    pub fn records(self, text: &[u8]) -> Box<dyn Iterator<Item = (usize, &[u8])> + '_> {
+        match self {
+            Self::Values => Box::new(json::values(text)),
+            _ => Box::new(lines(text)),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Block {
     /// Longer than the text, so that it is not zeroed for each use.
@@ -38,7 +49,16 @@ impl Block {
         &self.buffer[..self.length]
     }
 
-    pub fn line_at(&self, offset: usize) -> u64 {
+    /// The line and the first words of the next record from an offset on.
+    pub fn locate(&self, offset: usize, framing: Framing) -> (u64, String) {
+        let (blank, record) = framing
+            .records(&self.text()[offset..])
+            .next()
+            .unwrap_or_default();
+        (self.line_at(offset + blank), excerpt(record))
+    }
+
+    fn line_at(&self, offset: usize) -> u64 {
         self.first_line + count_lines(&self.buffer[..offset])
     }
 
@@ -148,11 +168,41 @@ pub fn is_first_line_too_long(text: &[u8]) -> bool {
     line.strip_suffix(b"\r").unwrap_or(line).len() > MAX_RECORD_BYTES
 }
 
-/// The start of a text, enough to hold its first record.
-pub fn read_head(text: &mut impl Read) -> io::Result<Vec<u8>> {
+/// The start of a text, enough to hold its first record, and the rest.
+pub fn split_head<R: Read>(mut text: R) -> io::Result<(Vec<u8>, LineFeeds<R>)> {
     let mut head = Vec::new();
-    text.take(MAX_BLOCK_BYTES as u64).read_to_end(&mut head)?;
-    Ok(head)
+    (&mut text)
+        .take(MAX_BLOCK_BYTES as u64)
+        .read_to_end(&mut head)?;
+    let ends_lines_with_cr = memchr_iter(b'\r', &head).count() as u64 > 2 * count_lines(&head);
+    let rest = LineFeeds {
+        text,
+        ends_lines_with_cr,
+    };
+    rest.convert(&mut head);
+    Ok((head, rest))
+}
+
+/// Text whose lines end in a line feed, even if it was saved as "CSV (Macintosh)".
+pub struct LineFeeds<R> {
+    text: R,
+    ends_lines_with_cr: bool,
+}
+
+impl<R> LineFeeds<R> {
+    fn convert(&self, text: &mut [u8]) {
+        if self.ends_lines_with_cr {
+            (text.iter_mut().filter(|byte| **byte == b'\r')).for_each(|byte| *byte = b'\n');
+        }
+    }
+}
+
+impl<R: Read> Read for LineFeeds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.text.read(buffer)?;
+        self.convert(&mut buffer[..count]);
+        Ok(count)
+    }
 }
 
 pub fn count_lines(text: &[u8]) -> u64 {

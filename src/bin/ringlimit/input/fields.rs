@@ -98,6 +98,8 @@ pub struct Chooser<'a> {
     pub fields: &'a [Field],
     pub options: &'a Options,
     pub style: TimeStyle,
+    /// Two numbers with no names are a user and a time, whatever their size.
+    pub user_comes_first: bool,
 }
 
 impl Chooser<'_> {
@@ -188,25 +190,20 @@ impl Chooser<'_> {
         };
         let times = among(&|field| self.holds_times(field));
         let dates = among(&|field| self.holds_dates(field));
-        let is_bare = self.fields.iter().all(|field| field.name.is_none());
         let is_written_out =
             |field: usize| self.fields[field].mostly(|value| self.style.date(value).is_some());
-        match (&times[..], &dates[..]) {
-            (&[only], _) if is_bare => Ok(only),
-            // Two numbers are a user and a time, unless the first looks more like the time.
-            (&[first, second], _) if is_bare && free.len() == 2 && dates != [first] => Ok(second),
-            (_, &[only]) if is_written_out(only) || !is_bare || times[0] != 0 || free.len() > 2 => {
-                Ok(only)
-            }
-            ([], _)
-                if is_bare
-                    && let [.., last] = free[..]
-                    && free.len() <= 2 =>
-            {
-                Ok(last)
-            }
-            _ => Err(self.undecided(Role::Time, &free)),
-        }
+        let is_bare = self.fields.iter().all(|field| field.name.is_none());
+        let is_pair = is_bare && free.len() <= 2;
+        let time = match (&times[..], &dates[..]) {
+            (_, &[only]) if is_written_out(only) || !is_pair => Some(only),
+            (&[only], _) if is_bare => Some(only),
+            // A large number before a small one may be a time or a user's number.
+            (&[first, _], &[large]) if large == first && !self.user_comes_first => None,
+            // If it holds no times, the error about that says the most.
+            _ if is_pair => free.last().copied(),
+            _ => None,
+        };
+        time.ok_or_else(|| self.undecided(Role::Time, &free))
     }
 
     fn infer_key(&self, time: usize, cost: Option<usize>) -> Result<usize, Problem> {

@@ -62,11 +62,7 @@ impl Format {
             (Some(rows), _) => rows.format(options),
             (_, Some((offset, Kind::Json))) => Json::detect(head, offset, options),
             (_, Some(_)) => Ok((AccessLog::detect(head, options)?, 0)),
-            _ if is_first_line_too_long(head) => Err(Problem::TooLong(1)),
-            _ => {
-                let (_, first_line) = lines(head).next().unwrap_or_default();
-                Err(Problem::UnknownFormat(excerpt(first_line)))
-            }
+            _ => Err(unknown(head)),
         }
     }
 
@@ -85,6 +81,15 @@ impl Format {
             Syntax::Json(json) => json.read(block, &self.meaning, sink),
         }
     }
+}
+
+/// Why no format fits a file.
+pub fn unknown(head: &[u8]) -> Problem {
+    if is_first_line_too_long(head) {
+        return Problem::TooLong(1);
+    }
+    let (_, first_line) = lines(head).next().unwrap_or_default();
+    Problem::UnknownFormat(excerpt(first_line))
 }
 
 impl fmt::Display for Layout {

@@ -16,9 +16,11 @@ mod problem;
 mod sink;
 mod source;
 mod table;
+#[cfg(test)]
+mod tests;
 mod time;
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -52,6 +54,9 @@ pub struct Source {
     requests: u64,
     pub skipped_lines: u64,
     first_skipped: Vec<Skip>,
+    /// Lines above a header or an array's opening bracket.
+    #[serde(skip)]
+    title_lines: u64,
 }
 
 /// Reads the files in order, or standard input if there are none.
@@ -103,17 +108,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn read(&mut self, mut text: impl Read + Send) -> Result<Source, Problem> {
-        let head = blocks::read_head(&mut text)?;
+    fn read(&mut self, text: impl Read + Send) -> Result<Source, Problem> {
+        let (head, rest) = blocks::split_head(text)?;
         if head.len() <= MAX_RECORD_BYTES && head.trim_ascii().is_empty() {
             return Ok(Source::default());
         }
         let (format, start) = Format::detect(&head, self.options)?;
-        let mut rest = io::Cursor::new(head);
-        rest.set_position(start as u64);
-        let first_line = 1 + blocks::count_lines(&rest.get_ref()[..start]);
-        let framing = format.framing();
-        let blocks = Blocks::new(rest.chain(text), framing, first_line, self.block_bytes);
+        let first_line = 1 + blocks::count_lines(&head[..start]);
+        let records = head[start..].chain(rest);
+        let blocks = Blocks::new(records, format.framing(), first_line, self.block_bytes);
 
         // From a pool thread, handing out work costs no trip through the scheduler.
         let source = rayon::scope(|_| self.read_blocks(blocks, &format))?;
@@ -122,6 +125,7 @@ impl<'a> Reader<'a> {
         }
         Ok(Source {
             layout: Some(format.layout),
+            title_lines: blocks::lines(&head[..start]).skip(1).count() as u64,
             ..source
         })
     }
@@ -161,11 +165,15 @@ impl<'a> Reader<'a> {
         });
 
         for (sink, block) in sinks.iter().zip(blocks) {
+            if let Some(offset) = sink.broken_at() {
+                let (line, text) = block.locate(offset, format.framing());
+                return Err(Problem::BrokenJson { line, text });
+            }
             source.skipped_lines += sink.skipped();
             let room = LISTED_SKIPS - source.first_skipped.len();
             source
                 .first_skipped
-                .extend(sink.first_skips(block).take(room));
+                .extend(sink.first_skips(block, format.framing()).take(room));
         }
         let batches: Vec<_> = sinks.iter().map(Sink::batch).collect();
         let requests: u64 = batches.iter().map(|batch| batch.requests()).sum();
@@ -199,6 +207,21 @@ impl Source {
         let unused_cost = (self.layout.iter().flat_map(|layout| &layout.unused_cost)).map(|name| {
             format!("each request costs 1; to use the file's costs, pass --cost '{name}'")
         });
-        (skips.into_iter().chain(unused_cost)).map(|note| format!("{}: {note}", self.name))
+        let emptiness = self
+            .layout
+            .is_none()
+            .then(|| "there is nothing in it".to_owned());
+        let title = (self.title_lines != 0).then(|| {
+            format!(
+                "passed over a title of {}",
+                counted(self.title_lines, "line")
+            )
+        });
+        let notes = title
+            .into_iter()
+            .chain(skips)
+            .chain(unused_cost)
+            .chain(emptiness);
+        notes.map(|note| format!("{}: {note}", self.name))
     }
 }

@@ -24,6 +24,9 @@ pub enum Problem {
     #[error("line {0} opens a quote that is not closed")]
     OpenQuote(u64),
 
+    #[error("line {line} has JSON that is not a valid object or array: `{text}`")]
+    BrokenJson { line: u64, text: String },
+
     #[error("there are more than {MAX_REQUESTS} requests in all")]
     TooManyRequests,
 
@@ -43,7 +46,7 @@ pub enum Problem {
         fields: String,
     },
 
-    #[error("cannot tell which field is the {role}; pass {} with one of {fields}", role.flag())]
+    #[error("cannot tell which field is the {role} (among {fields}); name it with {}", role.flag())]
     Undecided { role: Role, fields: String },
 
     #[error(

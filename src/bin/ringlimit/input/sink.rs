@@ -6,10 +6,9 @@ use serde::Serialize;
 
 use super::LISTED_SKIPS;
 use super::address::without_port;
-use super::blocks::{Block, lines};
+use super::blocks::{Block, Framing};
 use super::number::Decimal;
 use super::time::{LastDate, TimeStyle};
-use crate::printable::excerpt;
 use crate::traffic::{Batch, Request};
 
 /// The fields of one record, as text. One that is missing is empty.
@@ -51,6 +50,7 @@ pub struct Sink {
     skipped: u64,
     /// Offsets into the block.
     first_skips: Vec<(usize, Reason)>,
+    broken_at: Option<usize>,
 }
 
 impl Sink {
@@ -60,6 +60,7 @@ impl Sink {
             last_date: LastDate::default(),
             skipped: 0,
             first_skips: Vec::new(),
+            broken_at: None,
         }
     }
 
@@ -68,10 +69,11 @@ impl Sink {
         self.last_date = LastDate::default();
         self.skipped = 0;
         self.first_skips.clear();
+        self.broken_at = None;
     }
 
     /// Takes the record that starts at an offset into the block.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, offset: usize, record: Result<Record<'_>, Reason>, meaning: &Meaning) {
         if let Err(reason) = record.and_then(|record| self.push(record, meaning)) {
             self.skipped += 1;
@@ -79,6 +81,15 @@ impl Sink {
                 self.first_skips.push((offset, reason));
             }
         }
+    }
+
+    /// Nothing can be read from this offset on.
+    pub fn give_up(&mut self, offset: usize) {
+        self.broken_at = Some(offset);
+    }
+
+    pub fn broken_at(&self) -> Option<usize> {
+        self.broken_at
     }
 
     pub fn batch(&self) -> &Batch {
@@ -89,14 +100,10 @@ impl Sink {
         self.skipped
     }
 
-    pub fn first_skips(&self, block: &Block) -> impl Iterator<Item = Skip> {
-        self.first_skips.iter().map(|&(offset, reason)| {
-            let (blank, line) = lines(&block.text()[offset..]).next().unwrap_or_default();
-            Skip {
-                line: block.line_at(offset + blank),
-                reason,
-                text: excerpt(line),
-            }
+    pub fn first_skips(&self, block: &Block, framing: Framing) -> impl Iterator<Item = Skip> {
+        self.first_skips.iter().map(move |&(offset, reason)| {
+            let (line, text) = block.locate(offset, framing);
+            Skip { line, reason, text }
         })
     }
 

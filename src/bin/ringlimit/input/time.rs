@@ -33,7 +33,7 @@ pub struct TimeStyle {
     pub pattern: Option<String>,
 
     /// The zone of dates that name none, such as Europe/Paris [default: UTC]
-    #[arg(long = "time-zone", value_name = "ZONE", value_parser = zone)]
+    #[arg(long = "time-zone", value_name = "ZONE", value_parser = zone, allow_hyphen_values = true)]
     pub zone: Option<TimeZone>,
 
     #[arg(skip)]

@@ -62,7 +62,7 @@ fn spreadsheet_text(key: &[u8]) -> String {
     let is_respelled = text.parse::<f64>().is_ok_and(|number| {
         number.is_finite() && (text.len() > EXACT_DIGITS || number.to_string() != text)
     });
-    if is_respelled || text.starts_with(['=', '+', '-', '@', '\'']) {
+    if is_respelled || text.trim_start().starts_with(['=', '+', '-', '@', '\'']) {
         format!("'{text}")
     } else {
         text

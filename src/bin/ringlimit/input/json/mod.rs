@@ -9,15 +9,19 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use self::pick::{Path, Step};
-pub use self::values::whole_values;
+pub use self::values::{values, whole_values};
 use super::blocks::{Framing, lines};
 use super::fields::{Chooser, Field, SAMPLE_RECORDS};
-use super::format::{Format, Syntax};
+use super::format::{self, Format, Syntax};
 use super::names;
 use super::options::Options;
 use super::problem::Problem;
 use super::sink::{Meaning, Reason, Record, Sink};
-use crate::printable::excerpt;
+
+/// Fields beyond these bounds are not looked at, so that a strange record costs little.
+const MAX_FIELDS: usize = 2_048;
+const MAX_DEPTH: usize = 16;
+const MAX_NAME_BYTES: usize = 256;
 
 pub struct Json {
     framing: Framing,
@@ -51,15 +55,16 @@ impl Json {
             None if first_line == b"{" => (Framing::Values, offset, "JSON"),
             None => (Framing::Lines, 0, "JSON Lines"),
         };
-        let sample = Sample::of(records(&head[start..], framing), options);
+        let sample = Sample::of(framing.records(&head[start..]), options);
         if sample.fields.is_empty() {
-            return Err(Problem::UnknownFormat(excerpt(first_line)));
+            return Err(format::unknown(head));
         }
 
         let chooser = Chooser {
             fields: &sample.fields,
             options,
             style: options.time_style.clone(),
+            user_comes_first: true,
         };
         let choice = chooser.choose(name)?;
         let path =
@@ -77,8 +82,12 @@ impl Json {
 
     pub fn read(&self, block: &[u8], meaning: &Meaning, sink: &mut Sink) {
         let has_cost = !self.paths[2].is_empty();
-        for (offset, json) in records(block, self.framing) {
+        for (offset, json) in self.framing.records(block) {
             let texts = pick::texts(json, &self.paths);
+            // Past a syntax error there is no telling where the elements of an array start.
+            if texts.is_none() && self.framing == Framing::Values {
+                return sink.give_up(offset);
+            }
             let record = texts.as_ref().map(|[key, time, cost]| Record {
                 key: key.as_bytes(),
                 time: time.trim().as_bytes(),
@@ -86,13 +95,6 @@ impl Json {
             });
             sink.take(offset, record.ok_or(Reason::BadJson), meaning);
         }
-    }
-}
-
-fn records(text: &[u8], framing: Framing) -> Box<dyn Iterator<Item = (usize, &[u8])> + '_> {
-    match framing {
-        Framing::Values => Box::new(values::values(text)),
-        _ => Box::new(lines(text)),
     }
 }
 
@@ -136,9 +138,14 @@ impl Sample {
     }
 
     fn add(&mut self, path: &mut Path, value: &Value) {
+        let is_full = self.fields.len() == MAX_FIELDS && !self.positions.contains_key(path);
         match value {
+            _ if path.len() > MAX_DEPTH || (is_full && !value.is_object()) => {}
             Value::Object(members) => {
-                for (name, member) in members {
+                for (name, member) in members
+                    .iter()
+                    .filter(|(name, _)| name.len() <= MAX_NAME_BYTES)
+                {
                     path.push(Step::Name(name.as_str().into()));
                     self.add(path, member);
                     path.pop();

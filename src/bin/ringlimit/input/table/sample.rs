@@ -80,6 +80,7 @@ impl Rows {
             fields: &fields,
             options,
             style: self.style,
+            user_comes_first: false,
         };
         let choice = chooser.choose(if self.delimiter == b'\t' {
             "TSV"

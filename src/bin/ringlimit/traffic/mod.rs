@@ -3,9 +3,13 @@
 //! Keys are hashed into parts, so that threads share nothing and a part's requests stay in cache
 //! while they are sorted and decided. A request takes 13 bytes, and 4 more if it has a cost.
 
+mod name;
+
 use ahash::RandomState;
 use hashbrown::HashTable;
 use rayon::prelude::*;
+
+use self::name::Name;
 
 const PARTS: usize = 64;
 
@@ -40,7 +44,7 @@ impl Traffic {
     pub fn new_batch(&self) -> Batch {
         Batch {
             hasher: self.hasher.clone(),
-            keys: Vec::new(),
+            spill: Vec::new(),
             entries: std::array::from_fn(|_| Vec::new()),
             route: Vec::new(),
         }
@@ -49,7 +53,7 @@ impl Traffic {
     pub fn append(&mut self, batches: &[&Batch]) {
         (self.parts.par_iter_mut().enumerate()).for_each(|(number, part)| {
             for batch in batches {
-                part.append(&batch.entries[number], &batch.keys);
+                part.append(&batch.entries[number], &batch.spill);
             }
         });
         for batch in batches {
@@ -89,7 +93,7 @@ fn join_spans(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
 /// Requests that one thread has read, on their way into [`Traffic`].
 pub struct Batch {
     hasher: RandomState,
-    keys: Vec<u8>,
+    spill: Vec<u8>,
     entries: [Vec<Entry>; PARTS],
     route: Vec<u8>,
 }
@@ -98,23 +102,23 @@ struct Entry {
     millis: u64,
     cost: u32,
     hash: u32,
-    key_start: u32,
-    key_end: u32,
+    name: Name,
 }
 
 impl Batch {
     #[inline]
     pub fn push(&mut self, key: &[u8], Request { millis, cost }: Request) {
-        let hash = self.hasher.hash_one(key);
+        let name = Name::new(key, &mut self.spill);
+        let hash = match name.inline() {
+            Some(number) => self.hasher.hash_one(number),
+            None => self.hasher.hash_one(key),
+        };
         let part = (hash >> 32) as usize % PARTS;
-        let key_start = self.keys.len() as u32;
-        self.keys.extend_from_slice(key);
         self.entries[part].push(Entry {
             millis,
             cost,
             hash: hash as u32,
-            key_start,
-            key_end: self.keys.len() as u32,
+            name,
         });
         self.route.push(part as u8);
     }
@@ -124,7 +128,7 @@ impl Batch {
     }
 
     pub fn clear(&mut self) {
-        self.keys.clear();
+        self.spill.clear();
         self.entries.iter_mut().for_each(Vec::clear);
         self.route.clear();
     }
@@ -135,26 +139,13 @@ impl Batch {
 pub struct Part {
     /// Each key's hash and user number.
     index: HashTable<(u32, u32)>,
-    keys: Keys,
+    names: Vec<Name>,
+    spill: Vec<u8>,
     users: Vec<u32>,
     times: Vec<u64>,
     /// Ends after the last cost that is not 1.
     costs: Vec<u32>,
     span: Option<(u64, u64)>,
-}
-
-#[derive(Default)]
-struct Keys {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Keys {
-    #[inline]
-    fn get(&self, user: usize) -> &[u8] {
-        let start = self.ends.get(user.wrapping_sub(1)).map_or(0, |&end| end);
-        &self.bytes[start..self.ends[user]]
-    }
 }
 
 impl Part {
@@ -163,11 +154,11 @@ impl Part {
     }
 
     pub fn users(&self) -> usize {
-        self.keys.ends.len()
+        self.names.len()
     }
 
     pub fn key(&self, user: usize) -> &[u8] {
-        self.keys.get(user)
+        self.names[user].key(&self.spill)
     }
 
     /// Visits each user's requests, in the order of the users' numbers.
@@ -200,35 +191,52 @@ impl Part {
         }
     }
 
-    fn append(&mut self, entries: &[Entry], keys: &[u8]) {
-        for entry in entries {
-            let key = &keys[entry.key_start as usize..entry.key_end as usize];
-            let user = self.number(key, entry.hash);
+    fn append(&mut self, entries: &[Entry], spill: &[u8]) {
+        // Guess by hash first and compare keys after: in short loops the cache misses overlap.
+        let start = self.requests();
+        self.users.extend(entries.iter().map(|entry| {
+            let found = (self.index).find(widen(entry.hash), |&(hash, _)| hash == entry.hash);
+            found.map_or(u32::MAX, |&(_, user)| user)
+        }));
+        for (position, entry) in (start..).zip(entries) {
+            if !self.has_name(self.users[position], &entry.name, spill) {
+                self.users[position] = self.find_or_add(entry, spill);
+            }
             if entry.cost != 1 {
-                self.costs.resize(self.times.len(), 1);
+                self.costs.resize(position, 1);
                 self.costs.push(entry.cost);
             }
-            self.users.push(user);
-            self.times.push(entry.millis);
         }
+        self.times.extend(entries.iter().map(|entry| entry.millis));
         let instants = entries.iter().map(|entry| (entry.millis, entry.millis));
         self.span = instants.chain(self.span).reduce(join_spans);
     }
 
-    #[inline]
-    fn number(&mut self, key: &[u8], hash: u32) -> u32 {
-        // The table takes bits from both ends of a hash.
-        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let is_it = |&(_, user): &(u32, u32)| self.keys.get(user as usize) == key;
-        if let Some(&(_, user)) = self.index.find(widen(hash), is_it) {
+    #[inline(always)]
+    fn has_name(&self, user: u32, name: &Name, spill: &[u8]) -> bool {
+        (self.names.get(user as usize)).is_some_and(|known| match name.inline() {
+            Some(number) => known.inline() == Some(number),
+            None => known.key(&self.spill) == name.key(spill),
+        })
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, Entry { name, hash, .. }: &Entry, spill: &[u8]) -> u32 {
+        let is_it = |&(_, user): &(u32, u32)| self.has_name(user, name, spill);
+        if let Some(&(_, user)) = self.index.find(widen(*hash), is_it) {
             return user;
         }
         let user = self.users() as u32;
-        self.keys.bytes.extend_from_slice(key);
-        self.keys.ends.push(self.keys.bytes.len());
-        (self.index).insert_unique(widen(hash), (hash, user), |&(hash, _)| widen(hash));
+        self.names.push(Name::new(name.key(spill), &mut self.spill));
+        (self.index).insert_unique(widen(*hash), (*hash, user), |&(hash, _)| widen(hash));
         user
     }
+}
+
+/// The table takes bits from both ends of a hash.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 /// One user's requests by time, with equal times in input order. It is never empty.

@@ -1,3 +1,0 @@
-//! The replay command beside a Python script.
-
-fn main() {}
