@@ -11,6 +11,7 @@ mod overrides;
 mod refunds;
 mod registry;
 mod simulation;
+mod soak_audit;
 mod solution;
 mod statistics;
 mod support;

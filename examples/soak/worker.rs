@@ -1,0 +1,229 @@
+//! One thread's random operations, and its record of what was admitted.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringlimit::{At, Decision, Policy, RateLimiter, Registry, Reservation, check_all};
+
+use crate::audit::Admission;
+use crate::subject::{Clock, Subject};
+
+/// Keys that get most requests. All others come for a while and are never seen again.
+const HOT_KEYS: u64 = 4;
+const PASSING_KEYS: u64 = 2_000;
+
+const MAX_HELD: usize = 8;
+
+/// A request that is about to be made.
+#[derive(Clone, Copy)]
+struct Request {
+    subject: usize,
+    key: u64,
+    life: u64,
+    time: u64,
+}
+
+impl Request {
+    /// Keys are short, long or digested, since each is stored in its own way.
+    fn name(self) -> String {
+        format!("{:>1$}", self.key, [1, 40, 90][self.key as usize % 3])
+    }
+
+    fn at(self, limiter: &RateLimiter) -> At<'_> {
+        limiter.at(Duration::from_millis(self.time))
+    }
+}
+
+struct Held {
+    request: Request,
+    limiter: RateLimiter,
+    reservation: Reservation,
+    /// Its place in the record, unless an amnesty overlapped it.
+    entry: Option<usize>,
+}
+
+pub struct Worker<'a> {
+    registry: &'a Registry,
+    subjects: &'a [Subject],
+    rng: Rng,
+    held: Vec<Held>,
+    /// For each subject.
+    admissions: Vec<Vec<Admission>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(registry: &'a Registry, subjects: &'a [Subject], rng: Rng) -> Self {
+        Self {
+            registry,
+            subjects,
+            rng,
+            held: Vec::new(),
+            admissions: vec![Vec::new(); subjects.len()],
+        }
+    }
+
+    /// Gives what each subject admitted.
+    pub fn run(mut self, steps: usize) -> Vec<Vec<Admission>> {
+        (0..steps).for_each(|_| self.step());
+        self.admissions
+    }
+
+    fn step(&mut self) {
+        let index = self.rng.usize(..self.subjects.len());
+        let (subject, request) = (&self.subjects[index], self.request(index));
+        let (limiter, name) = (self.limiter(request), request.name());
+        let cost = self.rng.choice([1, 1, 1, 1, 1, 0, 2, 3]).unwrap_or(1);
+        match self.rng.u16(..1_000) {
+            0..100 => subject.clock.advance(self.rng.u64(1..6)),
+            100..150 => _ = request.at(&limiter).peek(name),
+            150..230 => self.reserve(request, limiter, cost),
+            230..310 => self.check_all(request, &limiter, cost),
+            310..330 => self.check_many(request),
+            330..340 => self.administer(request, &limiter),
+            _ => {
+                let decision = match subject.clock {
+                    Clock::Live(..) => (self.registry.check_n(&subject.id, name, cost))
+                        .expect("resources are never removed"),
+                    Clock::Given(_) => request.at(&limiter).check_n(name, cost),
+                };
+                self.note(request, decision, cost);
+            }
+        }
+    }
+
+    fn reserve(&mut self, request: Request, limiter: RateLimiter, cost: u32) {
+        if let Ok(reservation) = request.at(&limiter).reserve(request.name(), cost) {
+            let entry = self.note(request, reservation.decision(), cost);
+            self.held.push(Held {
+                request,
+                limiter,
+                reservation,
+                entry,
+            });
+        }
+        if self.held.len() > self.rng.usize(..MAX_HELD) {
+            let held = self.held.swap_remove(self.rng.usize(..self.held.len()));
+            self.refund(held);
+        }
+    }
+
+    fn refund(&mut self, held: Held) {
+        let units = self.rng.u32(..=held.reservation.cost());
+        let now = Duration::from_millis(self.subjects[held.request.subject].clock.now());
+        let returned = held.limiter.at(now).refund(held.reservation, units);
+        let returned = returned.expect("every strategy here has refunds");
+        if let Some(entry) = held.entry {
+            // A bucket may have returned part of one more token than it says.
+            self.admissions[held.request.subject][entry].units -= units.min(returned + 1);
+        }
+    }
+
+    fn check_all(&mut self, first: Request, limiter: &RateLimiter, cost: u32) {
+        let offset = self.rng.usize(1..self.subjects.len());
+        let second = self.request((first.subject + offset) % self.subjects.len());
+        let (other, names) = (self.limiter(second), [first.name(), second.name()]);
+        let group = check_all(&[
+            first.at(limiter).charge(&names[0], cost),
+            second.at(&other).charge(&names[1], cost),
+        ]);
+        if group.is_allowed() {
+            self.note(first, group.decisions()[0], cost);
+            self.note(second, group.decisions()[1], cost);
+        }
+    }
+
+    fn check_many(&mut self, first: Request) {
+        let time = first.time;
+        let requests: Vec<_> = (0..self.rng.usize(..40))
+            .map(|_| Request {
+                time,
+                ..self.request(first.subject)
+            })
+            .collect();
+        let names: Vec<_> = requests.iter().map(|request| request.name()).collect();
+        let decisions = first.at(&self.limiter(first)).check_many(&names);
+        for (request, decision) in requests.into_iter().zip(decisions) {
+            self.note(request, decision, 1);
+        }
+    }
+
+    fn administer(&mut self, request: Request, limiter: &RateLimiter) {
+        let (subject, at) = (&self.subjects[request.subject], request.at(limiter));
+        let (name, generous) = (request.name(), || subject.policies[0].clone());
+        let policy = match self.rng.choice(&subject.policies) {
+            Some(policy) if self.rng.bool() => policy.clone(),
+            _ => generous(),
+        };
+        let in_range = "the time is in range";
+        match self.rng.u16(..1_000) {
+            0..300 => at.update(policy).expect(in_range),
+            // Overrides are never evicted, so passing keys get none.
+            300..500 if request.key < HOT_KEYS => at.set_override(name, policy).expect(in_range),
+            300..800 => at.clear_override(name).expect(in_range),
+            800..830 => _ = at.sweep(),
+            830..900 => _ = limiter.stats(),
+            900..970 => (subject.for_key(request.key)).during(|| _ = limiter.reset(name)),
+            970..994 => subject.for_key(request.key).during(|| {
+                limiter.exempt(&name);
+                let _ = at.check(&name);
+                at.clear_override(&name).expect(in_range);
+            }),
+            994..996 => subject.for_all_keys.during(|| limiter.replace(policy)),
+            996..998 => subject.for_all_keys.during(|| {
+                limiter.replace(self.any_policy());
+                limiter.replace(generous());
+            }),
+            _ => subject
+                .for_all_keys
+                .during(|| subject.add_to(self.registry)),
+        }
+    }
+
+    fn any_policy(&mut self) -> Policy {
+        self.subjects[self.rng.usize(..self.subjects.len())].policies[0].clone()
+    }
+
+    fn request(&mut self, index: usize) -> Request {
+        let subject = &self.subjects[index];
+        let now = subject.clock.now();
+        let key = match self.rng.u8(..4) {
+            0 => HOT_KEYS + now / 4 + self.rng.u64(..PASSING_KEYS),
+            _ => self.rng.u64(..HOT_KEYS),
+        };
+        let lateness = match self.rng.u16(..1_000) {
+            0 => self.rng.u64(..3_000),
+            _ => 0,
+        };
+        Request {
+            subject: index,
+            key,
+            life: subject.life_before(key),
+            time: now.saturating_sub(lateness),
+        }
+    }
+
+    /// Call it after making the request, whose life must not be newer than the handle.
+    fn limiter(&self, request: Request) -> RateLimiter {
+        let id = &self.subjects[request.subject].id;
+        self.registry
+            .resource(id)
+            .expect("resources are never removed")
+    }
+
+    /// Records a request if it was charged and its life is certain.
+    fn note(&mut self, request: Request, decision: Decision, units: u32) -> Option<usize> {
+        let subject = &self.subjects[request.subject];
+        if decision.would_deny() || subject.life_after(request.key) != request.life {
+            return None;
+        }
+        let (admissions, slack) = (&mut self.admissions[request.subject], subject.clock.slack());
+        admissions.push(Admission {
+            key: request.key,
+            life: request.life,
+            earliest: request.time - slack,
+            latest: subject.clock.now() + slack,
+            units,
+        });
+        Some(admissions.len() - 1)
+    }
+}
