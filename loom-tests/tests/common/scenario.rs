@@ -25,9 +25,6 @@ impl Kind {
 
     pub(crate) const BUILT_IN: [Self; 3] = [Self::Fixed, Self::Bucket, Self::Log];
 
-    /// Those whose state is one word.
-    pub(crate) const COUNTERS: [Self; 2] = [Self::Fixed, Self::Bucket];
-
     pub(crate) fn limit(self, limit: u32) -> Policy {
         static QUOTA: LazyLock<CustomStrategy> =
             LazyLock::new(|| CustomStrategy::new("quota", Quota).unwrap());

@@ -107,18 +107,18 @@ fn peeks_never_go_back_and_spend_nothing() {
 
 #[test]
 fn a_word_that_outgrows_its_frame_loses_no_request() {
-    // A large limit leaves a word too few bits for the later time.
-    let (limit, later) = (u32::MAX, 1 << 40);
-    for kind in Kind::COUNTERS {
-        let scenario = Scenario::new(kind.limit(limit))
+    // Under this limit, a word has no room for these times.
+    for (kind, too_late) in [(Kind::Fixed, 1 << 30), (Kind::Bucket, 1 << 22)] {
+        let most = |at| Check(A, u32::MAX / 4 * 3, at);
+        let scenario = Scenario::new(kind.limit(u32::MAX))
             .given([admit(0)])
-            .thread([Check(A, limit, later)]);
-        let in_the_old_frame = scenario.clone().thread([admit(0)]);
-        in_the_old_frame.model().rewriting().admits(&[1, 2]);
-        let also_outgrowing = scenario.thread([admit(later)]);
+            .thread([most(too_late)]);
+        let in_the_old_frame = scenario.clone().thread([most(too_late - 1)]);
+        in_the_old_frame.model().rewriting().admits(&[1]);
+        let also_outgrowing = scenario.thread([most(too_late + 1)]);
         also_outgrowing
             .model()
-            .preemptions(3)
+            .preemptions(4)
             .rewriting()
             .admits(&[1]);
     }

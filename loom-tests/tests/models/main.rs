@@ -5,6 +5,10 @@
 //! units and waits, and the state left behind must be those of some serial order. A model tries
 //! every schedule unless it states a bound on preemptions. `scripts/mutate` breaks each protocol
 //! in turn to show that a model then fails.
+//!
+//! The serial orders run on the store itself, so the strategies' arithmetic is left to other
+//! tests. So are papaya, seize and arc-swap, which have stand-ins here, the moment at which
+//! retired memory is freed, and the live clock. Loom does not model load buffering.
 
 #[path = "../../../src/model/mod.rs"]
 #[allow(dead_code, unexpected_cfgs)]

@@ -37,6 +37,17 @@ fn a_request_does_not_charge_a_key_that_was_reset_and_used_again() {
 }
 
 #[test]
+fn usage_that_was_reset_does_not_count_under_a_later_policy() {
+    Scenario::new(Kind::Fixed.limit(2))
+        .given([admit(0)])
+        .thread([Reset(A), Update(Kind::Fixed.limit(3), 1)])
+        .thread([admit(1)])
+        .model()
+        .preemptions(3)
+        .admits(&[1]);
+}
+
+#[test]
 fn a_first_reservation_loses_no_racing_charge() {
     for kind in Kind::ALL {
         Scenario::new(kind.limit(3))
@@ -89,7 +100,7 @@ fn a_refund_takes_nothing_from_usage_after_a_reset_or_a_replacement() {
         for forget in [Reset(A), Replace(kind.limit(3))] {
             reserved(kind)
                 .thread([Refund(2, 0)])
-                .thread([forget, Check(A, 3, 0)])
+                .thread([forget, Check(A, 3, 0), admit(0)])
                 .model()
                 .preemptions_for(Kind::Log, 4)
                 .admits(&[1]);

@@ -151,7 +151,7 @@ fn an_update_does_not_bring_back_what_a_replacement_forgot() {
 
 #[test]
 fn a_sweep_goes_by_one_policy() {
-    // Half a token is left to refill when the rate drops to an eighth.
+    // Four tokens are owed when the rate drops, so only the old policy lets the key go.
     Scenario::new(Kind::Bucket.limit(8))
         .given([Check(A, 8, 0)])
         .thread([Update(Kind::Bucket.limit(1), WINDOW / 2)])

@@ -3,7 +3,7 @@
 
 use crate::common::scenario::Key::A;
 use crate::common::scenario::Kind::Log;
-use crate::common::scenario::Op::{Check, Peek, Update};
+use crate::common::scenario::Op::{Check, Peek, Reserve, Update};
 use crate::common::scenario::{Scenario, WINDOW, admit};
 
 /// Three entries, which is too many for the table entry.
@@ -68,23 +68,26 @@ fn a_wait_ignores_slots_overwritten_while_it_is_sought() {
 
 #[test]
 fn a_copy_ignores_slots_overwritten_while_it_is_made() {
-    on_the_heap(3)
-        .thread([Update(Log.limit(4), 20)])
-        .thread([admit(WINDOW + 10), admit(WINDOW + 11)])
+    // The peek meets the old policy, and then copies the ring that the other thread converted.
+    on_the_heap(4)
+        .given([Update(Log.limit(3), 20)])
+        .thread([Peek(A, 30)])
+        .thread([admit(WINDOW), admit(WINDOW + 15)])
         .model()
-        .preemptions(4)
+        .preemptions(2)
         .admits(&[2]);
 }
 
 #[test]
 fn whoever_sees_an_entry_sees_those_before_it() {
+    // The peek counts from the total of the open entry, so it needs that entry's last value.
     on_the_heap(8)
-        .thread([Peek(A, WINDOW + 35)])
-        .thread([30, 40, 50].map(admit))
+        .given([admit(20)])
+        .thread([Peek(A, WINDOW + 30)])
+        .thread([20, 60].map(admit))
         .model()
-        .preemptions(4)
         .in_place()
-        .admits(&[3]);
+        .admits(&[2]);
 }
 
 #[test]
@@ -132,13 +135,27 @@ fn an_open_entry_is_closed_before_the_next() {
 
 #[test]
 fn an_open_entry_is_closed_by_a_seal() {
-    // The later time does not fit the ring's frame.
+    // A key's first reservation rewrites its state.
     on_the_heap(8)
         .given([admit(20)])
         .thread([admit(20)])
-        .thread([admit(1 << 40)])
+        .thread([Reserve(A, 1, 30)])
         .model()
         .preemptions(4)
+        .rewriting()
+        .admits(&[2]);
+}
+
+#[test]
+fn a_ring_that_outgrows_its_frame_loses_no_request() {
+    // Under this limit, a slot has no room for this time.
+    let too_late = 1 << 20;
+    Scenario::new(Log.limit(u32::MAX))
+        .given([0, 20, 40].map(admit))
+        .thread([admit(too_late)])
+        .thread([admit(too_late - 1)])
+        .model()
+        .preemptions(3)
         .rewriting()
         .admits(&[2]);
 }
