@@ -51,17 +51,7 @@ async fn values_have_the_documented_bytes() {
         let bytes = |&(value, width): &(u64, usize)| value.to_le_bytes()[..width].to_vec();
         fields.iter().flat_map(bytes).collect()
     };
-    let header = [
-        (2, 1),
-        (1, 1),
-        (60_000, 5),
-        (70_500, 6),
-        (0, 4),
-        (0, 4),
-        (2, 1),
-        (2, 1),
-        (0, 8),
-    ];
+    let header = [(60_000 * 64 + 2 * 8 + 1, 6), (70_500, 6), (0, 4), (0, 4)];
     let entries = [(70_000, 2), (2, 1), (70_500, 2), (5, 1)];
     for (strategy, expected) in [
         (LOG, [fields(&header), fields(&entries)].concat()),
@@ -122,10 +112,7 @@ async fn every_key_expires_soon_after_its_usage() {
     let server = Server::start();
     let store = connect(&server).await;
     for strategy in STRATEGIES {
-        // 999,999 s and a second of grace make 10^9 ms, which some servers write as 1e9.
-        let limiter = store
-            .limiter("api", policy(strategy, "500/999999s"))
-            .unwrap();
+        let limiter = store.limiter("api", policy(strategy, "500/10d")).unwrap();
         server.run(&["FLUSHALL"]);
         assert!(limiter.check_n("a", 0).await.is_allowed() && limiter.peek("a").await.is_allowed());
         assert!(!limiter.check_n("a", 501).await.is_allowed());
@@ -136,7 +123,7 @@ async fn every_key_expires_soon_after_its_usage() {
             let left: i64 = server.query(&["PTTL", &stored_keys(&server)[0]]);
             assert!(!decision.is_degraded());
             assert!(
-                left > 0 && (usage - 20_000..usage + 2_000).contains(&left),
+                left > 0 && (usage - 20_000..usage + usage / 32 + 5_000).contains(&left),
                 "{left}"
             );
         };
@@ -151,19 +138,28 @@ async fn every_key_expires_soon_after_its_usage() {
 }
 
 #[tokio::test]
-async fn a_long_log_renews_its_lifetime_as_it_goes() {
+async fn a_log_renews_its_lifetime_as_it_goes() {
     let server = Server::start();
-    let limiter = connect(&server)
-        .await
-        .limiter("api", policy(LOG, "9000/1h"))
-        .unwrap();
-    for _ in 0..300 {
+    let store = connect(&server).await;
+    let limiter = store.limiter("api", policy(LOG, "9000/8s")).unwrap();
+    let mut longest = 0;
+    for _ in 0..250 {
         assert!(limiter.check("a").await.is_allowed());
-        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        let key = &stored_keys(&server)[0];
+        let value: Vec<u8> = server.query(&["GET", key]);
+        let newest = (value[6..12].iter().rev()).fold(0, |time, &byte| time << 8 | u64::from(byte));
+        assert!(server.query::<u64>(&["PEXPIRETIME", key]) >= newest + 8_900);
+        longest = value.len().max(longest);
+        tokio::time::sleep(std::time::Duration::from_millis(3)).await;
     }
-    let key = &stored_keys(&server)[0];
-    let value: Vec<u8> = server.query(&["GET", key]);
-    let newest = (value[7..13].iter().rev()).fold(0, |time, &byte| time << 8 | u64::from(byte));
-    assert!(value.len() > 192);
-    assert!(server.query::<u64>(&["PEXPIRETIME", key]) >= newest + 3_600_000 + 400);
+    assert!(longest > 192);
+}
+
+#[tokio::test]
+async fn a_round_lifetime_reaches_the_server_as_an_integer() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    // With a minute of grace that is 10^9 ms, which some servers would write as 1e9.
+    let limiter = store.limiter("api", policy(FIXED, "1/999940s")).unwrap();
+    assert!(!at(&limiter, 0).check("a").await.is_degraded());
 }

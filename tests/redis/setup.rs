@@ -39,7 +39,10 @@ async fn a_password_is_checked_at_connection_and_never_shown() {
     for login in ["", ":mistaken@", "gateway:mistaken@"] {
         let error = try_out(with(login, "")).await.unwrap_err();
         let shown = format!("{error} {error:?} {:?}", with(login, ""));
-        assert!(shown.to_lowercase().contains("authentication"), "{shown}");
+        let names_the_cause = ["NOAUTH", "password", "Password"]
+            .iter()
+            .any(|w| shown.contains(w));
+        assert!(names_the_cause, "{shown}");
         assert!(!shown.contains("mistaken"), "{shown}");
     }
 }

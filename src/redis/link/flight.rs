@@ -7,7 +7,7 @@ use redis::{Pipeline, RedisResult, Value};
 use tokio::sync::oneshot;
 
 use super::dialer::within;
-use crate::redis::script::{self, Items, Replies, Reply};
+use crate::redis::script::{self, Item, Items, Replies, Reply};
 
 /// One caller's items. Dropping it makes the caller fall back.
 pub(super) struct Call {
@@ -39,6 +39,12 @@ impl Call {
     /// Whether the caller has stopped waiting.
     pub(super) fn is_abandoned(&self) -> bool {
         self.reply.is_closed()
+    }
+}
+
+impl AsRef<[Item]> for Call {
+    fn as_ref(&self) -> &[Item] {
+        &self.items
     }
 }
 
@@ -78,7 +84,7 @@ pub(super) async fn fly(
             runs.push(0);
         }
         let with_source = run.iter().any(|call| call.needs_source);
-        pipeline.add_command(script::command(run.iter().map(|c| &c.items), with_source));
+        pipeline.add_command(script::command(run, with_source));
         runs.push(run.len());
     }
     if calls.is_empty() {

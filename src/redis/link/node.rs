@@ -17,7 +17,7 @@ use super::dialer::{Address, Contact, Dialer, Layout, within};
 use super::flight::{Call, Landing, fly};
 use crate::redis::script;
 
-/// The most calls in a flight. The server does nothing else while it runs them.
+/// A flight with this many keys takes no more. The server does nothing else while it runs them.
 const FULL_FLIGHT: usize = 64;
 
 /// Up to this many flights leave at once with whatever is waiting, so a lone call is never held.
@@ -175,7 +175,12 @@ fn board(waiting: &mut VecDeque<Call>, flights: usize) -> Option<Vec<Call>> {
         return None;
     }
     let mut calls = Vec::with_capacity(waiting.len().min(FULL_FLIGHT));
-    let wanted = std::iter::from_fn(|| waiting.pop_front()).filter(|call| !call.is_abandoned());
-    calls.extend(wanted.take(FULL_FLIGHT));
+    let mut keys = 0;
+    while let Some(call) = waiting.pop_front_if(|_| keys < FULL_FLIGHT) {
+        if !call.is_abandoned() {
+            keys += call.as_ref().len();
+            calls.push(call);
+        }
+    }
     (!calls.is_empty()).then_some(calls)
 }

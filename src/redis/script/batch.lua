@@ -1,9 +1,10 @@
--- Runs a batch. ARGV[1] holds one item for each key, and each later argument one set of rules.
--- The reply is the time, one report for each key, and the text of the last error. See mod.rs.
+-- Runs a batch. ARGV[1] holds the items, each for a run of keys, and each later argument one set
+-- of rules. The reply is the time, a report for each key, and the text of the last error.
+-- mod.rs writes the one and reads the other.
 
-local RULES = '<BBBBdddddd'
-local ITEM, ITEM_BYTES = '<BBHI4ddd', 32
-local REPORT = '<BI4ddd'
+local RULES = '<Bddddddd'
+-- The action, the limits in its call, the calls in its run, its rules, and the action's arguments.
+local ITEM, ITEM_BYTES = '<BBHHI4ddd', 34
 local FAILED = 2
 
 local time = call('TIME')
@@ -13,11 +14,9 @@ local millis = time[1] * 1000 + (time[2] - micros) / 1000
 ---@type Rules[]
 local rulebook = {}
 for index = 2, #ARGV do
-  local is_log, is_shadow, for_time, for_total, at, since, capacity, span, per_milli, per_nano =
-    unpack(RULES, ARGV[index])
+  local is_shadow, shape, at, since, capacity, span, per_milli, per_nano = unpack(RULES, ARGV[index])
   local is_live = at < 0
   rulebook[index - 1] = {
-    is_log = is_log == 1,
     is_shadow = is_shadow == 1,
     is_live = is_live,
     now = is_live and millis or at,
@@ -30,64 +29,82 @@ for index = 2, #ARGV do
     span = span,
     per_milli = per_milli,
     per_nano = per_nano,
-    time_bytes = for_time,
-    total_bytes = for_total,
+    shape = shape,
+    slack = math.ceil(span / 32),
   }
 end
 
 local items, keys = ARGV[1], KEYS
-local reports = { pack('<dd', millis, micros * 1000) }
 
--- The last key of the call that is running.
-local call_end = 0
+-- The time, then five numbers for each key: the status, the lineage, the usage and two times.
+local numbers = { millis, micros * 1000 }
 
----Runs the item for one key.
----@param index integer
----@param is_trial boolean whether to leave out the charge
----@return boolean passes
-local function run_item(index, is_trial)
-  local action, joined, chosen, mark, cost, need, charged_at = unpack(ITEM, items, (index - 1) * ITEM_BYTES + 1)
-  local key, rules = keys[index], rulebook[chosen]
-  if action <= CHARGE then
-    if index > call_end then call_end, is_trial = index + joined, joined > 0 end
-    local decide = rules.is_log and decide_log or decide_tally
-    local fits, held_by, used, at, frees_at =
-      decide(key, rules, is_trial and min(action, ADOPT) or action, cost, need, mark)
-    reports[index + 1] = pack(REPORT, fits and 1 or 0, held_by, used, at, frees_at)
-    return fits or rules.is_shadow
+-- The call that is running has the keys `first` to `last`. Its items lie from `current` up to
+-- `position`, and serve the keys through `served`.
+local first, last, current, position, served = 1, 0, 1, 1, 0
+
+---Runs an item on some of its keys.
+---@param at integer the item's position
+---@param from integer
+---@param to integer
+---@param most Action the most that may be done to a key
+---@param is_joined boolean whether the keys belong to one call
+---@return boolean passes for the last key
+local function run_item(at, from, to, most, is_joined)
+  local action, _, _, chosen, mark, cost, need, charged_at = unpack(ITEM, items, at)
+  local rules, numbers = rulebook[chosen], numbers
+  local is_log, fits = rules.shape ~= 0, true
+  local decide = is_log and decide_log or decide_tally
+  if action > most then action = most end
+  for index = from, to do
+    if not is_joined then first, last = index, index end
+    local held_by, used, newest_at, frees_at = 0, 0, 0, 0
+    if action <= CHARGE then
+      fits, held_by, used, newest_at, frees_at = decide(keys[index], rules, action, cost, need, mark)
+    elseif action == RESET then
+      used = call('DEL', keys[index])
+    else
+      local refund = is_log and refund_log or refund_tally
+      used = refund(keys[index], rules, cost, need, charged_at < 0 and rules.since or charged_at, mark)
+    end
+    local slot = index * 5 - 2
+    numbers[slot] = fits and 1 or 0
+    numbers[slot + 1] = held_by
+    numbers[slot + 2] = used
+    numbers[slot + 3] = newest_at
+    numbers[slot + 4] = frees_at
   end
-  call_end = index
-  local amount
-  if action == RESET then
-    amount = call('DEL', key)
-  else
-    local refund = rules.is_log and refund_log or refund_tally
-    amount = refund(key, rules, cost, need, charged_at < 0 and rules.since or charged_at, mark)
-  end
-  reports[index + 1] = pack(REPORT, 1, 0, amount, 0, 0)
-  return true
+  return fits or rules.is_shadow
 end
 
----Runs the call that starts at a key. Several limits are all tried before any is charged.
----@param first integer
-local function run_call(first)
-  local passes = run_item(first, false)
-  if call_end == first then return end
-  for index = first + 1, call_end do passes = run_item(index, true) and passes end
-  if not passes then return end
-  for index = first, call_end do run_item(index, false) end
+---Runs the calls after `last`. Several limits are all tried before any is charged.
+local function run_calls()
+  if last < served then run_item(current, last + 1, served, RESET, false) end
+  while served < #keys do
+    local _, joined, repeats = unpack(ITEM, items, position)
+    current, position = position, position + joined * ITEM_BYTES
+    first, served = served + 1, served + joined * repeats
+    if joined == 1 then
+      run_item(current, first, served, RESET, false)
+    else
+      last = served
+      local passes = true
+      for index = first, last do
+        passes = run_item(current + (index - first) * ITEM_BYTES, index, index, ADOPT, true) and passes
+      end
+      for index = first, passes and last or 0 do
+        run_item(current + (index - first) * ITEM_BYTES, index, index, CHARGE, true)
+      end
+    end
+  end
 end
 
 -- A call that fails, for lack of memory say, must not hide what became of the others.
 local trouble = ''
-while call_end < #keys do
-  local first = call_end + 1
-  local ok, cause = pcall(run_call, first)
-  if not ok then
-    trouble = type(cause) == 'table' and cause.err or tostring(cause)
-    call_end = max(call_end, first)
-    for index = first, call_end do reports[index + 1] = pack(REPORT, FAILED, 0, 0, 0, 0) end
-  end
+for _ = 1, #keys do
+  local ok, cause = pcall(run_calls)
+  if ok then break end
+  trouble = type(cause) == 'table' and cause.err or tostring(cause)
+  for slot = first * 5 - 2, last * 5 + 2 do numbers[slot] = FAILED end
 end
-reports[#keys + 2] = trouble
-return table.concat(reports)
+return pack('<' .. string.rep('d', #numbers), spread(numbers)) .. trouble

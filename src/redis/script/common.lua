@@ -4,7 +4,7 @@
 -- Every number is an integer of at most 53 bits. Commands get their numbers as text, because
 -- Lua's own conversion drops digits and some servers would write 1e9.
 
-local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local call, pack, unpack, spread = redis.call, struct.pack, struct.unpack, unpack
 local sub, max, min, floor = string.sub, math.max, math.min, math.floor
 
 ---What to do with a key. ADOPT is a peek that also stores a change of policy.
@@ -13,7 +13,6 @@ local PEEK, ADOPT, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4
 
 ---One policy at one time.
 ---@class Rules
----@field is_log boolean
 ---@field is_shadow boolean
 ---@field now integer milliseconds
 ---@field nanos integer past that millisecond
@@ -24,8 +23,8 @@ local PEEK, ADOPT, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4
 ---@field span integer the window or, for a bucket, the debt of one token
 ---@field per_milli integer debt that a bucket sheds in a millisecond; 0 for a window
 ---@field per_nano integer the same in a nanosecond; 0 unless the bucket is fast
----@field time_bytes integer what a log entry needs for its time
----@field total_bytes integer what a log entry needs for its running total
+---@field shape integer for a log: window * 64 + bytes of a time * 8 + bytes of a total; else 0
+---@field slack integer a log's time to live is this much longer, and is renewed this seldom
 
 ---@type table<integer, string>
 local texts = {}

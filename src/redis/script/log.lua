@@ -5,21 +5,26 @@
 -- (the body) lies past that page and moves half a page at a time. So a decision reads one page
 -- and writes one page, however long the log is.
 
-local HEADER, HEADER_BYTES = '<BBI5I6I4I4BBI4I4', 31
+-- The shape (the window and the widths of an entry), the latest time, the lineage and the base.
+local HEADER, HEADER_BYTES = '<I6I6I4I4', 20
+-- Only a long log has these: entries on the page and in the head, and the ends of the body.
+local EXTENT, LONG_HEADER, LONG_HEADER_BYTES = '<BBI4I4', '<I6I6I4I4BBI4I4', 30
 local PAGE_BYTES, PAGE_END = 192, '191'
-local ROOM = PAGE_BYTES - HEADER_BYTES
+local ROOM = PAGE_BYTES - LONG_HEADER_BYTES
 
 -- The log that is open. These are upvalues so that a decision builds no table.
-local log_key, page, time_bytes, total_bytes, window, latest, lineage, base
-local on_page, in_head, body_from, body_to, in_body, count
-local entry_format, width, time_span, total_span
+local log_key, page, start, latest, lineage, base, count, in_head, in_body, body_from, body_to
+local shape, window, time_bytes, total_bytes, entry_format, width, time_span, total_span
 
----@param for_time integer
----@param for_total integer
-local function use_widths(for_time, for_total)
-  time_bytes, total_bytes, width = for_time, for_total, for_time + for_total
-  time_span, total_span = 256 ^ for_time, 256 ^ for_total
-  entry_format = '<I' .. text(for_time) .. 'I' .. text(for_total)
+---@param new_shape integer
+local function use_shape(new_shape)
+  local for_time, for_total = floor(new_shape / 8) % 8, new_shape % 8
+  if for_time < 1 or for_time > 5 or for_total < 1 or for_total > 4 then
+    error('a key holds a value that is not a log', 0)
+  end
+  shape, window, time_bytes, total_bytes = new_shape, floor(new_shape / 64), for_time, for_total
+  width, time_span, total_span = for_time + for_total, 256 ^ for_time, 256 ^ for_total
+  entry_format = string.format('<I%dI%d', for_time, for_total)
 end
 
 ---An entry's time, and the cost of all entries up to it.
@@ -28,9 +33,9 @@ end
 local function entry(index)
   local bytes, position = page, 1
   if index <= in_head then
-    position = HEADER_BYTES + 1 + (index - 1) * width
+    position = start + 1 + (index - 1) * width
   elseif index > in_head + in_body then
-    position = HEADER_BYTES + 1 + (index - in_body - 1) * width
+    position = start + 1 + (index - in_body - 1) * width
   else
     local offset = body_from + (index - in_head - 1) * width
     bytes = call('GETRANGE', log_key, text(offset), text(offset + width - 1))
@@ -44,9 +49,10 @@ end
 ---@param low integer
 ---@param bound integer
 ---@param by_total boolean
----@return integer index, integer time, integer passed the total of the last entry passed, or 0
-local function seek(low, bound, by_total)
-  local high, probe, stride, found_at, passed = count + 1, low, 0, 0, 0
+---@param passed integer the total before `low`
+---@return integer index, integer time, integer passed the total before that entry
+local function seek(low, bound, by_total, passed)
+  local high, probe, stride, found_at = count + 1, low, 0, 0
   while low < high do
     local time, total = entry(probe)
     if (by_total and total or time) > bound then
@@ -66,41 +72,44 @@ end
 ---@return string
 local function slice(first, last)
   if in_body == 0 or last <= in_head then
-    return sub(page, HEADER_BYTES + 1 + (first - 1) * width, HEADER_BYTES + last * width)
+    return sub(page, start + 1 + (first - 1) * width, start + last * width)
   end
-  local bytes = sub(page, HEADER_BYTES + 1 + (first - 1) * width, HEADER_BYTES + in_head * width)
+  local bytes = sub(page, start + 1 + (first - 1) * width, start + in_head * width)
   local from, to = max(first - in_head - 1, 0) * width, min(last - in_head, in_body) * width
   if from < to then
     bytes = bytes .. call('GETRANGE', log_key, text(body_from + from), text(body_from + to - 1))
   end
   local skipped, through = max(first - in_body - 1, in_head), max(last - in_body, 0)
-  return bytes .. sub(page, HEADER_BYTES + 1 + skipped * width, HEADER_BYTES + through * width)
-end
-
----@return string
-local function header()
-  return pack(HEADER, time_bytes, total_bytes, window, latest, lineage, base, on_page, in_head, body_from, body_to)
+  return bytes .. sub(page, start + 1 + skipped * width, start + through * width)
 end
 
 ---Replaces the whole value.
 ---@param rules Rules
 ---@param entries string
-local function store_log(rules, entries)
-  if #entries <= ROOM then
-    on_page = #entries / width
-    in_head, body_from, body_to = on_page, 0, 0
+---@param added string more entries
+---@param renews boolean whether the time to live needs renewing
+local function store_log(rules, entries, added, renews)
+  local value
+  if #entries + #added <= ROOM then
+    value = pack(HEADER, shape, latest, lineage, base) .. entries .. added
   else
-    in_head = floor(ROOM / width / 2)
-    on_page = in_head + 1
-    local body = sub(entries, in_head * width + 1, -width - 1)
-    local padding = string.rep('\0', ROOM - on_page * width)
-    body_from, body_to = PAGE_BYTES, PAGE_BYTES + #body
-    entries = sub(entries, 1, in_head * width) .. sub(entries, -width) .. padding .. body
+    entries = entries .. added
+    local head = floor(ROOM / width / 2)
+    local body = sub(entries, head * width + 1, -width - 1)
+    value = pack(LONG_HEADER, shape, latest, lineage, base, head + 1, head, PAGE_BYTES, PAGE_BYTES + #body)
+      .. sub(entries, 1, head * width)
+      .. sub(entries, -width)
+      .. string.rep('\0', ROOM - (head + 1) * width)
+      .. body
   end
-  call('SET', log_key, header() .. entries, 'PX', lifetime(rules, latest + window))
+  if renews then
+    call('SET', log_key, value, 'PX', lifetime(rules, latest + window + rules.slack))
+  else
+    call('SET', log_key, value, 'KEEPTTL')
+  end
 end
 
----Keeps a run of entries, which ends in the tail or just before it, and adds one.
+---Keeps a run of a long log's entries, which ends in the tail or just before it, and adds one.
 ---@param rules Rules
 ---@param first integer
 ---@param last integer
@@ -110,50 +119,49 @@ local function append(rules, first, last, added, renews)
   local head_end = first > in_head and first + floor(ROOM / width / 2) - 1 or in_head
   local from = body_from + (head_end - in_head) * width
   -- Starting over once half of the body is dead space keeps both time and space linear.
-  if in_body == 0 or from - PAGE_BYTES >= body_to - from then
-    return store_log(rules, slice(first, last) .. added)
+  if from - PAGE_BYTES >= body_to - from then
+    return store_log(rules, slice(first, last), added, renews)
   end
 
   local kept
   if head_end == in_head and (last - in_body - first + 2) * width <= ROOM then
-    kept = sub(page, HEADER_BYTES + 1 + (first - 1) * width, HEADER_BYTES + (last - in_body) * width)
+    kept = sub(page, start + 1 + (first - 1) * width, start + (last - in_body) * width)
   else
     local tail = slice(in_head + in_body + 1, last)
     kept = slice(first, head_end)
     if #tail > 0 then call('SETRANGE', log_key, text(body_to), tail) end
     body_to = body_to + #tail
   end
-  on_page, in_head, body_from = #kept / width + 1, head_end - first + 1, from
-  call('SETRANGE', log_key, '0', header() .. kept .. added)
-  if renews then call('PEXPIRE', log_key, lifetime(rules, latest + window)) end
+  local on_page, head = #kept / width + 1, head_end - first + 1
+  local header = pack(LONG_HEADER, shape, latest, lineage, base, on_page, head, from, body_to)
+  call('SETRANGE', log_key, '0', header .. kept .. added)
+  if renews then call('PEXPIRE', log_key, lifetime(rules, latest + window + rules.slack)) end
 end
 
 ---Reads the whole log into `page`, ahead of a pass over its entries.
 local function load_all()
-  page = sub(page, 1, HEADER_BYTES) .. slice(1, count)
-  in_head, in_body = count, 0
+  page = slice(1, count)
+  start, in_head, in_body = 0, count, 0
 end
 
----Stores the open log under another window, or with wider entries.
+---Stores the open log in another shape.
 ---@param rules Rules
+---@param new_shape integer
 ---@param changed_at integer
-local function adopt_log(rules, changed_at)
+local function adopt_log(rules, new_shape, changed_at)
   load_all()
-  local first, _, expired = seek(1, changed_at - min(window, rules.span), false)
-  local entries = slice(first, count)
-  if time_bytes < rules.time_bytes or total_bytes < rules.total_bytes then
-    local times, totals = {}, {}
-    for index = first, count do
-      times[index - first + 1], totals[index - first + 1] = entry(index)
-    end
-    use_widths(max(time_bytes, rules.time_bytes), max(total_bytes, rules.total_bytes))
-    for index, time in ipairs(times) do
-      totals[index] = pack(entry_format, time, base + totals[index])
-    end
-    entries = table.concat(totals)
+  local first, _, expired = seek(1, changed_at - min(window, rules.span), false, 0)
+  local entries, times, totals = slice(first, count), {}, {}
+  local widens = new_shape % 64 ~= shape % 64
+  for index = first, widens and count or 0 do
+    times[index - first + 1], totals[index - first + 1] = entry(index)
   end
-  window, latest, base = rules.span, changed_at, base + expired
-  store_log(rules, entries)
+  use_shape(new_shape)
+  for index, time in ipairs(times) do
+    totals[index] = pack(entry_format, time, base + totals[index])
+  end
+  latest, base = changed_at, base + expired
+  store_log(rules, widens and table.concat(totals) or entries, '', true)
 end
 
 ---@param key string
@@ -162,30 +170,35 @@ end
 ---@return integer at when the request is decided
 ---@return integer cutoff the latest time whose entries no longer count then
 local function open_log(key, rules, action)
-  local for_time, for_total = rules.time_bytes, rules.total_bytes
-  log_key, page = key, call('GETRANGE', key, '0', PAGE_END)
-  if page == '' then
-    window, latest, lineage, base, on_page, in_head, body_from, body_to = rules.span, 0, 0, 0, 0, 0, 0, 0
+  local value, found = call('GETRANGE', key, '0', PAGE_END), rules.shape
+  log_key, page = key, value
+  if value == '' then
+    latest, lineage, base = 0, 0, 0
   else
-    for_time, for_total, window, latest, lineage, base, on_page, in_head, body_from, body_to = unpack(HEADER, page)
-    if for_time < 1 or for_time > 5 or for_total < 1 or for_total > 4 then
-      error('a key holds a value that is not a log', 0)
-    end
+    found, latest, lineage, base = unpack(HEADER, value)
   end
-  if for_time ~= time_bytes or for_total ~= total_bytes then use_widths(for_time, for_total) end
-  in_body = (body_to - body_from) / width
-  count = on_page + in_body
+  if found ~= shape then use_shape(found) end
+  if #value < PAGE_BYTES then
+    local entries = value == '' and 0 or (#value - HEADER_BYTES) / width
+    start, count, in_head, in_body = HEADER_BYTES, entries, entries, 0
+  else
+    count, in_head, body_from, body_to = unpack(EXTENT, value, HEADER_BYTES + 1)
+    start, in_body = LONG_HEADER_BYTES, (body_to - body_from) / width
+    count = count + in_body
+  end
 
   local at = rules.now > latest and rules.now or latest
-  if window == rules.span and for_time >= rules.time_bytes and for_total >= rules.total_bytes then
-    return at, at - window
-  end
+  if found == rules.shape then return at, at - window end
+  -- Entries never narrow, since another replica may still need their width.
+  local widths = max(time_bytes, floor(rules.shape / 8) % 8) * 8 + max(total_bytes, rules.shape % 8)
+  local new_shape = rules.span * 64 + widths
+  if found == new_shape then return at, at - window end
   local changed_at = max(latest, rules.since)
   if action == PEEK then
     at = max(at, changed_at)
     return at, max(at - rules.span, changed_at - window)
   end
-  adopt_log(rules, changed_at)
+  adopt_log(rules, new_shape, changed_at)
   return open_log(key, rules, PEEK)
 end
 
@@ -199,7 +212,11 @@ end
 ---@return integer frees_at the time of the entry whose expiry the request waits for
 local function decide_log(key, rules, action, cost, need, mark)
   local at, cutoff = open_log(key, rules, action)
-  local first, frees_at, expired = seek(1, cutoff, false)
+  local first, frees_at, expired = 1, 0, 0
+  if count > 0 then
+    local time, total = entry(1)
+    if time > cutoff then frees_at = time else first, frees_at, expired = seek(2, cutoff, false, total) end
+  end
   local newest_at, total = 0, expired
   if first <= count then newest_at, total = entry(count) end
 
@@ -207,18 +224,21 @@ local function decide_log(key, rules, action, cost, need, mark)
   local fits = need == 0 or used + need <= limit
   local to_free = used + ((fits or need > limit) and 1 or need) - limit
   if to_free > 1 and used > 0 then
-    local _, time = seek(first, expired + min(to_free, used) - 1, true)
+    local _, time = seek(first, expired + min(to_free, used) - 1, true, expired)
     frees_at = time
   end
 
   if fits and action == CHARGE then
     local added = pack(entry_format, at, base + total + cost)
     local last = used > 0 and newest_at == at and count - 1 or count
-    -- The grace covers the half second for which a long log goes without renewal.
-    local renews = not rules.is_live or at - at % 500 > latest
+    local renews = at - at % rules.slack > latest or not rules.is_live
     if lineage == 0 then lineage = mark end
     latest, newest_at, base = at, at, base + expired
-    append(rules, first, last, added, renews)
+    if in_body == 0 then
+      store_log(rules, sub(page, start + 1 + (first - 1) * width, start + last * width), added, renews)
+    else
+      append(rules, first, last, added, renews)
+    end
   end
   return fits, lineage, used, newest_at, frees_at
 end
@@ -234,7 +254,7 @@ local function refund_log(key, rules, wanted, _, charged_at, mark)
   local _, cutoff = open_log(key, rules, REFUND)
   if lineage ~= mark or charged_at <= cutoff then return 0 end
   load_all()
-  local found, found_at, before = seek(1, charged_at - 1, false)
+  local found, found_at, before = seek(1, charged_at - 1, false, 0)
   if found > count or found_at ~= charged_at then return 0 end
 
   local _, through = entry(found)
@@ -244,6 +264,6 @@ local function refund_log(key, rules, wanted, _, charged_at, mark)
     local time, total = entry(index)
     pieces[#pieces + 1] = pack(entry_format, time, base + total - returned)
   end
-  store_log(rules, table.concat(pieces))
+  store_log(rules, table.concat(pieces), '', true)
   return returned
 end

@@ -20,8 +20,7 @@ static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_
 /// The most limits in one call.
 pub(super) const MAX_JOINED: usize = 64;
 
-const ITEM_BYTES: usize = 32;
-const REPORT_BYTES: usize = 29;
+const REPORT_BYTES: usize = 40;
 
 /// What to do with a key. The numbers are those of common.lua.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -34,7 +33,7 @@ pub(super) enum Action {
 }
 
 /// An action with its arguments.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Order {
     pub(super) action: Action,
     /// The units to charge, or the most to refund in the strategy's measure.
@@ -56,6 +55,12 @@ pub(super) struct Item {
     pub(super) order: Order,
 }
 
+impl Item {
+    fn has_rules_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.rules, &other.rules) && self.at == other.at
+    }
+}
+
 /// The items of one call. All are charged or none.
 pub(super) type Items = SmallVec<[Item; 1]>;
 
@@ -67,69 +72,72 @@ pub(super) struct Reply {
 
 /// A run of the script that does nothing, and leaves the script in the server's cache.
 pub(super) fn probe() -> Cmd {
-    command(std::iter::empty(), true)
+    command::<Items>(&[], true)
 }
 
 /// One run of the script for several calls.
-pub(super) fn command<'a>(
-    calls: impl Iterator<Item = &'a Items> + Clone,
-    with_source: bool,
-) -> Cmd {
-    let (key_count, key_bytes) = (calls.clone().flatten()).fold((0, 0), |(count, bytes), item| {
-        (count + 1, bytes + item.key.len())
-    });
-    let mut command = Cmd::with_capacity(key_count + 8, key_bytes + key_count * ITEM_BYTES + 256);
+pub(super) fn command<C: AsRef<[Item]>>(calls: &[C], with_source: bool) -> Cmd {
+    let keys = || calls.iter().flat_map(C::as_ref).map(|item| &item.key[..]);
+    let (key_count, key_bytes) = (keys().count(), keys().map(<[u8]>::len).sum::<usize>());
+    let mut command = Cmd::with_capacity(key_count + 8, key_bytes + 256);
     if with_source {
         command.arg("EVAL").arg(SOURCE);
     } else {
         command.arg("EVALSHA").arg(&*HASH);
     }
     command.arg(key_count);
+    for key in keys() {
+        command.arg(key);
+    }
 
-    let mut rulebook = SmallVec::<[(&Rules, Option<u64>); 4]>::new();
-    let mut packed = Vec::with_capacity(key_count * ITEM_BYTES);
-    for items in calls {
+    // Calls that differ only in their keys share an item, which the script then reads once.
+    let are_alike = |a: &C, b: &C| match (a.as_ref(), b.as_ref()) {
+        ([a], [b]) => a.has_rules_of(b) && a.order == b.order,
+        _ => false,
+    };
+    let mut rulebook = SmallVec::<[&Item; 4]>::new();
+    let mut packed = Vec::with_capacity(64);
+    for run in calls.chunk_by(are_alike) {
+        let items = run[0].as_ref();
         for item in items {
-            let known = (rulebook.iter())
-                .position(|&(rules, at)| rules.id == item.rules.id && at == item.at);
+            let known = rulebook.iter().position(|other| other.has_rules_of(item));
             let chosen = known.unwrap_or_else(|| {
-                rulebook.push((&item.rules, item.at));
+                rulebook.push(item);
                 rulebook.len() - 1
             });
             let order = item.order;
-            packed.extend([order.action as u8, (items.len() - 1) as u8]);
+            packed.extend([order.action as u8, items.len() as u8]);
+            packed.extend((run.len() as u16).to_le_bytes());
             packed.extend((chosen as u16 + 1).to_le_bytes());
             packed.extend(order.lineage.to_le_bytes());
             let (amount, bound) = (order.amount as f64, order.bound as f64);
             pack_numbers(&mut packed, [amount, bound, or_negative(order.charged_at)]);
-            command.arg(&item.key[..]);
         }
     }
     command.arg(&packed[..]);
-    for (rules, at) in rulebook {
+    for item in rulebook {
         packed.clear();
-        pack_rules(&mut packed, rules, at);
+        pack_rules(&mut packed, &item.rules, item.at);
         command.arg(&packed[..]);
     }
     command
 }
 
 fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
-    let bytes_for = |most: u64| (most.max(1).ilog2() / 8 + 1) as u8;
-    let policy = &rules.policy;
-    packed.extend([
-        rules.counter().is_none().into(),
-        policy.is_shadow().into(),
-        bytes_for(policy.window_millis() - 1),
-        bytes_for(policy.limit().into()),
-    ]);
+    let bytes_for = |most: u64| u64::from(most.max(1).ilog2() / 8 + 1);
+    let (limit, window) = (rules.policy.limit().into(), rules.policy.window_millis());
+    let shape = match rules.counter() {
+        None => window * 64 + bytes_for(window - 1) * 8 + bytes_for(limit),
+        Some(_) => 0,
+    };
+    packed.push(rules.policy.is_shadow().into());
     let since = match (rules.since.is_live, at) {
         (false, _) => rules.since.millis as f64,
         (true, None) => -1.0 - local_millis().saturating_sub(rules.since.millis) as f64,
         // On the caller's time line the moment is unknown: each key changes at its newest charge.
         (true, Some(_)) => 0.0,
     };
-    pack_numbers(packed, [or_negative(at), since]);
+    pack_numbers(packed, [shape as f64, or_negative(at), since]);
     pack_numbers(packed, rules.measures.map(|measure| measure as f64));
 }
 
@@ -159,11 +167,11 @@ impl<'a> Replies<'a> {
     /// The reply to the next call, or `None` if that failed.
     pub(super) fn next(&mut self, items: usize) -> Option<Reply> {
         let (reports, _) = (self.rest.split_off(..items * REPORT_BYTES)?).as_chunks();
-        let read = |&[status, a, b, c, d, ref numbers @ ..]: &[u8; REPORT_BYTES]| {
-            let [used, at, frees_at] = unpack_numbers(numbers);
+        let read = |report: &[u8; REPORT_BYTES]| {
+            let [status, lineage, used, at, frees_at] = unpack_numbers(report);
             (status <= 1).then_some(Report {
                 fits: status == 1,
-                lineage: u32::from_le_bytes([a, b, c, d]),
+                lineage: lineage as u32,
                 used,
                 at,
                 frees_at,
