@@ -15,7 +15,7 @@ use crate::worker::Worker;
 use crate::{Outcome, resident};
 
 /// What each thread does between audits. It bounds the audit's memory.
-const STEPS_PER_ROUND: usize = 20_000;
+const STEPS_PER_ROUND: usize = 10_000;
 
 /// The peak of the last quarter may be this far above that of the second: a share, plus MiB.
 const LEVEL: (f64, f64) = (1.1, 4.0);
@@ -43,11 +43,12 @@ pub fn run(options: &Options) -> Outcome {
     let (start, length) = (Instant::now(), Duration::from_secs(options.seconds));
     let (mut rng, mut steps, mut peaks) = (Rng::with_seed(options.seed), 0, [0.0_f64; 4]);
 
-    while start.elapsed() < length {
+    let foci = (0..subjects.len()).cycle();
+    for focus in foci.take_while(|_| start.elapsed() < length) {
         let quarter = (4.0 * start.elapsed().div_duration_f64(length)) as usize;
         thread::scope(|scope| {
             let threads: Vec<_> = (0..options.threads.get())
-                .map(|_| Worker::new(&registry, &subjects, rng.fork()))
+                .map(|_| Worker::new(&registry, &subjects, focus, rng.fork()))
                 .map(|worker| scope.spawn(|| worker.run(STEPS_PER_ROUND)))
                 .collect();
             for thread in threads {

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ringlimit::{At, Decision, Policy, RateLimiter, Registry, Reservation, check_all};
+use ringlimit::{
+    At, Decision, Policy, RateLimiter, Registry, Reservation, StrategyKind, check_all,
+};
 
 use crate::audit::Admission;
 use crate::subject::{Clock, Subject};
 
 /// Keys that get most requests. All others come for a while and are never seen again.
-const HOT_KEYS: u64 = 4;
+const HOT_KEYS: u64 = 3;
 const PASSING_KEYS: u64 = 2_000;
 
 const MAX_HELD: usize = 8;
@@ -45,6 +47,8 @@ struct Held {
 pub struct Worker<'a> {
     registry: &'a Registry,
     subjects: &'a [Subject],
+    /// The subject to keep to, so that threads collide on its hot keys.
+    focus: usize,
     rng: Rng,
     held: Vec<Held>,
     /// For each subject.
@@ -52,10 +56,11 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(registry: &'a Registry, subjects: &'a [Subject], rng: Rng) -> Self {
+    pub fn new(registry: &'a Registry, subjects: &'a [Subject], focus: usize, rng: Rng) -> Self {
         Self {
             registry,
             subjects,
+            focus,
             rng,
             held: Vec::new(),
             admissions: vec![Vec::new(); subjects.len()],
@@ -69,8 +74,7 @@ impl<'a> Worker<'a> {
     }
 
     fn step(&mut self) {
-        let index = self.rng.usize(..self.subjects.len());
-        let (subject, request) = (&self.subjects[index], self.request(index));
+        let (subject, request) = (&self.subjects[self.focus], self.request(self.focus));
         let (limiter, name) = (self.limiter(request), request.name());
         let cost = self.rng.choice([1, 1, 1, 1, 1, 0, 2, 3]).unwrap_or(1);
         match self.rng.u16(..1_000) {
@@ -109,12 +113,15 @@ impl<'a> Worker<'a> {
 
     fn refund(&mut self, held: Held) {
         let units = self.rng.u32(..=held.reservation.cost());
-        let now = Duration::from_millis(self.subjects[held.request.subject].clock.now());
+        let subject = &self.subjects[held.request.subject];
+        let now = Duration::from_millis(subject.clock.now());
         let returned = held.limiter.at(now).refund(held.reservation, units);
         let returned = returned.expect("every strategy here has refunds");
         if let Some(entry) = held.entry {
             // A bucket may have returned part of one more token than it says.
-            self.admissions[held.request.subject][entry].units -= units.min(returned + 1);
+            let is_bucket = *subject.policies[0].strategy() == StrategyKind::TokenBucket;
+            let at_most = units.min(returned + u32::from(is_bucket));
+            self.admissions[held.request.subject][entry].units -= at_most;
         }
     }
 
