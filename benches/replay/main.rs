@@ -167,7 +167,7 @@ fn run(command: &Command) -> Result<Run> {
     }
     Ok(Run {
         time,
-        peak_bytes: errors.trim().parse::<u64>()? * 1_024,
+        peak_bytes: errors.lines().last().unwrap_or_default().parse::<u64>()? * 1_024,
         output: String::from_utf8(output.stdout)?,
     })
 }

@@ -75,12 +75,13 @@ fn for_random_cases(check: impl Fn(Rule, &[&str], &[Request], &str)) {
             10_000_000_000_000_000 - 4 * rule.window,
         ];
         let eras = &eras[..random.usize(1..=3)];
+        let costs = &[1, 1, 1, 0, 2, 5][..if seed % 4 == 0 { 1 } else { 6 }];
         let requests: Vec<_> = std::iter::repeat_with(|| Request {
             user: (random.f64().powi(2) * 200.0) as u32,
             millis: random.choice(eras).unwrap()
                 + random.u64(..=32) * rule.window / 8
                 + random.u64(..2),
-            cost: random.choice([0, 1, 1, 1, 2, 5]).unwrap(),
+            cost: *random.choice(costs).unwrap(),
         })
         .filter(|request| request.millis <= 10_000_000_000_000_000)
         .take(1_000)

@@ -17,8 +17,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ringlimit::Registry;
 use ringlimit::config::{Config, ConfigError};
+use ringlimit::{RateLimiter, Registry};
 
 use crate::args::{Cli, Command, Output, ReplayArgs};
 use crate::printable::printable;
@@ -63,6 +63,9 @@ fn run_replay(args: &ReplayArgs, out: &mut impl Write) -> Result<(), Failure> {
         Output::Decisions => Detail::EachRequest,
         _ => Detail::EachUser,
     };
+
+    // A process's first decision registers with the kernel: free now, 10 ms once there are threads.
+    RateLimiter::new(1, 1)?.allow(0, 0);
 
     let progress = Progress::new();
     let (traffic, sources) = input::read(&args.files, &args.input, &progress)?;

@@ -123,7 +123,11 @@ impl AccessLog {
     #[inline]
     fn record<'a>(&self, line: &'a [u8]) -> Result<Record<'a>, Reason> {
         let entry = Entry::split(line).ok_or(Reason::NoTime)?;
-        let get = |place| entry.get(place, self.client_at).unwrap_or_default();
+        let get = |place| match place {
+            Place::Time => entry.time,
+            Place::Client => entry.client(self.client_at).unwrap_or_default(),
+            _ => entry.get(place, self.client_at).unwrap_or_default(),
+        };
         Ok(Record {
             key: Some(get(self.key))
                 .filter(|key| key != b"-")
@@ -188,13 +192,19 @@ impl<'a> Entry<'a> {
     }
 
     #[inline]
+    fn client(&self, client_at: usize) -> Option<&'a [u8]> {
+        let client = match client_at {
+            // A search of the whole line is vectorised, where one of a short text is not.
+            0 => self.before.get(..memchr2(b' ', b'\t', self.line)?)?,
+            _ => words(self.before).nth(client_at)?,
+        };
+        Some(client.strip_suffix(b",").unwrap_or(client))
+    }
+
     fn get(&self, place: Place, client_at: usize) -> Option<&'a [u8]> {
         let request_word = |at| words(fields(self.after).next()?).nth(at);
         match place {
-            Place::Client => {
-                let client = words(self.before).nth(client_at)?;
-                Some(client.strip_suffix(b",").unwrap_or(client))
-            }
+            Place::Client => self.client(client_at),
             Place::VirtualHost => words(self.before).nth(client_at.checked_sub(1)?),
             Place::User => {
                 // A list of forwarding addresses may follow the client; then comes the ident.

@@ -21,6 +21,7 @@ mod tests;
 mod time;
 
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -36,8 +37,9 @@ use crate::printable::{counted, grouped};
 use crate::progress::Progress;
 use crate::traffic::{MAX_REQUESTS, Traffic};
 
-/// Small enough for a block and its requests to stay in a core's cache.
-const BLOCK_BYTES: usize = 128 << 10;
+/// Enough to be worth handing to a thread, and few enough to stay in its cache.
+const LINES_PER_BLOCK: usize = 4_096;
+const BLOCK_BYTES: RangeInclusive<usize> = 64 << 10..=384 << 10;
 
 const BLOCKS_PER_THREAD: usize = 2;
 
@@ -87,14 +89,18 @@ pub fn read(
 struct Reader<'a> {
     options: &'a Options,
     progress: &'a Progress,
-    block_bytes: usize,
+    block_bytes: RangeInclusive<usize>,
     traffic: Traffic,
     /// One for each block of a round.
     sinks: Vec<Sink>,
 }
 
 impl<'a> Reader<'a> {
-    fn new(options: &'a Options, progress: &'a Progress, block_bytes: usize) -> Self {
+    fn new(
+        options: &'a Options,
+        progress: &'a Progress,
+        block_bytes: RangeInclusive<usize>,
+    ) -> Self {
         let traffic = Traffic::new();
         let sinks = (0..rayon::current_num_threads() * BLOCKS_PER_THREAD)
             .map(|_| Sink::new(traffic.new_batch()))
@@ -116,7 +122,10 @@ impl<'a> Reader<'a> {
         let (format, start) = Format::detect(&head, self.options)?;
         let first_line = 1 + blocks::count_lines(&head[..start]);
         let records = head[start..].chain(rest);
-        let blocks = Blocks::new(records, format.framing(), first_line, self.block_bytes);
+        let line_bytes = head.len() / (1 + blocks::count_lines(&head) as usize);
+        let block_bytes = (line_bytes * LINES_PER_BLOCK)
+            .clamp(*self.block_bytes.start(), *self.block_bytes.end());
+        let blocks = Blocks::new(records, format.framing(), first_line, block_bytes);
 
         // From a pool thread, handing out work costs no trip through the scheduler.
         let source = rayon::scope(|_| self.read_blocks(blocks, &format))?;

@@ -27,7 +27,7 @@ impl Decimal {
     }
 
     /// Digits, and perhaps a point and more digits.
-    #[inline]
+    #[inline(always)]
     pub fn plain(text: &[u8]) -> Option<Self> {
         let (whole, digits) = leading_digits(text);
         if digits == 0 || digits > MAX_WHOLE_DIGITS {
@@ -83,17 +83,28 @@ impl Decimal {
 }
 
 /// The value wraps if there are too many digits.
-#[inline]
+#[inline(always)]
 fn leading_digits(text: &[u8]) -> (u64, usize) {
-    let mut value = 0_u64;
-    for (count, byte) in text.iter().enumerate() {
-        let digit = byte.wrapping_sub(b'0');
-        if digit > 9 {
-            return (value, count);
-        }
+    let first_eight = text.first_chunk().and_then(eight_digits);
+    let (mut value, mut count) = first_eight.map_or((0, 0), |value| (value, 8));
+    while let Some(digit @ 0..=9) = text.get(count).map(|byte| byte.wrapping_sub(b'0')) {
         value = value.wrapping_mul(10).wrapping_add(digit.into());
+        count += 1;
     }
-    (value, text.len())
+    (value, count)
+}
+
+/// Joins digits into pairs, fours and eights, with all the bytes in one word.
+#[inline(always)]
+fn eight_digits(text: &[u8; 8]) -> Option<u64> {
+    let each_byte = |byte: u8| u64::from_le_bytes([byte; 8]);
+    let digits = u64::from_le_bytes(*text) ^ each_byte(b'0');
+    if (digits | digits.wrapping_add(each_byte(6))) & each_byte(0xf0) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }
 
 /// The digits before and after the decimal mark.

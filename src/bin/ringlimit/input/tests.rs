@@ -5,8 +5,10 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::number::{Comma, Decimal};
-use super::{BLOCK_BYTES, Options, Reader, json, table};
+use super::{Options, Reader, json, table};
 use crate::progress::Progress;
+
+const ONE_BLOCK: usize = 1 << 16;
 
 /// Each request's key, time and cost.
 type Requests = Vec<(Vec<u8>, u64, u32)>;
@@ -18,7 +20,7 @@ fn read(
     block_bytes: usize,
 ) -> Result<(Requests, Vec<String>), String> {
     let progress = Progress::new();
-    let mut reader = Reader::new(options, &progress, block_bytes);
+    let mut reader = Reader::new(options, &progress, block_bytes..=block_bytes);
     let source = reader.read(text).map_err(|problem| problem.to_string())?;
     let mut parts = Vec::new();
     for part in reader.traffic.parts() {
@@ -105,6 +107,16 @@ proptest! {
     }
 
     #[test]
+    fn one_wrong_byte_spoils_a_number(digits in "[0-9]{12}", at in 0..12_usize) {
+        let mut text = digits.into_bytes();
+        for byte in 0..=u8::MAX {
+            text[at] = byte;
+            let is_number = byte.is_ascii_digit() || (byte == b'.' && at != 0);
+            prop_assert_eq!(Decimal::plain(&text).is_some(), is_number);
+        }
+    }
+
+    #[test]
     fn a_table_is_cut_only_between_rows(text in "[a,\"\n]{0,30}", seen in 0..30_usize) {
         let text = text.as_bytes();
         let (end, _) = table::whole_rows(&text[..seen.min(text.len())], b',');
@@ -145,7 +157,7 @@ proptest! {
     fn any_key_survives_json(key in "k.{0,20}", noise in json_value(), seconds in any::<u32>()) {
         let line = json!({"a": noise, "user": key, "ts": seconds}).to_string();
         let expected = vec![(key.into(), u64::from(seconds) * 1_000, 1)];
-        prop_assert_eq!(read(line.as_bytes(), &Options::default(), BLOCK_BYTES), Ok((expected, vec![])));
+        prop_assert_eq!(read(line.as_bytes(), &Options::default(), ONE_BLOCK), Ok((expected, vec![])));
     }
 
     #[test]
@@ -165,7 +177,7 @@ proptest! {
         for (field, key) in [("client", &*client.to_string()), ("user", user.trim()), ("agent", &agent)] {
             let options = Options { key: Some(field.to_owned()), ..with_cost("bytes") };
             let expected = vec![(key.into(), seconds as u64 * 1_000, bytes)];
-            prop_assert_eq!(read(line.as_bytes(), &options, BLOCK_BYTES), Ok((expected, vec![])));
+            prop_assert_eq!(read(line.as_bytes(), &options, ONE_BLOCK), Ok((expected, vec![])));
         }
     }
 }
@@ -223,7 +235,7 @@ fn damaged_files_never_panic_and_read_alike_wherever_they_are_cut() {
             mutate(&mut text, &mut random);
         }
         let options = cost.map_or_else(Options::default, with_cost);
-        let whole = read(&text, &options, BLOCK_BYTES);
+        let whole = read(&text, &options, ONE_BLOCK);
         let in_pieces = read(&text, &options, random.usize(4..40));
         assert_eq!(whole, in_pieces, "round {round}: {}", text.escape_ascii());
         readable += u64::from(whole.is_ok());

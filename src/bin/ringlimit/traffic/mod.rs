@@ -36,7 +36,7 @@ impl Traffic {
     pub fn new() -> Self {
         Self {
             hasher: RandomState::new(),
-            parts: (0..PARTS).map(|_| Part::default()).collect(),
+            parts: (0..PARTS).map(|_| Part::new()).collect(),
             route: Vec::new(),
         }
     }
@@ -149,6 +149,17 @@ pub struct Part {
 }
 
 impl Part {
+    /// Lists this large get pages of their own, which cost nothing until they are written and
+    /// leave no holes in the heap when they grow.
+    fn new() -> Self {
+        const CAPACITY: usize = 1 << 15;
+        Self {
+            users: Vec::with_capacity(CAPACITY),
+            times: Vec::with_capacity(CAPACITY),
+            ..Self::default()
+        }
+    }
+
     pub fn requests(&self) -> usize {
         self.times.len()
     }
@@ -251,6 +262,11 @@ impl History<'_> {
     /// Where the requests stand in their part.
     pub fn positions(&self) -> &[u32] {
         self.positions
+    }
+
+    /// True only if each request costs 1.
+    pub fn has_unit_costs(&self) -> bool {
+        self.costs.is_empty()
     }
 
     #[inline]
