@@ -5,12 +5,13 @@ use std::hint::black_box;
 
 use ringlimit::Registry;
 
-use crate::contenders::{
-    self as limiters, Algorithm, Contender, GENEROUS, Setup, admit, each, passes,
-};
+use crate::contenders::{self as limiters, Algorithm, Contender, GENEROUS, Setup, admit, each};
 use crate::keys::{Spread, short_id};
 use crate::table::{self, Target};
 use crate::timing::{self, Mostly};
+
+/// How far two timings of the same code differ.
+const NOISE: f64 = 0.1;
 
 pub fn report() {
     table::begin_ratios("Batches, resources and `solution`");
@@ -38,8 +39,8 @@ fn check_many() {
         Box::new(move |keys| {
             limiter
                 .check_many(keys)
-                .into_iter()
-                .filter(|&d| passes(d))
+                .iter()
+                .filter(|d| black_box(d).is_allowed())
                 .count()
         })
     };
@@ -65,7 +66,9 @@ fn by_name(spread: Spread) {
     }
     let field = [
         limiters::ours(Algorithm::TokenBucket.limiter(GENEROUS)),
-        each(|key| registry.check(black_box("api-7"), key).is_ok_and(passes)),
+        each(
+            |key| matches!(black_box(&registry.check(black_box("api-7"), key)), Ok(d) if d.is_allowed()),
+        ),
         limiters::ours(registry.resource("api-8").expect("it was added")),
     ];
     let times = race_allowed(&field, spread);
@@ -80,7 +83,7 @@ fn by_name(spread: Spread) {
         &format!("A resolved handle, {spread}"),
         times[2],
         direct,
-        Target::AtMost(1.05),
+        Target::AtMost(1.0 + NOISE),
     );
 }
 

@@ -62,9 +62,12 @@ fn busy_logs() {
     const LIMITS: [u32; 4] = [10, 100, 1_000, 10_000];
     let busy = |limit: u32, keys: usize| -> Contender<'static, usize> {
         let limiter = RateLimiter::new(limit, limit.into()).expect("a valid policy");
+        let handle = limiter.clone();
         let at =
             move |second, key: usize| passes(limiter.at(Duration::from_secs(second)).check(key));
         (0..keys).for_each(|key| assert!((0..limit.into()).all(|second| at(second, key))));
+        // Evicts nothing, but frees the rings that the keys have outgrown.
+        handle.at(Duration::ZERO).sweep();
         let clock = AtomicU64::new(limit.into());
         Box::new(move |requests| {
             let first = clock.fetch_add(requests.len() as u64, Relaxed);

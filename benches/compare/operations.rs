@@ -6,6 +6,7 @@ use crate::contenders::{self as limiters, Algorithm, GENEROUS, each, passes};
 use crate::interfaces::race_allowed;
 use crate::keys::{Spread, short_id};
 use crate::table::{self, Target};
+use crate::timing;
 
 pub fn report() {
     table::begin(
@@ -64,11 +65,13 @@ fn measure(algorithm: Algorithm, spread: Spread) {
         }),
     ];
     let times = race_allowed(&field, spread);
-    let update = crate::timing::once(|| {
-        for policy in alternatives.iter().cycle().skip(1).take(1_000) {
-            updated.update(policy.clone());
-        }
-    }) / 1_000.0;
+    let mut policies = alternatives.iter().cycle().skip(1).cloned();
+    let mut update = |_| {
+        policies
+            .next()
+            .map_or(0.0, |policy| timing::once(|| updated.update(policy)))
+    };
+    let update = timing::alternate(1, 101, &mut update)[0];
 
     let [
         check,

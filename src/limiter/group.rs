@@ -17,20 +17,24 @@ use crate::store::joint::{Claim, FEW, decide_jointly};
 #[must_use = "a charge does nothing until it is given to `check_all`"]
 pub struct Charge<'a> {
     shared: &'a Shared,
-    key: KeyRef<'a>,
-    cost: u32,
-    /// `None` if the caller's time is out of range.
-    when: Option<When>,
+    claim: Claim<'a>,
+    /// False if the caller's time is out of range.
+    is_timely: bool,
 }
 
 impl<'a> Charge<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(shared: &'a Shared, key: KeyRef<'a>, cost: u32, when: Option<When>) -> Self {
+        let claim = Claim {
+            store: &shared.store,
+            probe: shared.probe(key),
+            cost,
+            when: when.unwrap_or(When::At(0)),
+        };
         Self {
             shared,
-            key,
-            cost,
-            when,
+            claim,
+            is_timely: when.is_some(),
         }
     }
 }
@@ -39,7 +43,7 @@ impl fmt::Debug for Charge<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Charge")
             .field("limit", &self.shared.name)
-            .field("cost", &self.cost)
+            .field("cost", &self.claim.cost)
             .finish_non_exhaustive()
     }
 }
@@ -66,63 +70,60 @@ impl fmt::Debug for Charge<'_> {
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 pub fn check_all<'a>(charges: &[Charge<'a>]) -> GroupDecision<'a> {
-    let now = When::Live.sampled();
-    let mut decisions = SmallVec::<[_; FEW]>::with_capacity(charges.len());
-    let mut order = SmallVec::<[_; FEW]>::with_capacity(charges.len());
-    let mut is_doomed = false;
-    for (index, charge) in charges.iter().enumerate() {
-        let Charge { shared, key, .. } = *charge;
-        let placeholder = match charge.when {
-            Some(when) => {
-                let when = if when == When::Live { now } else { when };
-                order.push((shared.id, shared.probe(key), index, when));
-                Decision::of_class(0)
-            }
-            None => shared.time_out_of_range(),
-        };
-        is_doomed |= !placeholder.is_allowed();
-        decisions.push(placeholder);
+    let mut group = GroupDecision {
+        names: SmallVec::new(),
+        decisions: SmallVec::new(),
+    };
+    let is_plain = |(index, charge): (usize, &Charge<'_>)| {
+        let is_twin = |other: &Charge<'_>| other.claim.target() == charge.claim.target();
+        charge.is_timely && !charges[..index].iter().any(is_twin)
+    };
+    if charges.len() <= FEW && charges.iter().enumerate().all(is_plain) {
+        decide_jointly(
+            charges.iter().map(|charge| &charge.claim),
+            &mut group.decisions,
+        );
+    } else {
+        group.decisions = decide_merged(charges).into();
     }
-    order.sort_unstable_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-    let same_keys = || order.chunk_by(|a, b| a.0 == b.0 && a.1 == b.1);
-
-    let mut claims = SmallVec::<[_; FEW]>::with_capacity(order.len());
-    for same in same_keys() {
-        let (_, probe, index, when) = same[0];
-        let cost = (same.iter()).try_fold(0_u32, |sum, part| sum.checked_add(charges[part.2].cost));
-        let store = &charges[index].shared.store;
-        if cost.is_none() {
-            decisions[index] = store.rules().terms.refusal(Denial::NeverFits);
-            is_doomed |= !decisions[index].is_allowed();
-        }
-        let cost = cost.unwrap_or(0);
-        claims.push(Claim {
-            store,
-            probe,
-            cost,
-            when,
-        });
-    }
-    if is_doomed {
-        claims.iter_mut().for_each(|claim| claim.cost = 0);
-    }
-
-    for (same, decision) in same_keys().zip(decide_jointly(&claims)) {
-        let refusal = Some(decisions[same[0].2]).filter(Decision::would_deny);
-        for part in same {
-            decisions[part.2] = refusal.unwrap_or(decision);
-        }
-    }
-    let is_allowed = decisions.iter().all(Decision::is_allowed);
-    for (charge, decision) in charges.iter().zip(&decisions) {
+    let is_allowed = group.is_allowed();
+    for (charge, decision) in charges.iter().zip(&group.decisions) {
+        group.names.push(&charge.shared.name);
         if is_allowed || decision.would_deny() {
             charge.shared.counters.count(decision);
         }
     }
-    GroupDecision {
-        names: charges.iter().map(|charge| &*charge.shared.name).collect(),
-        decisions,
+    group
+}
+
+/// Adds up the charges on each key, and refuses those that cannot be decided.
+fn decide_merged(charges: &[Charge<'_>]) -> Vec<Decision> {
+    let mut sorted: Vec<&Charge<'_>> = charges.iter().collect();
+    sorted.sort_by_key(|charge| charge.claim.target());
+    let (mut claims, mut refusals) = (Vec::new(), Vec::new());
+    for twins in sorted.chunk_by(|a, b| a.claim.target() == b.claim.target()) {
+        let cost = (twins.iter()).try_fold(0_u32, |sum, twin| sum.checked_add(twin.claim.cost));
+        let denial = match cost {
+            _ if twins.iter().any(|twin| !twin.is_timely) => Some(Denial::TimeOutOfRange),
+            None => Some(Denial::NeverFits),
+            Some(_) => None,
+        };
+        let claim = twins[0].claim;
+        let cost = cost.filter(|_| denial.is_none()).unwrap_or(0);
+        claims.push(Claim { cost, ..claim });
+        refusals.push(denial.map(|denial| claim.store.rules().terms.refusal(denial)));
     }
+    if !refusals.iter().flatten().all(Decision::is_allowed) {
+        claims.iter_mut().for_each(|claim| claim.cost = 0);
+    }
+
+    let mut decisions = SmallVec::new();
+    decide_jointly(claims.iter(), &mut decisions);
+    let decision_of = |charge: &Charge<'_>| {
+        let index = claims.partition_point(|claim| claim.target() < charge.claim.target());
+        refusals[index].unwrap_or(decisions[index])
+    };
+    charges.iter().map(decision_of).collect()
 }
 
 /// The answer of [`check_all`].
@@ -153,6 +154,7 @@ impl<'a> GroupDecision<'a> {
     }
 
     /// Whether the request may go ahead, having been charged to every limit.
+    #[inline]
     pub fn is_allowed(&self) -> bool {
         self.decisions.iter().all(Decision::is_allowed)
     }

@@ -78,7 +78,9 @@ impl Shared {
     }
 
     fn decide_any(&self, key: KeyRef<'_>, ask: Ask) -> Decision {
-        let answer = self.store.decide::<()>(&self.probe(key), ask.demand, ask.when);
+        let answer = self
+            .store
+            .decide::<()>(&self.probe(key), ask.demand, ask.when);
         if ask.is_counted {
             self.counters.count(&answer.decision);
         }

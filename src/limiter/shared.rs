@@ -25,7 +25,7 @@ pub(super) struct Shared {
     pub(super) store: Store,
     pub(super) counters: Counters,
     pub(super) name: Box<str>,
-    /// Tells this limiter's reservations from others, and orders the limiters of a group.
+    /// Tells this limiter's reservations from others.
     pub(super) id: u64,
 }
 
@@ -49,11 +49,12 @@ impl Shared {
         mut cell: Found<'g>,
         when: When,
     ) -> Decision {
-        let answer = self
-            .store
-            .decide_found::<()>(keys, probe, &mut cell, Demand::spend(1), when);
-        self.counters.count_on(keys.thread_id(), &answer.decision);
-        answer.decision
+        let found = (keys, probe, &mut cell);
+        self.store
+            .decide_found::<(), _>(found, Demand::spend(1), when, |answer| {
+                self.counters.count_on(keys.thread_id(), &answer.decision);
+                answer.decision
+            })
     }
 
     #[inline]

@@ -57,18 +57,21 @@ impl Counters {
     pub(super) fn count_on(&self, thread_id: usize, decision: &Decision) {
         match self.indexed.get(thread_id) {
             Some(lane) => lane.count(decision.class()),
-            None => self.look_up_and_count(decision.class()),
+            None => self.count_class(decision.class()),
         }
     }
 
     #[inline]
     pub(super) fn count(&self, decision: &Decision) {
-        self.look_up_and_count(decision.class());
+        match self.looked_up.get() {
+            Some(lane) => lane.count(decision.class()),
+            None => self.count_class(decision.class()),
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn look_up_and_count(&self, class: usize) {
+    fn count_class(&self, class: usize) {
         self.looked_up.get_or_default().count(class);
     }
 

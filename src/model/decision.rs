@@ -211,6 +211,7 @@ impl Decision {
     }
 
     /// Some decision of a class.
+    #[inline]
     pub(crate) fn of_class(class: usize) -> Self {
         let terms = Terms {
             window_and_flags: class as u64,

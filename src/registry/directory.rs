@@ -6,9 +6,8 @@ use std::sync::{Arc, Weak};
 use hashbrown::HashTable;
 
 use crate::limiter::{Lease, RateLimiter};
-use crate::model::error::Error;
 use crate::model::key::Key;
-use crate::store::probe::{KeyHasher, StoredKey};
+use crate::store::probe::{KeyHasher, Probe, StoredKey};
 
 /// A change copies one section only, so that adding many resources stays cheap.
 const SECTIONS: usize = 64;
@@ -27,29 +26,28 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(hasher: KeyHasher) -> Self {
         let empty = Arc::new(HashTable::new());
         Self {
-            hasher: KeyHasher::new(),
+            hasher,
             sections: array::from_fn(|_| Arc::clone(&empty)),
         }
     }
 
     /// The resource's limiter, for use while the table is at hand. Do not keep a clone.
+    #[cfg(any(feature = "tower", feature = "pingora"))]
     #[inline(always)]
-    pub(crate) fn get(&self, id: &str) -> Result<&RateLimiter, Error> {
-        let listing = self.listing(id).ok_or_else(|| unknown(id))?;
-        Ok(&listing.limiter)
+    pub(crate) fn find(&self, id: &str) -> Option<&RateLimiter> {
+        self.limiter(&self.hasher.probe(id.as_key()))
     }
 
     #[inline(always)]
-    pub(crate) fn find(&self, id: &str) -> Option<&RateLimiter> {
+    pub(super) fn limiter(&self, id: &Probe<'_>) -> Option<&RateLimiter> {
         Some(&self.listing(id)?.limiter)
     }
 
-    pub(super) fn handle(&self, id: &str) -> Result<RateLimiter, Error> {
-        let lease = self.listing(id).and_then(|listing| listing.lease.upgrade());
-        lease.map(Lease::into_handle).ok_or_else(|| unknown(id))
+    pub(super) fn handle(&self, id: &Probe<'_>) -> Option<RateLimiter> {
+        self.listing(id)?.lease.upgrade().map(Lease::into_handle)
     }
 
     pub(super) fn insert(&mut self, id: &str, lease: &Arc<Lease>) {
@@ -75,14 +73,7 @@ impl Directory {
     }
 
     #[inline(always)]
-    fn listing(&self, id: &str) -> Option<&Listing> {
-        let probe = self.hasher.probe(id.as_key());
-        self.sections[probe.part(SECTIONS)]
-            .find(probe.wide_hash(), |listing| probe.matches(&listing.id))
+    fn listing(&self, id: &Probe<'_>) -> Option<&Listing> {
+        self.sections[id.part(SECTIONS)].find(id.wide_hash(), |listing| id.matches(&listing.id))
     }
-}
-
-#[cold]
-fn unknown(id: &str) -> Error {
-    Error::UnknownResource(id.to_owned())
 }

@@ -18,6 +18,7 @@ use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::{Policy, StrategyKind};
+use crate::store::probe::KeyHasher;
 
 type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
 
@@ -37,6 +38,8 @@ type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 pub struct Registry {
+    /// The same as the directory's, so that an id is hashed while the directory is fetched.
+    hasher: KeyHasher,
     published: Arc<ArcSwap<Directory>>,
     /// Saves each request the two atomic writes of loading `published`.
     caches: ThreadLocal<CachePadded<RefCell<CachedDirectory>>>,
@@ -53,8 +56,10 @@ struct Roster {
 impl Registry {
     /// A registry with no resources.
     pub fn new() -> Self {
+        let hasher = KeyHasher::new();
         Self {
-            published: Arc::new(ArcSwap::from_pointee(Directory::new())),
+            published: Arc::new(ArcSwap::from_pointee(Directory::new(hasher.clone()))),
+            hasher,
             caches: ThreadLocal::new(),
             roster: Mutex::default(),
         }
@@ -131,33 +136,41 @@ impl Registry {
 
     /// A handle to a resource's limiter. It sees later changes of policy.
     pub fn resource(&self, id: &str) -> Result<RateLimiter, Error> {
-        self.with_directory(|directory| directory.handle(id))
+        let probe = self.hasher.probe(id.as_key());
+        self.with_directory(|directory| directory.handle(&probe))
+            .ok_or_else(|| unknown(id))
     }
 
     /// Decides one request against the resource as a whole, at the caller's time in seconds.
     /// That count is apart from every user's. False for an unknown resource.
     pub fn is_allowed(&self, id: &str, timestamp_seconds: u64) -> bool {
-        self.with_directory(|directory| {
-            (directory.find(id)).is_some_and(|limiter| limiter.allow_whole(timestamp_seconds))
+        self.with_limiter(id, |limiter| {
+            limiter.is_some_and(|limiter| limiter.allow_whole(timestamp_seconds))
         })
     }
 
     /// [`RateLimiter::check`] on a resource. An unknown resource is an error.
     #[inline]
     pub fn check(&self, id: &str, key: impl Key) -> Result<Decision, Error> {
-        self.with_directory(|directory| Ok(directory.get(id)?.check(key)))
+        self.with_limiter(id, |limiter| {
+            Ok(limiter.ok_or_else(|| unknown(id))?.check(key))
+        })
     }
 
     /// [`RateLimiter::check_n`] on a resource. An unknown resource is an error.
     #[inline]
     pub fn check_n(&self, id: &str, key: impl Key, cost: u32) -> Result<Decision, Error> {
-        self.with_directory(|directory| Ok(directory.get(id)?.check_n(key, cost)))
+        self.with_limiter(id, |limiter| {
+            Ok(limiter.ok_or_else(|| unknown(id))?.check_n(key, cost))
+        })
     }
 
     /// [`RateLimiter::peek`] on a resource. An unknown resource is an error.
     #[inline]
     pub fn peek(&self, id: &str, key: impl Key) -> Result<Decision, Error> {
-        self.with_directory(|directory| Ok(directory.get(id)?.peek(key)))
+        self.with_limiter(id, |limiter| {
+            Ok(limiter.ok_or_else(|| unknown(id))?.peek(key))
+        })
     }
 
     /// [`RateLimiter::reset`] on a resource. An unknown resource is an error.
@@ -170,11 +183,17 @@ impl Registry {
         self.resource(id).map(|limiter| limiter.update(policy))
     }
 
+    #[inline(always)]
+    fn with_limiter<T>(&self, id: &str, ask: impl FnOnce(Option<&RateLimiter>) -> T) -> T {
+        let probe = self.hasher.probe(id.as_key());
+        self.with_directory(|directory| ask(directory.limiter(&probe)))
+    }
+
     /// Runs `read` on the present table of resources, with no shared write.
     #[inline(always)]
     pub(crate) fn with_directory<T>(&self, read: impl FnOnce(&Directory) -> T) -> T {
-        let new_cache = || CachePadded::new(RefCell::new(Cache::new(Arc::clone(&self.published))));
-        let mut cache = self.caches.get_or(new_cache).try_borrow_mut();
+        let cache = self.caches.get().unwrap_or_else(|| self.new_cache());
+        let mut cache = cache.try_borrow_mut();
         let uncached;
         read(match &mut cache {
             Ok(cache) => cache.load(),
@@ -184,6 +203,12 @@ impl Registry {
                 &uncached
             }
         })
+    }
+
+    #[cold]
+    fn new_cache(&self) -> &CachePadded<RefCell<CachedDirectory>> {
+        (self.caches)
+            .get_or(|| CachePadded::new(RefCell::new(Cache::new(Arc::clone(&self.published)))))
     }
 
     fn list(&self, roster: &mut Roster, limiter: RateLimiter) {
@@ -202,6 +227,11 @@ impl Registry {
     fn roster(&self) -> MutexGuard<'_, Roster> {
         self.roster.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+#[cold]
+fn unknown(id: &str) -> Error {
+    Error::UnknownResource(id.to_owned())
 }
 
 fn named(id: &str, settings: Builder) -> Result<RateLimiter, Error> {

@@ -7,7 +7,7 @@
 use smallvec::SmallVec;
 
 use super::probe::Probe;
-use super::receipt::{Answer, Charged, Receipt};
+use super::receipt::Charged;
 use super::{Found, Keys, Store};
 use crate::model::decision::Decision;
 use crate::model::time::When;
@@ -25,6 +25,14 @@ pub(crate) struct Claim<'a> {
     pub(crate) when: When,
 }
 
+impl Claim<'_> {
+    /// Equal for two claims on the same key of the same store, and an order that all callers share.
+    #[inline]
+    pub(crate) fn target(&self) -> (*const Store, &Probe<'_>) {
+        (self.store, &self.probe)
+    }
+}
+
 /// A claim in progress. Its cell stays pinned, so a rollback reaches the state that was charged.
 struct Part<'g> {
     claim: &'g Claim<'g>,
@@ -34,70 +42,80 @@ struct Part<'g> {
 }
 
 impl Part<'_> {
-    #[inline]
-    fn decide<R: Receipt>(&mut self, demand: Demand) -> Answer<R> {
+    /// Writes the decision in place, which spares a copy, and says whether it allows.
+    #[inline(always)]
+    fn decide(&mut self, demand: fn(u32) -> Demand, now: When, decision: &mut Decision) -> bool {
         let Claim {
-            store, probe, when, ..
+            store,
+            probe,
+            cost,
+            when,
         } = self.claim;
-        store.decide_found(self.keys, probe, &mut self.cell, demand, *when)
-    }
-
-    #[inline]
-    fn peek(&mut self) -> Decision {
-        self.decide::<()>(Demand::peek(self.claim.cost)).decision
-    }
-
-    #[inline]
-    fn charge(&mut self) -> Decision {
-        let answer = self.decide(Demand::spend(self.claim.cost));
-        self.charged = answer.receipt;
-        answer.decision
+        let when = if *when == When::Live { now } else { *when };
+        store.decide_found(
+            (self.keys, probe, &mut self.cell),
+            demand(*cost),
+            when,
+            |answer| {
+                (*decision, self.charged) = (answer.decision, answer.receipt);
+                answer.decision.is_allowed()
+            },
+        )
     }
 
     /// Undoes the charge, if there was one, and says where the key then stands.
     #[cold]
-    fn roll_back(&mut self) -> Option<Decision> {
-        let (charged, cell) = self.charged.zip(self.cell)?;
-        // This fails only for a custom strategy with no refund, and those are charged last.
-        let _ = cell.refund(&charged.into(), charged.cost, When::At(charged.at));
-        Some(self.peek())
+    fn roll_back(&mut self, decision: &mut Decision) {
+        if let Some((charged, cell)) = self.charged.zip(self.cell) {
+            // This fails only for a custom strategy with no refund, and those are charged last.
+            let _ = cell.refund(&charged.into(), charged.cost, When::At(charged.at));
+            self.decide(Demand::peek, When::Live, decision);
+        }
     }
 }
 
-/// Gives each claim's decision. They were all charged if all are allowed, and none otherwise.
-///
-/// Claims are distinct, and come in an order that all callers share.
+/// Fills the empty `decisions` with one for each claim. The claims were all charged if all are
+/// allowed, and none otherwise. No two claims have the same target.
 #[inline]
-pub(crate) fn decide_jointly(claims: &[Claim<'_>]) -> SmallVec<[Decision; FEW]> {
-    let tables: SmallVec<[_; FEW]> = claims
-        .iter()
-        .map(|c| c.store.pin(Store::shard_of(&c.probe)))
-        .collect();
-    let mut parts: SmallVec<[_; FEW]> = (claims.iter().zip(&tables))
-        .map(|(claim, keys)| Part {
+pub(crate) fn decide_jointly<'a>(
+    claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
+    decisions: &mut SmallVec<[Decision; FEW]>,
+) {
+    let now = When::Live.sampled();
+    let mut tables = SmallVec::<[_; FEW]>::new();
+    for claim in claims.clone() {
+        tables.push(claim.store.pin(Store::shard_of(&claim.probe)));
+    }
+    let mut parts = SmallVec::<[_; FEW]>::new();
+    for (claim, keys) in claims.zip(&tables) {
+        let cell = keys.cell(&claim.probe);
+        parts.push(Part {
             claim,
             keys,
-            cell: keys.cell(&claim.probe),
+            cell,
             charged: None,
-        })
-        .collect();
-
-    let mut decisions: SmallVec<[_; FEW]> = parts.iter_mut().map(Part::peek).collect();
-    if !decisions.iter().all(Decision::is_allowed) {
-        return decisions;
+        });
     }
-    let peeks = decisions.clone();
-    let charged_all = [false, true].into_iter().all(|custom| {
-        let mut turn = (0..parts.len()).filter(|&index| peeks[index].is_custom() == custom);
-        turn.all(|index| {
-            decisions[index] = parts[index].charge();
-            decisions[index].is_allowed()
-        })
-    });
+    let parts = &mut parts[..];
+
+    let (mut order, mut all_fit) = (SmallVec::<[_; FEW]>::new(), true);
+    for (index, part) in parts.iter_mut().enumerate() {
+        decisions.push(Decision::of_class(0));
+        all_fit &= part.decide(Demand::peek, now, &mut decisions[index]);
+        order.push(index);
+    }
+    if !all_fit {
+        return;
+    }
+
+    let decisions = &mut decisions[..];
+    order
+        .sort_unstable_by_key(|&index| (decisions[index].is_custom(), parts[index].claim.target()));
+    let charged_all =
+        (order.iter()).all(|&index| parts[index].decide(Demand::spend, now, &mut decisions[index]));
     if !charged_all {
-        for (part, decision) in parts.iter_mut().zip(&mut decisions) {
-            *decision = part.roll_back().unwrap_or(*decision);
+        for (part, decision) in parts.iter_mut().zip(decisions) {
+            part.roll_back(decision);
         }
     }
-    decisions
 }

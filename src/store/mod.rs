@@ -98,19 +98,23 @@ impl Store {
     }
 
     /// Decides after a lookup in the key's own shard, and leaves the cell it used in `found`.
+    ///
+    /// The answer goes to `then`, which lets the common case keep it in registers.
     #[inline(always)]
-    pub(crate) fn decide_found<'g, R: Receipt>(
+    pub(crate) fn decide_found<'g, R: Receipt, T>(
         &self,
-        keys: &'g Keys<'_>,
-        probe: &Probe<'_>,
-        found: &mut Found<'g>,
+        (keys, probe, found): (&'g Keys<'_>, &Probe<'_>, &mut Found<'g>),
         demand: Demand,
         when: When,
-    ) -> Answer<R> {
-        match found.and_then(|cell| cell.decide_quickly::<{ route::ANY }, R>(demand, when)) {
-            Some(answer) => answer,
-            None => self.decide_fully(keys, probe, found, demand, when),
+        then: impl FnOnce(Answer<R>) -> T,
+    ) -> T {
+        if let Some(cell) = *found
+            && let Some(answer) = cell.decide_quickly::<{ route::ANY }, R>(demand, when)
+        {
+            return then(answer);
         }
+        std::hint::cold_path();
+        then(self.decide_fully(keys, probe, found, demand, when))
     }
 
     #[inline(never)]

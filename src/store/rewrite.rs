@@ -12,6 +12,7 @@
 //! finishes. A sealed state is still the key's true state until the swap, so it can deny.
 
 use std::borrow::Cow;
+use std::iter::successors;
 use std::sync::Arc;
 
 use super::cell::{Cell, View};
@@ -28,8 +29,8 @@ use crate::strategies::custom::Opaque;
 use crate::strategies::{Demand, Ruling};
 use crate::sync::{AtomicU64, Backoff, Held};
 
-/// An idle key is brought up to date when it holds on to this many old rules.
-const MAX_RULES_BEHIND: u64 = 16;
+/// An idle key is brought up to date when it holds on to more than this many old rules.
+const MAX_RULES_BEHIND: usize = 16;
 
 /// What a change did to its copy of the state.
 enum Edit {
@@ -50,7 +51,13 @@ impl Held<'_, Cell> {
     ) -> Option<Answer<R>> {
         let view = self.view()?;
         let now = view.rules().clock.cheaply(when)?;
-        view.attempt::<ROUTE, R>(demand, when, || now).ok()
+        match view.attempt::<ROUTE, R>(demand, when, || now) {
+            Err(Setback::LostRace) => {
+                stand_back();
+                None
+            }
+            outcome => outcome.ok(),
+        }
     }
 
     #[inline]
@@ -128,10 +135,12 @@ impl Held<'_, Cell> {
     /// Ends the cell's life if it has expired by `horizon`. Gives the time at which it expires.
     pub(super) fn expire(self, horizon: u64) -> Option<u64> {
         let view = self.view()?;
-        let rules = view.rules();
-        let expires_at = view.expires_at();
-        if expires_at > horizon && rules.latest().serial - rules.serial < MAX_RULES_BEHIND {
-            return Some(expires_at);
+        let mut later_rules = successors(view.rules().successor(), |(next, _)| next.successor());
+        if later_rules.nth(MAX_RULES_BEHIND).is_none() {
+            let expires_at = view.expires_at();
+            if expires_at > horizon {
+                return Some(expires_at);
+            }
         }
         // A request may come in before the seal, so the sealed state has the last word.
         self.rewrite(|usage| match usage.expires_at() {
@@ -162,6 +171,17 @@ impl Held<'_, Cell> {
                 return Some(result);
             }
         }
+    }
+}
+
+/// Leaves a contended key to the winner for a moment. Threads that take turns at its cache line
+/// all go at the speed of the line's transfers.
+#[cold]
+#[inline(never)]
+fn stand_back() {
+    let backoff = Backoff::new();
+    for _ in 0..4 {
+        backoff.spin();
     }
 }
 

@@ -56,6 +56,7 @@ pub(super) struct Ledger {
     pub(super) evictions: u64,
     pub(super) refusals: u64,
     keys: usize,
+    most_keys: usize,
     inserts: u64,
 }
 
@@ -69,6 +70,7 @@ impl Shard {
             evictions: 0,
             refusals: 0,
             keys: 0,
+            most_keys: 0,
             inserts: 0,
         };
         Self {
@@ -142,7 +144,10 @@ impl Locked<'_> {
             let (at, hash) = (expires_at, probe.hash());
             self.ledger.reminders.push(Due { at, hash });
             self.ledger.keys += 1;
-            keys.grew_to(self.ledger.keys);
+            if self.ledger.keys > self.ledger.most_keys {
+                self.ledger.most_keys = self.ledger.keys;
+                keys.grew_to(self.ledger.keys);
+            }
         }
         self.ledger.inserts += 1;
         if self.ledger.inserts.is_multiple_of(INSERTS_PER_FLUSH) {

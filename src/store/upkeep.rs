@@ -11,10 +11,10 @@ use crate::model::policy::Policy;
 use crate::model::time::Clock;
 use crate::sync::{MutexGuard, SHARDS};
 
-/// Keys examined under one hold of a shard's lock, so that a new key never waits long.
-const SWEEP_BATCH: usize = 64;
+/// Keys examined under one hold of a shard's lock, so that a new key need not sleep on it.
+const SWEEP_BATCH: usize = 8;
 
-/// Keys that an update examines in each shard. Without it, a key that stays idle through
+/// Keys that an update examines, in one shard after another. Without it, a key that stays idle through
 /// endless updates would keep all their rules alive.
 const EXAMINED_PER_UPDATE: usize = 4;
 
@@ -31,8 +31,15 @@ impl Store {
         let handover = self.supersede(&self.begin_change(), policy, self.carry_at(at));
         match handover {
             Some(Handover::CarryAt(_)) => {
+                let (turn, horizon) = (self.rules().serial as usize, self.now().map(trailing));
                 for shard in 0..SHARDS {
-                    self.evict(shard, self.now().map(trailing), EXAMINED_PER_UPDATE);
+                    // Even with nothing to examine, the shard learns of the change.
+                    let is_turn = shard == turn % SHARDS;
+                    self.evict(
+                        shard,
+                        horizon,
+                        if is_turn { EXAMINED_PER_UPDATE } else { 0 },
+                    );
                 }
             }
             Some(Handover::Afresh) => drop(self.evict_all(Some(0))),
@@ -137,13 +144,28 @@ impl Store {
 
     /// Acts on every reminder that is due, with the shards taking turns.
     fn evict_all(&self, horizon: Option<u64>) -> usize {
-        let longest = (0..SHARDS).map(|shard| self.lock(shard).ledger.reminders.len());
-        // Twice, for those that are distrusted a second time. The bound ends the work even
-        // if other threads keep adding to it.
-        let rounds = 2 * longest.max().unwrap_or(0).div_ceil(SWEEP_BATCH);
+        // Twice over, for reminders that are distrusted a second time. The bound ends the work
+        // even if other threads keep adding to it.
+        let batches = |shard| {
+            2 * self
+                .lock(shard)
+                .ledger
+                .reminders
+                .len()
+                .div_ceil(SWEEP_BATCH)
+        };
+        let mut batches_left: [usize; SHARDS] = std::array::from_fn(batches);
         let mut evicted = 0;
-        for shard in (0..rounds).flat_map(|_| 0..SHARDS) {
-            evicted += self.evict(shard, horizon, SWEEP_BATCH);
+        while batches_left.iter().any(|&left| left != 0) {
+            for (shard, left) in batches_left
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, left)| **left != 0)
+            {
+                let (count, is_done) = self.evict(shard, horizon, SWEEP_BATCH);
+                evicted += count;
+                *left = if is_done { 0 } else { *left - 1 };
+            }
         }
         for keys in self
             .shards
@@ -155,11 +177,13 @@ impl Store {
         evicted
     }
 
+    /// Gives the number of keys evicted, and whether nothing more is due.
     /// With no horizon given, the shard goes by the times of its own inserts.
-    fn evict(&self, shard: usize, horizon: Option<u64>, budget: usize) -> usize {
+    fn evict(&self, shard: usize, horizon: Option<u64>, budget: usize) -> (usize, bool) {
         let keys = self.shards[shard].table.pin_if_used();
         let mut locked = self.lock(shard);
         let horizon = horizon.unwrap_or(locked.ledger.horizon.get());
-        keys.map_or(0, |keys| locked.evict(&keys, horizon, budget))
+        let evicted = keys.map_or(0, |keys| locked.evict(&keys, horizon, budget));
+        (evicted, !locked.has_due(horizon))
     }
 }

@@ -86,9 +86,9 @@ pub(crate) struct Log {
     floor: u64,
     /// The running total before the first entry that is kept.
     baseline: u64,
-    /// How many of `entries` are dropped. They are removed in bulk.
+    /// How many of `entries` are dropped. They are removed in bulk, to make room.
     dropped: usize,
-    entries: SmallVec<[Entry; 1]>,
+    entries: SmallVec<[Entry; 4]>,
 }
 
 impl Log {
@@ -125,7 +125,7 @@ impl Log {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decide(&mut self, log: &SlidingLog, now: u64, demand: Demand) -> Ruling {
         let at = now.max(self.floor);
         let live = self.live_at(log, at);
@@ -201,7 +201,7 @@ impl Log {
     fn keep_only(&mut self, newest: usize, baseline: u64) {
         self.baseline = baseline;
         self.dropped = self.entries.len() - newest;
-        if self.dropped > newest {
+        if self.dropped > newest && self.entries.len() == self.entries.capacity() {
             self.entries.copy_within(self.dropped.., 0);
             self.entries.truncate(newest);
             self.dropped = 0;

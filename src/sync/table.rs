@@ -3,7 +3,8 @@
 //! Callers hash a key once and pass that hash in. Lookups are lock-free. Callers
 //! serialise inserts and removals.
 
-use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
+use std::hint::black_box;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -14,12 +15,14 @@ use seize::Collector;
 /// a table seldom rests half copied, which slows lookups.
 const RESIZE_CHUNK: usize = 2_048;
 
-const MAX_SPARSE_KEYS: usize = 4_096;
+/// Copying this many keys at once takes about 2 ms.
+const MAX_SPARSE_KEYS: usize = 1 << 15;
 
 /// Retired allocations that a thread gathers before it pays for a process-wide barrier.
 const RETIRE_BATCH: usize = 256;
 
-type Map<K, V> = HashMap<K, V, BuildHasherDefault<Prehashed>>;
+type Prehashing = BuildHasherDefault<Prehashed>;
+type Map<K, V> = HashMap<K, V, Prehashing>;
 
 /// Made on first use, because a collector takes 16 KiB.
 pub(crate) struct Table<K, V>(OnceLock<Map<K, V>>);
@@ -33,7 +36,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
     pub(crate) fn pin(&self) -> Pinned<'_, K, V> {
         let map = self.0.get_or_init(|| {
             HashMap::builder()
-                .hasher(BuildHasherDefault::new())
+                .hasher(Prehashing::new())
                 .collector(Collector::new().batch_size(RETIRE_BATCH))
                 .resize_mode(ResizeMode::Incremental(RESIZE_CHUNK))
                 .build()
@@ -70,14 +73,19 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
         self.hold(self.map.get_or_insert(key, value, &self.guard))
     }
 
-    /// Says that the table has reached `len` keys.
+    /// Says that the table has `len` keys, which is one more than ever before.
     ///
-    /// papaya fills a table to about 85%, and each extra probe is a mispredicted branch. Tables
-    /// that fit the cache are kept under 40% instead. It takes a resize in one go, so large ones
-    /// are left alone.
+    /// papaya fills a table to about 85%, and each extra probe is a mispredicted branch. This
+    /// keeps it under 50% instead. It resizes in one go, so large tables are left alone.
     #[inline]
     pub(crate) fn grew_to(&self, len: usize) {
-        if len <= MAX_SPARSE_KEYS && len.is_multiple_of(8) {
+        if (8..=MAX_SPARSE_KEYS).contains(&len) && len.is_power_of_two() {
+            // The copy waits for each key's cache miss in turn. Here the misses overlap.
+            let hashes = self
+                .map
+                .keys(&self.guard)
+                .map(|key| Prehashing::new().hash_one(key));
+            black_box(hashes.fold(0, u64::wrapping_add));
             self.map.reserve(len, &self.guard);
         }
     }

@@ -130,7 +130,8 @@ impl Driver {
     fn decide<R: Receipt>(&self, key: Key, demand: Demand, at: u64) -> Answer<R> {
         let (store, probe) = (self.store(key), probe(key));
         let keys = store.pin(Store::shard_of(&probe));
-        store.decide_found(&keys, &probe, &mut keys.cell(&probe), demand, When::At(at))
+        let found = (&keys, &probe, &mut keys.cell(&probe));
+        store.decide_found(found, demand, When::At(at), |answer| answer)
     }
 
     fn peek(&self, key: Key, at: u64) -> Decision {
@@ -159,6 +160,8 @@ impl Driver {
             when: When::At(at),
         };
         let claims: Vec<_> = keys.iter().map(claim).collect();
-        decide_jointly(&claims).iter().all(Decision::is_allowed)
+        let mut decisions = Default::default();
+        decide_jointly(claims.iter(), &mut decisions);
+        decisions.iter().all(Decision::is_allowed)
     }
 }
