@@ -63,14 +63,22 @@ pub(super) struct Landing {
     pub(super) trouble: Option<String>,
 }
 
-/// Sends calls in one write, with as few runs of the script as the slots allow, and answers their
-/// callers. After an error the calls may have run, so they are dropped.
+/// A flight that is back, and whose callers still wait.
+pub(super) struct Arrival {
+    calls: Vec<Call>,
+    /// For each command, how many calls it ran.
+    runs: Vec<usize>,
+    values: Vec<Value>,
+}
+
+/// Sends calls in one write, with as few runs of the script as the slots allow. After an error
+/// the calls may have run, so they are dropped.
 pub(super) async fn fly(
     mut connection: MultiplexedConnection,
     mut calls: Vec<Call>,
     by_shard: bool,
     timeout: Duration,
-) -> RedisResult<Landing> {
+) -> RedisResult<Arrival> {
     if by_shard {
         calls.sort_by_key(|call| call.shard);
     }
@@ -92,25 +100,32 @@ pub(super) async fn fly(
     }
     let sent = connection.send_packed_commands(&pipeline, 0, pipeline.len());
     let values = within(timeout, sent).await?;
+    Ok(Arrival {
+        calls,
+        runs,
+        values,
+    })
+}
 
-    let mut landing = Landing::default();
-    let mut calls = calls.into_iter();
-    for (value, length) in values
-        .into_iter()
-        .zip(runs)
-        .filter(|&(_, length)| length != 0)
-    {
-        let run = calls.by_ref().take(length);
-        match value {
-            Value::ServerError(error) => landing.bounces.push(Bounce {
-                calls: run.collect(),
-                code: error.code().to_owned(),
-                details: error.details().unwrap_or_default().to_owned(),
-            }),
-            value => landing.trouble = answer(run, &value).or(landing.trouble),
+impl Arrival {
+    /// Answers the callers.
+    pub(super) fn unload(self) -> Landing {
+        let mut landing = Landing::default();
+        let mut calls = self.calls.into_iter();
+        for (value, length) in self.values.into_iter().zip(self.runs) {
+            let run = calls.by_ref().take(length);
+            match value {
+                _ if length == 0 => {}
+                Value::ServerError(error) => landing.bounces.push(Bounce {
+                    calls: run.collect(),
+                    code: error.code().to_owned(),
+                    details: error.details().unwrap_or_default().to_owned(),
+                }),
+                value => landing.trouble = answer(run, &value).or(landing.trouble),
+            }
         }
+        landing
     }
-    Ok(landing)
 }
 
 /// Hands out the reply to one run of the script, and says why any call failed.

@@ -14,14 +14,15 @@ use redis::aio::MultiplexedConnection;
 
 use super::MAX_WAITING;
 use super::dialer::{Address, Contact, Dialer, Layout, within};
-use super::flight::{Call, Landing, fly};
+use super::flight::{Arrival, Call, Landing, fly};
 use crate::redis::script;
 
 /// A flight with this many keys takes no more. The server does nothing else while it runs them.
 const FULL_FLIGHT: usize = 64;
 
 /// Up to this many flights leave at once with whatever is waiting, so a lone call is never held.
-/// Behind them, calls gather until one lands or they fill a flight.
+/// Behind them, calls gather until one lands or they fill two flights. The second is kept back:
+/// the server answers all it has read at once, and would idle while those callers resume.
 const EAGER_FLIGHTS: usize = 2;
 const MAX_FLIGHTS: usize = 16;
 
@@ -46,7 +47,8 @@ pub(super) struct Node {
     dialer: Arc<Dialer>,
     state: State,
     waiting: VecDeque<Call>,
-    flights: FuturesUnordered<BoxFuture<'static, RedisResult<Landing>>>,
+    flights: FuturesUnordered<BoxFuture<'static, RedisResult<Arrival>>>,
+    arrivals: VecDeque<RedisResult<Arrival>>,
     /// Failures since the connection last held for a while.
     failures: u32,
     connected_at: Instant,
@@ -69,6 +71,7 @@ impl Node {
             state: State::Dialing(dial.boxed()),
             waiting: VecDeque::new(),
             flights: FuturesUnordered::new(),
+            arrivals: VecDeque::new(),
             failures: 0,
             connected_at: Instant::now(),
             was_used: true,
@@ -119,12 +122,19 @@ impl Node {
                 Event::Connected(contact.layout)
             }),
             State::Up(connection) => {
-                while let Some(calls) = board(&mut self.waiting, self.flights.len()) {
-                    let flight = fly(connection.clone(), calls, by_shard, self.dialer.timeout);
-                    self.flights.push(flight.boxed());
+                // The next flights leave before any caller is woken, to keep the server busy.
+                while !matches!(self.arrivals.back(), Some(Err(_))) {
+                    while let Some(calls) = board(&mut self.waiting, self.flights.len()) {
+                        let flight = fly(connection.clone(), calls, by_shard, self.dialer.timeout);
+                        self.flights.push(flight.boxed());
+                    }
+                    match self.flights.poll_next_unpin(cx) {
+                        Poll::Ready(Some(arrival)) => self.arrivals.push_back(arrival),
+                        _ => break,
+                    }
                 }
-                match ready!(self.flights.poll_next_unpin(cx)) {
-                    Some(landing) => landing.map(Event::Landed),
+                match self.arrivals.pop_front() {
+                    Some(arrival) => arrival.map(|arrival| Event::Landed(arrival.unload())),
                     None => return Poll::Pending,
                 }
             }
@@ -147,6 +157,7 @@ impl Node {
         self.failures = self.failures.saturating_add(1);
         self.waiting.clear();
         self.flights.clear();
+        self.arrivals.clear();
 
         let (dialer, address) = (Arc::clone(&self.dialer), self.address.clone());
         let redial = async move {
@@ -168,7 +179,7 @@ impl Node {
 fn board(waiting: &mut VecDeque<Call>, flights: usize) -> Option<Vec<Call>> {
     let needed = match flights {
         ..EAGER_FLIGHTS => 1,
-        EAGER_FLIGHTS..MAX_FLIGHTS => FULL_FLIGHT,
+        EAGER_FLIGHTS..MAX_FLIGHTS => 2 * FULL_FLIGHT,
         _ => return None,
     };
     if waiting.len() < needed {
