@@ -17,6 +17,9 @@ struct Options {
     /// Example gateways to run under wrk, in place of the layer's benchmark.
     #[arg(value_parser = ["gateway", "pingora_gateway"])]
     gateways: Vec<String>,
+    /// Client addresses that take turns in the layer's benchmark.
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(250..=100_000))]
+    clients: u32,
     /// Pairs of one-second runs for each gateway.
     #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..))]
     pairs: u16,
@@ -28,7 +31,7 @@ struct Options {
 fn main() {
     let options = Options::parse();
     if options.gateways.is_empty() {
-        layer::report(if options.bench { 2_000 } else { 3 });
+        layer::report(options.clients, if options.bench { 200 } else { 3 });
     }
     for example in &options.gateways {
         gateways::report(example, options.pairs);

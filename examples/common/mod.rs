@@ -107,7 +107,8 @@ pub fn forwarded_for(headers: &HeaderMap, peer: IpAddr) -> HeaderValue {
 /// gRPC goes upstream over HTTP/2, and all else over HTTP/1.1.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     let content_type = headers.get(http::header::CONTENT_TYPE);
-    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+    let rest = content_type.and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    rest.is_some_and(|rest| !rest.starts_with(b"-web"))
 }
 
 fn resolve(address: &str) -> std::result::Result<SocketAddr, String> {

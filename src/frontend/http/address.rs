@@ -13,7 +13,8 @@ use super::error::BuildError;
 use super::forwarded::hops;
 use crate::RateLimiter;
 
-pub(super) const X_FORWARDED_FOR: &str = "x-forwarded-for";
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// The most hops of a forwarding header that are examined.
 const MAX_HOPS: usize = 32;
@@ -82,7 +83,7 @@ impl Default for Addresses {
     fn default() -> Self {
         Self {
             proxies: Vec::new(),
-            header: HeaderName::from_static(X_FORWARDED_FOR),
+            header: X_FORWARDED_FOR,
             ipv6_mask: u128::MAX << (128 - 56),
             untrusted: Occurrences::default(),
             unresolved: Occurrences::default(),
@@ -151,10 +152,7 @@ impl Addresses {
     /// Comparing a request's names with these is quicker than hashing these to look them up.
     #[inline(always)]
     fn is_forwarding(&self, name: &HeaderName) -> bool {
-        let name = name.as_str();
-        matches!(name, X_FORWARDED_FOR | "x-real-ip")
-            || name == FORWARDED.as_str()
-            || name == self.header.as_str()
+        *name == FORWARDED || *name == X_FORWARDED_FOR || *name == X_REAL_IP || *name == self.header
     }
 
     /// The first hop that is not a trusted proxy. If that is no address, whatever lies further

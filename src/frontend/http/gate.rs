@@ -30,6 +30,9 @@ pub struct Gate(Arc<Settings>);
 #[derive(Default)]
 pub(super) struct Settings {
     pub(super) limits: Vec<Limit>,
+    /// The limiter, if [`Gate::decide_plainly`] applies.
+    #[cfg(feature = "tower")]
+    plain: Option<RateLimiter>,
     pub(super) addresses: Addresses,
     pub(super) headers: Headers,
     pub(super) body: Option<Box<MakeBody>>,
@@ -56,6 +59,14 @@ pub(super) enum Step {
 
 impl Gate {
     pub(super) fn with(settings: Settings) -> Self {
+        #[cfg(feature = "tower")]
+        let settings = Settings {
+            plain: match (&*settings.limits, &settings.clock) {
+                ([limit], None) => limit.plain_limiter().cloned(),
+                _ => None,
+            },
+            ..settings
+        };
         Self(Arc::new(settings))
     }
 
@@ -64,15 +75,51 @@ impl Gate {
         self.0.addresses.stats()
     }
 
+    /// Decides for the usual gate: one limiter in this process, by address, at a cost of 1.
+    /// That needs only the headers, so a server can leave the request where it is.
+    /// `None` leaves the request to [`decide`](Self::decide), with nothing charged or counted.
+    #[cfg(feature = "tower")]
     #[inline(always)]
+    pub(super) fn decide_plainly(
+        &self,
+        headers: &http::HeaderMap,
+        peer: Option<IpAddr>,
+    ) -> Option<Outcome<'_>> {
+        let limiter = self.0.plain.as_ref()?;
+        let address = self
+            .0
+            .addresses
+            .client(Some(peer?), headers)?
+            .key_in(limiter);
+        Some(Outcome {
+            limit: limiter.name(),
+            key: KeyRef::Ip(address),
+            decision: limiter.check(address),
+        })
+    }
+
+    /// The headers for an outcome of [`decide_plainly`](Self::decide_plainly).
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(super) fn quota(&self, outcome: &Outcome<'_>) -> Quota {
+        Quota::of(std::slice::from_ref(outcome), self.0.headers, None)
+    }
+
     pub(super) fn decide(&self, request: &Parts, peer: Option<IpAddr>) -> Step {
         let settings = &*self.0;
         if let [limit] = &*settings.limits
-            && let Some(limiter) = limit.fixed_limiter()
+            && let Some(verdict) = limit.with_limiter(request, |limiter| {
+                settings.decide_alone(limit, limiter, request, peer)
+            })
         {
-            return Step::Decided(settings.decide_alone(limit, limiter, request, peer));
+            return Step::Decided(verdict);
         }
         settings.decide_any(request, peer)
+    }
+
+    #[cfg(feature = "tower")]
+    pub(super) fn conclude(&self, request: &Parts, outcome: Outcome<'_>) -> Verdict {
+        self.0.conclude(request, &[outcome], None)
     }
 
     /// Finishes a request that had to wait.
@@ -91,7 +138,6 @@ impl Settings {
     }
 
     /// One limit in this process, which needs no list and no group.
-    #[inline(always)]
     fn decide_alone(
         &self,
         limit: &Limit,
@@ -123,15 +169,7 @@ impl Settings {
         self.conclude(request, &[outcome], now)
     }
 
-    #[inline(never)]
     fn decide_any(&self, request: &Parts, peer: Option<IpAddr>) -> Step {
-        if let [limit] = &*self.limits
-            && let Some(verdict) = limit.with_resource(request, |limiter| {
-                self.decide_alone(limit, limiter, request, peer)
-            })
-        {
-            return Step::Decided(verdict);
-        }
         let Some(parts) = self.parts(request, peer) else {
             return Step::Decided(Verdict::Refuse(missing_peer(request)));
         };

@@ -209,27 +209,29 @@ impl Limit {
         }
     }
 
-    /// The limiter, if it is the same one in this process for every request.
-    #[inline(always)]
-    pub(super) fn fixed_limiter(&self) -> Option<&RateLimiter> {
-        match &self.source {
-            Source::One(engine) => engine.local(),
+    /// The limiter, if it is in this process and a request is only a client address to it.
+    #[cfg(feature = "tower")]
+    pub(super) fn plain_limiter(&self) -> Option<&RateLimiter> {
+        match (&self.source, &self.key, &self.cost) {
+            (Source::One(engine), KeySource::Address, None) => engine.local(),
             _ => None,
         }
     }
 
-    /// If the limit goes by resource, lends the request's limiter with no shared write.
-    #[inline]
-    pub(super) fn with_resource<T>(
+    /// Lends the request's limiter with no shared write, if it is sure to be one in this process.
+    pub(super) fn with_limiter<T>(
         &self,
         request: &Parts,
         lend: impl FnOnce(&RateLimiter) -> T,
     ) -> Option<T> {
-        let Source::Resources(resources) = &self.source else {
-            return None;
-        };
-        let id = (resources.choose)(request);
-        Some((resources.registry).with_directory(|directory| lend(resources.find(directory, id))))
+        match &self.source {
+            Source::One(engine) => engine.local().map(lend),
+            Source::Resources(resources) => {
+                let (registry, id) = (&resources.registry, (resources.choose)(request));
+                Some(registry.with_directory(|directory| lend(resources.find(directory, id))))
+            }
+            Source::Chosen(_) => None,
+        }
     }
 
     /// All limiters that the request must ask.
@@ -237,7 +239,7 @@ impl Limit {
         match &self.source {
             Source::One(engine) => [Cow::Borrowed(engine)].into_iter().collect(),
             Source::Resources(_) => self
-                .with_resource(request, |limiter| Cow::Owned(limiter.clone().into()))
+                .with_limiter(request, |limiter| Cow::Owned(limiter.clone().into()))
                 .into_iter()
                 .collect(),
             Source::Chosen(choose) => choose(request).into_iter().map(Cow::Owned).collect(),

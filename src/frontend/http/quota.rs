@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::outcome::Outcome;
@@ -124,28 +125,37 @@ impl Fields {
 /// earlier than any time that the state names.
 fn ietf(outcomes: &[Outcome<'_>]) -> Option<Fields> {
     let is_allowed = outcomes.iter().all(|outcome| outcome.decision.is_allowed());
-    let (mut policy, mut state) = (Text::default(), Text::default());
-    for (index, outcome @ Outcome { decision, .. }) in outcomes.iter().enumerate() {
-        if !outcome.is_advertised() {
-            continue;
-        }
-        policy.next_item().push_name(outcomes, index);
-        policy.push(";q=").push_number(decision.limit().into());
-        // The field has no way to say a fraction of a second.
-        if decision.window().subsec_nanos() == 0 {
-            policy.push(";w=").push_number(decision.window().as_secs());
-        }
-        if is_allowed || !decision.is_allowed() {
-            state.next_item().push_name(outcomes, index);
-            state.push(";r=").push_number(decision.remaining().into());
-            if let seconds @ 1.. = whole_seconds(decision.refill_after()) {
-                state.push(";t=").push_number(seconds);
+    let advertised =
+        || (outcomes.iter().enumerate()).filter(|(_, outcome)| outcome.is_advertised());
+    let policy = Text::of(outcomes, 0, |text| {
+        for (index, Outcome { decision, .. }) in advertised() {
+            text.next_item().push_name(outcomes, index);
+            text.push(";q=").push_number(decision.limit().into());
+            // The field has no way to say a fraction of a second.
+            if decision.window().subsec_nanos() == 0 {
+                text.push(";w=").push_number(decision.window().as_secs());
             }
         }
-    }
+    });
+    let state = Text::of(outcomes, 0, |text| {
+        for (index, Outcome { decision, .. }) in advertised() {
+            if is_allowed || !decision.is_allowed() {
+                text.next_item().push_name(outcomes, index);
+                text.push(";r=").push_number(decision.remaining().into());
+                if let seconds @ 1.. = whole_seconds(decision.refill_after()) {
+                    text.push(";t=").push_number(seconds);
+                }
+            }
+        }
+    });
+    let header = |text: Bytes| {
+        HeaderValue::from_maybe_shared(text)
+            .ok()
+            .filter(|value| !value.is_empty())
+    };
     Some(Fields::Ietf {
-        policy: policy.to_header()?,
-        state: state.to_header(),
+        policy: header(policy)?,
+        state: header(state),
     })
 }
 

@@ -85,7 +85,7 @@ fn is_same(one: KeyRef<'_>, other: KeyRef<'_>) -> bool {
 /// A charge that stands unless a later limit refuses the request.
 enum Held<'a> {
     Local(&'a RateLimiter, Reservation),
-    Redis(&'a RedisLimiter, redis::Reservation),
+    Redis(&'a RedisLimiter, Box<redis::Reservation>),
 }
 
 impl<'a> Held<'a> {
@@ -96,7 +96,9 @@ impl<'a> Held<'a> {
                 Self::Local(limiter, limiter.at(now).reserve(key, cost)?)
             }
             (Backend::Local(limiter), None) => Self::Local(limiter, limiter.reserve(key, cost)?),
-            (Backend::Redis(limiter), _) => Self::Redis(limiter, limiter.reserve(key, cost).await?),
+            (Backend::Redis(limiter), _) => {
+                Self::Redis(limiter, limiter.reserve(key, cost).await?.into())
+            }
         })
     }
 
@@ -119,7 +121,7 @@ impl<'a> Held<'a> {
             }
             Self::Redis(limiter, reservation) => {
                 let cost = reservation.cost();
-                let _ = limiter.refund(reservation, cost).await;
+                let _ = limiter.refund(*reservation, cost).await;
             }
         }
     }

@@ -101,16 +101,17 @@ impl<'a> Refusal<'a> {
     }
 
     fn problem(&self) -> Bytes {
-        let mut json = Text::default();
         let mut separator = match self.status() {
             StatusCode::TOO_MANY_REQUESTS => QUOTA_EXCEEDED,
             _ => REDUCED_CAPACITY,
         };
-        for (index, _) in self.denials() {
-            json.push(separator).push_name(self.outcomes, index);
-            separator = ",";
-        }
-        json.push("]}").to_bytes()
+        Text::of(self.outcomes, separator.len(), |json| {
+            for (index, _) in self.denials() {
+                json.push(separator).push_name(self.outcomes, index);
+                separator = ",";
+            }
+            json.push("]}");
+        })
     }
 
     fn grpc(&self, content_type: HeaderValue) -> Reply {

@@ -17,6 +17,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::gate::{Gate, Pending, Step, Verdict};
+use super::outcome::Outcome;
 use super::quota::Quota;
 use super::reply::Reply;
 
@@ -73,22 +74,19 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        let state = match self.gate.decide(&head, peer(&head.extensions)) {
-            Step::Decided(verdict) => State::after(verdict, &mut self.inner, head, body),
-            Step::Waiting(answers) => {
-                // It is this instance that was polled ready, and not its clone.
-                let clone = self.inner.clone();
-                let service = self.gate.layer(mem::replace(&mut self.inner, clone));
-                let held = Some(Box::new((service, head, body)));
-                State::Waiting { answers, held }
-            }
+        let peer = peer(request.extensions());
+        let state = match &self.gate.decide_plainly(request.headers(), peer) {
+            Some(outcome) if !outcome.decision.would_deny() => State::Admitted {
+                quota: self.gate.quota(outcome),
+                response: self.inner.call(request),
+            },
+            &outcome => State::begin(&self.gate, outcome, peer, &mut self.inner, request),
         };
         GateFuture { state }
     }
 }
 
-#[inline]
+#[inline(always)]
 fn peer(extensions: &Extensions) -> Option<IpAddr> {
     (extensions.get().map(|&ConnectInfo(peer)| peer))
         .or_else(|| extensions.get::<TcpConnectInfo>()?.remote_addr())
@@ -121,6 +119,48 @@ pin_project! {
 }
 
 impl<S: Service<Request<In>>, In> State<S, In> {
+    /// Out of line, because taking a request apart copies it several times.
+    #[inline(never)]
+    fn begin(
+        gate: &Gate,
+        outcome: Option<Outcome<'_>>,
+        peer: Option<IpAddr>,
+        inner: &mut S,
+        request: Request<In>,
+    ) -> Self
+    where
+        S: Clone,
+    {
+        let (head, body) = request.into_parts();
+        let step = match outcome {
+            Some(outcome) => Step::Decided(gate.conclude(&head, outcome)),
+            None => gate.decide(&head, peer),
+        };
+        match step {
+            Step::Decided(verdict) => Self::after(verdict, inner, head, body),
+            Step::Waiting(answers) => {
+                // It is this instance that was polled ready, and not its clone.
+                let service = gate.layer(mem::replace(inner, inner.clone()));
+                let held = Some(Box::new((service, head, body)));
+                Self::Waiting { answers, held }
+            }
+        }
+    }
+
+    /// Moves on from `Waiting` once Redis has answered.
+    #[inline(never)]
+    fn poll_answers(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        if let StateProjection::Waiting { answers, held } = self.as_mut().project()
+            && let answers = ready!(answers.as_mut().poll(context))
+            && let Some(held) = held.take()
+        {
+            let (mut service, head, body) = *held;
+            let verdict = service.gate.resume(&head, &answers);
+            self.set(Self::after(verdict, &mut service.inner, head, body));
+        }
+        Poll::Ready(())
+    }
+
     #[inline(always)]
     fn after(verdict: Verdict, inner: &mut S, head: Parts, body: In) -> Self {
         match verdict {
@@ -143,24 +183,19 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
-        loop {
-            match state.as_mut().project() {
-                StateProjection::Admitted { response, quota } => {
-                    let mut response = ready!(response.poll(context))?;
+        if let State::Waiting { .. } = &*state {
+            ready!(state.as_mut().poll_answers(context));
+        }
+        match state.project() {
+            StateProjection::Admitted { response, quota } => {
+                let mut polled = response.poll(context);
+                if let Poll::Ready(Ok(response)) = &mut polled {
                     quota.write_to(response.headers_mut());
-                    return Poll::Ready(Ok(response.map(Body::new)));
                 }
-                StateProjection::Refused { reply } => {
-                    return Poll::Ready(Ok(mem::take(reply).map(Body::from)));
-                }
-                StateProjection::Waiting { answers, held } => {
-                    let answers = ready!(answers.as_mut().poll(context));
-                    let (mut service, head, body) =
-                        *held.take().expect("the state changes once it is taken");
-                    let verdict = service.gate.resume(&head, &answers);
-                    state.set(State::after(verdict, &mut service.inner, head, body));
-                }
+                polled.map_ok(|response| response.map(Body::new))
             }
+            StateProjection::Refused { reply } => Poll::Ready(Ok(mem::take(reply).map(Body::from))),
+            StateProjection::Waiting { .. } => Poll::Pending,
         }
     }
 }

@@ -32,7 +32,7 @@ fn key(gate: GateBuilder, request: Builder) -> IpAddr {
             };
             sender.send(address).unwrap();
         });
-    assert_eq!(Rig::new(gate).send(request).status, 429);
+    assert_eq!(Rig::live(gate).send(request).status, 429);
     keys.try_recv().unwrap()
 }
 
@@ -175,7 +175,7 @@ proptest! {
 
 #[test]
 fn forwarding_headers_that_name_no_client_are_counted() {
-    let rig = Rig::new(
+    let rig = Rig::live(
         trusting()
             .forwarding_header("cf-connecting-ip")
             .limit(limiter("api", "1/1m")),
@@ -265,7 +265,7 @@ fn an_override_matches_one_ipv6_host_or_by_its_first_address_a_whole_prefix() {
         api.exempt(ip("2001:db8:1::7"));
         api.set_override(ip("2001:db8:2::"), policy("2/1m"));
         let limiters = [api, limiter("wide", "99/1m")].into_iter().take(limits);
-        let rig = Rig::new(limiters.fold(Gate::builder(), GateBuilder::limit));
+        let rig = Rig::live(limiters.fold(Gate::builder(), GateBuilder::limit));
 
         let hosts = [
             "2001:db8:1::8",
@@ -284,7 +284,7 @@ fn a_missing_peer_is_a_500_that_says_how_to_mend_it() {
     let two_limits = Gate::builder()
         .limit(limiter("a", "1/1m"))
         .limit(limiter("b", "1/1m"));
-    for rig in [Rig::of(limiter("api", "1/1m")), Rig::new(two_limits)] {
+    for rig in [Gate::builder().limit(limiter("api", "1/1m")), two_limits].map(Rig::live) {
         let answer = rig.send(Request::builder().header("x-forwarded-for", CLIENT));
         assert_eq!(answer.status, 500);
         let detail = answer.json()["detail"].to_string();

@@ -104,7 +104,8 @@ fn a_shadow_limit_is_observed_but_neither_enforced_nor_advertised() {
 fn a_lone_shadow_limit_or_an_exempt_key_leaves_responses_untouched() {
     let (trial, exempting) = (shadow("trial", "1/1m"), limiter("api", "1/1m"));
     exempting.exempt(ip("192.0.2.1"));
-    for rig in [Rig::of(trial.clone()), Rig::of(exempting)] {
+    for limiter in [trial.clone(), exempting] {
+        let rig = Rig::live(Gate::builder().limit(limiter));
         for answer in [rig.send(client()), rig.send(client())] {
             assert_eq!((answer.status, answer.headers.len()), (200, 0));
         }

@@ -38,6 +38,12 @@ impl Rig {
         Self { gate, millis }
     }
 
+    /// On the live clock, where a gate with one limit by address takes a shorter path.
+    fn live(builder: GateBuilder) -> Self {
+        let (gate, millis) = (builder.build().unwrap(), Arc::default());
+        Self { gate, millis }
+    }
+
     fn of(limit: impl Into<Limit>) -> Self {
         Self::new(Gate::builder().limit(limit))
     }

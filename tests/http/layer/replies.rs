@@ -193,6 +193,7 @@ fn grpc_is_told_by_its_whole_content_type() {
 #[test]
 fn any_name_stays_one_string_in_headers_and_body() {
     let long = "n".repeat(1_000);
+    let (controls, encoded) = ("\0".repeat(82), "%00".repeat(82));
     for (name, expected) in [
         (r#"a"b\c"#, r#"a"b\c"#),
         (r#"x";q=9, "y"#, r#"x";q=9, "y"#),
@@ -200,6 +201,7 @@ fn any_name_stays_one_string_in_headers_and_body() {
         ("café 100%", "caf%C3%A9 100%25"),
         ("", ""),
         (&long, &long),
+        (&controls, &encoded),
     ] {
         let rig = Rig::of(limiter(name, "1/1m"));
         assert_eq!(rig.send(client()).policies(), [item(expected, 1, 60)]);
@@ -296,10 +298,7 @@ fn legacy_reset_can_be_a_unix_time() {
     let live = Gate::builder()
         .limit(limiter("api", "5/1m"))
         .headers(Headers::LegacyUnixTime);
-    let live = Rig {
-        gate: live.build().unwrap(),
-        ..rig
-    };
+    let live = Rig::live(live);
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
     let (before, [_, _, reset], after) = (now(), legacy(&live.send(client())), now());
     assert!(
