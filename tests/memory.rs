@@ -43,6 +43,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 /// The heap in use since it was made. The count is the process's, so tests take turns.
+/// Declare it first, so that all it measured is freed within its turn.
 struct Meter {
     start: isize,
     _turn: MutexGuard<'static, ()>,
@@ -213,7 +214,8 @@ fn replacing_or_removing_a_resource_frees_its_state_despite_an_idle_thread() {
         |registry| assert!(registry.remove_resource("api")),
     ];
     for end in endings {
-        let (meter, registry) = (Meter::new(), &Registry::new());
+        let (meter, owned) = (Meter::new(), Registry::new());
+        let registry = &owned;
         registry.add_resource("api", LOG, "100/1h").unwrap();
         let (filled, idle) = (mpsc::channel(), mpsc::channel::<()>());
         let (full, left) = thread::scope(|scope| {
