@@ -5,6 +5,7 @@ fn tables_read_the_same_however_they_are_laid_out() {
     for text in [
         "user,timestamp\na,1\nb,2\na,3.5\n",
         "a,1\nb,2\na,3.5\n",
+        "a,1,\nb,2,a rare note\na,3.5,\n",
         "1,a\n2,b\n3.5,a\n",
         "a;1\nb;2\na;3,5\n",
         "a;1,000\nb;2,000\na;3,500\n",

@@ -27,7 +27,6 @@ pub struct Rows {
 
 struct Row {
     offset: usize,
-    /// Up to the last one that is not blank.
     cells: Vec<Vec<u8>>,
     has_time: bool,
     /// For how many of the key and the time it has a name, if it could be the header.
@@ -167,9 +166,11 @@ impl Row {
         style: &TimeStyle,
         options: &Options,
     ) -> Option<Self> {
-        let mut cells: Vec<_> = cells.map(<[u8]>::to_vec).collect();
-        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
-        let is_split = cells.iter().filter(|cell| !cell.is_empty()).count() >= 2;
+        let cells: Vec<_> = cells.map(<[u8]>::to_vec).collect();
+        let is_split = match cells.iter().filter(|cell| !cell.is_empty()).count() {
+            0 => return None,
+            filled => filled >= 2,
+        };
         let has_time = is_split && cells.iter().any(|cell| style.read(cell).is_some());
 
         let has_name = |flag: &Option<String>, rank: fn(&str) -> Option<usize>| {
