@@ -139,7 +139,7 @@ impl RedisLimiter {
     /// A handle that works at the caller's time, floored to milliseconds, and not on the
     /// server's clock. It is meant for tests and replays, and remembers no denials.
     ///
-    /// Keys still expire in real time, a minute after their usage would have.
+    /// Keys still expire in real time, so the caller's may fall behind it by a minute at most.
     /// A time past 2^48 ms is an error.
     pub fn at(&self, time: Duration) -> Result<Self, Error> {
         if time >= TIME_SPAN {

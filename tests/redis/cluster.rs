@@ -116,6 +116,25 @@ async fn keys_spread_over_the_primaries_and_stay_exact() {
 }
 
 #[tokio::test]
+async fn a_user_who_may_not_read_the_layout_learns_it_from_redirections() {
+    let cluster = Cluster::start(0);
+    for node in &cluster.nodes {
+        node.run(&[
+            "ACL", "SETUSER", "gateway", "on", ">secret", "~*", "+@all", "-cluster",
+        ]);
+    }
+    let url = cluster.nodes[0].url().replace("//", "//gateway:secret@");
+    let store = RedisStore::builder(&url).timeout(PATIENT).connect().await;
+    let limiter = store.unwrap().limiter("api", lasting(LOG, 3)).unwrap();
+    all_pass(&limiter, &users(300), 2).await;
+    assert_ne!(cluster.nodes[0].info("errorstat_CROSSSLOT"), "");
+
+    cluster.nodes[0].run(&["CONFIG", "RESETSTAT"]);
+    all_pass(&limiter, &users(300), 1).await;
+    assert_eq!(cluster.nodes[0].info("errorstat_MOVED"), "");
+}
+
+#[tokio::test]
 async fn resharding_keeps_every_count_exact() {
     let cluster = Cluster::start(0);
     let store = connect(&cluster.nodes[0]).await;

@@ -193,11 +193,43 @@ async fn the_work_of_a_decision_does_not_grow_with_the_log() {
     run(0).await;
     server.run(&["CONFIG", "RESETSTAT"]);
     run(3_000).await;
-    assert!(calls(&server, "getrange") < 3_600);
+    assert!(calls(&server, "getrange") < 3_600 && calls(&server, "mget") == 0);
     assert!(
         calls(&server, "set") <= 2,
         "the whole log is seldom written"
     );
     let key = &crate::support::stored_keys(&server)[0];
     assert!(server.query::<u32>(&["STRLEN", key]) <= 2 * 3_000 * 4 + 192);
+}
+
+#[tokio::test]
+async fn a_fast_bucket_refills_within_a_millisecond() {
+    let server = Server::start();
+    let one_at_a_time = policy(BUCKET, "1000000/1s").with_burst(1).unwrap();
+    let limiter = connect(&server).await.limiter("api", one_at_a_time);
+    assert_eq!(admitted(&limiter.unwrap(), "a", 300).await, 300);
+}
+
+#[tokio::test]
+async fn a_refund_survives_an_update_on_the_live_clock() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    for strategy in STRATEGIES {
+        let limiter = store.limiter("api", lasting(strategy, 10)).unwrap();
+        let reservation = limiter.reserve("a", 8).await.unwrap();
+        limiter.update(lasting(strategy, 700)).unwrap();
+        assert_eq!(limiter.refund(reservation, 5).await, Ok(5));
+        assert_eq!(limiter.peek("a").await.remaining(), 697, "{strategy}");
+    }
+}
+
+#[tokio::test]
+async fn keys_that_repeat_within_a_batch_see_each_others_charges() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    for strategy in STRATEGIES {
+        let limiter = store.limiter("api", lasting(strategy, 9)).unwrap();
+        let decisions = join_all((0..200).map(|request| limiter.check(request % 7))).await;
+        assert_eq!(decisions.iter().filter(|d| d.is_allowed()).count(), 63);
+    }
 }

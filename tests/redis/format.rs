@@ -163,3 +163,15 @@ async fn a_round_lifetime_reaches_the_server_as_an_integer() {
     let limiter = store.limiter("api", policy(FIXED, "1/999940s")).unwrap();
     assert!(!at(&limiter, 0).check("a").await.is_degraded());
 }
+
+#[tokio::test]
+async fn a_key_written_at_time_zero_expires_too() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    for strategy in STRATEGIES {
+        let limiter = store.limiter("api", policy(strategy, "5/1m")).unwrap();
+        assert_eq!(admitted(&at(&limiter, 0), "a", 2).await, 2);
+    }
+    let has_lifetime = |key: &&String| server.query::<i64>(&["PTTL", key]) > 0;
+    assert_eq!(stored_keys(&server).iter().filter(has_lifetime).count(), 3);
+}

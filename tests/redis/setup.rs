@@ -22,7 +22,7 @@ async fn try_out(builder: Builder) -> Result<(), Error> {
 #[tokio::test]
 async fn a_password_is_checked_at_connection_and_never_shown() {
     let server = Server::start();
-    let commands = "+eval +evalsha +ping +time +get +set +getrange +setrange +pexpire +del";
+    let commands = "+eval +evalsha +ping +time +get +mget +set +getrange +setrange +pexpire +del";
     let user = format!("ACL SETUSER gateway on >narrow ~ringlimit:* {commands}");
     server.run(&user.split(' ').collect::<Vec<_>>());
     server.run(&["CONFIG", "SET", "requirepass", "p@ss/word"]);

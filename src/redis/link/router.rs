@@ -178,8 +178,8 @@ impl Router {
             ("TRYAGAIN", _) if was_alone => self.after(MIGRATION_PAUSE, Chore::Retry(calls)),
             ("ASK" | "TRYAGAIN", _) => self.route(calls),
             ("MOVED", Some(target)) => {
-                // Without leave to ask for the layout, a run may have mixed shards.
-                if let Some(call) = calls.first().filter(|_| self.by_shard || was_alone) {
+                // They share a slot, or the reply would have been CROSSSLOT.
+                if let Some(call) = calls.first() {
                     self.owners[call.shard] = self.node_at(target);
                 }
                 self.by_shard = true;

@@ -3,9 +3,10 @@
 -- mod.rs writes the one and reads the other.
 
 local RULES = '<Bddddddd'
--- The action, the limits in its call, the calls in its run, its rules, and the action's arguments.
-local ITEM, ITEM_BYTES = '<BBHHI4ddd', 34
-local FAILED = 2
+-- The action, the limits in its call, the calls in its run, whether one MGET may read their keys,
+-- its rules, and the action's arguments.
+local ITEM, ITEM_BYTES = '<BBHBHI4ddd', 35
+local FAILED, NOTHING = 2, {}
 
 local time = call('TIME')
 local micros = time[2] % 1000
@@ -18,7 +19,6 @@ for index = 2, #ARGV do
   local is_live = at < 0
   rulebook[index - 1] = {
     is_shadow = is_shadow == 1,
-    is_live = is_live,
     now = is_live and millis or at,
     nanos = is_live and micros * 1000 or 0,
     -- A negative time counts back from the present, since the client's clock is not ours.
@@ -51,16 +51,19 @@ local first, last, current, position, served = 1, 0, 1, 1, 0
 ---@param is_joined boolean whether the keys belong to one call
 ---@return boolean passes for the last key
 local function run_item(at, from, to, most, is_joined)
-  local action, _, _, chosen, mark, cost, need, charged_at = unpack(ITEM, items, at)
+  local action, _, _, prefetches, chosen, mark, cost, need, charged_at = unpack(ITEM, items, at)
   local rules, numbers = rulebook[chosen], numbers
   local is_log, fits = rules.shape ~= 0, true
   local decide = is_log and decide_log or decide_tally
   if action > most then action = most end
+  -- A key that this gives no value for, or an error, is read again by itself.
+  local values = prefetches == 1 and redis.pcall('MGET', spread(keys, from, to)) or NOTHING
   for index = from, to do
     if not is_joined then first, last = index, index end
     local held_by, used, newest_at, frees_at = 0, 0, 0, 0
     if action <= CHARGE then
-      fits, held_by, used, newest_at, frees_at = decide(keys[index], rules, action, cost, need, mark)
+      fits, held_by, used, newest_at, frees_at =
+        decide(keys[index], values[index - from + 1], rules, action, cost, need, mark)
     elseif action == RESET then
       used = call('DEL', keys[index])
     else

@@ -18,7 +18,6 @@ local PEEK, ADOPT, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4
 ---@field nanos integer past that millisecond
 ---@field since integer when the client took up this policy
 ---@field grace integer milliseconds that a key outlives its usage
----@field is_live boolean whether `now` is the server's time
 ---@field capacity integer the limit or, for a bucket, the most debt it allows
 ---@field span integer the window or, for a bucket, the debt of one token
 ---@field per_milli integer debt that a bucket sheds in a millisecond; 0 for a window

@@ -53,11 +53,12 @@ end
 
 ---Reads a tally, and carries it over if another policy wrote it.
 ---@param key string
+---@param value string|false|nil the key's value, if it has been read
 ---@param rules Rules
 ---@param action Action
 ---@return integer at, integer used, integer lineage
-local function open_tally(key, rules, action)
-  local value = call('GET', key)
+local function open_tally(key, value, rules, action)
+  value = value or call('GET', key)
   if not value then return 0, 0, 0 end
   if #value ~= TALLY_BYTES then error('a key holds a value that is not a tally', 0) end
   local at, used, span, per_milli, lineage = unpack(TALLY, value)
@@ -71,14 +72,15 @@ local function open_tally(key, rules, action)
 end
 
 ---@param key string
+---@param value string|false|nil the key's value, if it has been read
 ---@param rules Rules
 ---@param action Action
 ---@param cost integer
 ---@param need integer the units that must be free
 ---@param mark integer the lineage to give usage that has none
 ---@return boolean fits, integer lineage, integer used, integer at, integer unused
-local function decide_tally(key, rules, action, cost, need, mark)
-  local at, used, lineage = open_tally(key, rules, action)
+local function decide_tally(key, value, rules, action, cost, need, mark)
+  local at, used, lineage = open_tally(key, value, rules, action)
   local now, per_milli = rules.now, rules.per_milli
   local per_unit = per_milli == 0 and 1 or rules.span
   local this_milli = now >= at and rules.nanos * rules.per_nano or 0
@@ -102,7 +104,7 @@ end
 ---@param mark integer the lineage that the request went into
 ---@return integer
 local function refund_tally(key, rules, wanted, outstanding, charged_at, mark)
-  local at, used, lineage = open_tally(key, rules, REFUND)
+  local at, used, lineage = open_tally(key, nil, rules, REFUND)
   if lineage ~= mark then return 0 end
   local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
   local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0

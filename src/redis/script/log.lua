@@ -165,12 +165,14 @@ local function adopt_log(rules, new_shape, changed_at)
 end
 
 ---@param key string
+---@param value string|false|nil the key's value, if it has been read
 ---@param rules Rules
 ---@param action Action
 ---@return integer at when the request is decided
 ---@return integer cutoff the latest time whose entries no longer count then
-local function open_log(key, rules, action)
-  local value, found = call('GETRANGE', key, '0', PAGE_END), rules.shape
+local function open_log(key, value, rules, action)
+  value = value or call('GETRANGE', key, '0', PAGE_END)
+  local found = rules.shape
   log_key, page = key, value
   if value == '' then
     latest, lineage, base = 0, 0, 0
@@ -199,10 +201,11 @@ local function open_log(key, rules, action)
     return at, max(at - rules.span, changed_at - window)
   end
   adopt_log(rules, new_shape, changed_at)
-  return open_log(key, rules, PEEK)
+  return open_log(key, nil, rules, PEEK)
 end
 
 ---@param key string
+---@param value string|false|nil the key's value, if it has been read
 ---@param rules Rules
 ---@param action Action
 ---@param cost integer
@@ -210,8 +213,8 @@ end
 ---@param mark integer the lineage to give a log that has none
 ---@return boolean fits, integer lineage, integer used, integer newest_at
 ---@return integer frees_at the time of the entry whose expiry the request waits for
-local function decide_log(key, rules, action, cost, need, mark)
-  local at, cutoff = open_log(key, rules, action)
+local function decide_log(key, value, rules, action, cost, need, mark)
+  local at, cutoff = open_log(key, value, rules, action)
   local first, frees_at, expired = 1, 0, 0
   if count > 0 then
     local time, total = entry(1)
@@ -231,7 +234,7 @@ local function decide_log(key, rules, action, cost, need, mark)
   if fits and action == CHARGE then
     local added = pack(entry_format, at, base + total + cost)
     local last = used > 0 and newest_at == at and count - 1 or count
-    local renews = at - at % rules.slack > latest or not rules.is_live
+    local renews = count == 0 or at - at % rules.slack > latest
     if lineage == 0 then lineage = mark end
     latest, newest_at, base = at, at, base + expired
     if in_body == 0 then
@@ -251,7 +254,7 @@ end
 ---@param mark integer the lineage that the request went into
 ---@return integer
 local function refund_log(key, rules, wanted, _, charged_at, mark)
-  local _, cutoff = open_log(key, rules, REFUND)
+  local _, cutoff = open_log(key, nil, rules, REFUND)
   if lineage ~= mark or charged_at <= cutoff then return 0 end
   load_all()
   local found, found_at, before = seek(1, charged_at - 1, false, 0)

@@ -20,6 +20,9 @@ static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_
 /// The most limits in one call.
 pub(super) const MAX_JOINED: usize = 64;
 
+/// Up to this limit, reading a whole log costs less than a command of its own for the first page.
+const MAX_SHORT_LOG: u32 = 128;
+
 const REPORT_BYTES: usize = 40;
 
 /// What to do with a key. The numbers are those of common.lua.
@@ -108,6 +111,7 @@ pub(super) fn command<C: AsRef<[Item]>>(calls: &[C], with_source: bool) -> Cmd {
             let order = item.order;
             packed.extend([order.action as u8, items.len() as u8]);
             packed.extend((run.len() as u16).to_le_bytes());
+            packed.push(may_prefetch(run).into());
             packed.extend((chosen as u16 + 1).to_le_bytes());
             packed.extend(order.lineage.to_le_bytes());
             let (amount, bound) = (order.amount as f64, order.bound as f64);
@@ -121,6 +125,17 @@ pub(super) fn command<C: AsRef<[Item]>>(calls: &[C], with_source: bool) -> Cmd {
         command.arg(&packed[..]);
     }
     command
+}
+
+/// Whether a run's values can all be read first: they are short, and no key comes twice.
+fn may_prefetch<C: AsRef<[Item]>>(run: &[C]) -> bool {
+    let rules = &run[0].as_ref()[0].rules;
+    if run.len() == 1 || (rules.counter().is_none() && rules.policy.limit() > MAX_SHORT_LOG) {
+        return false;
+    }
+    let mut keys: Vec<_> = run.iter().map(|call| &call.as_ref()[0].key).collect();
+    keys.sort_unstable();
+    keys.is_sorted_by(|a, b| a != b)
 }
 
 fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
