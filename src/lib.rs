@@ -1,4 +1,31 @@
-//! An exact, lock-free rate limiter with a state for each key.
+//! An exact, lock-free rate limiter for proxies, with a state for each key.
+//!
+//! ```
+//! let limiter = ringlimit::RateLimiter::new(3, 10)?; // 3 requests in any 10 seconds
+//! let decision = limiter.check("alice");
+//! assert!(decision.is_allowed());
+//! assert_eq!(decision.remaining(), 2);
+//! # Ok::<(), ringlimit::Error>(())
+//! ```
+//!
+//! - [`RateLimiter`] applies one [`Policy`] to many [keys](Key), and gives each request a
+//!   [`Decision`]. [`check_all`] decides one request against several.
+//! - [`Registry`] holds a limiter for each named resource.
+//! - [`Strategy`] is the trait for an algorithm of your own.
+//! - [`solution`] decides a whole list of requests.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tower`, `pingora` | The module `http`: limits for axum, hyper, tonic and Pingora |
+//! | `redis` | The module `redis`: one limit across many processes |
+//! | `config` | The module `config`: resources from a TOML file |
+//! | `metrics` | The module `metrics`: statistics for the `metrics` crate |
+//! | `tokio` | `RateLimiter::wait` |
+//! | `cli` | The `ringlimit` command |
+//!
+//! The manual is in the `docs` folder of the repository.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod frontend;
 mod limiter;
@@ -28,3 +55,29 @@ pub use model::policy::{Policy, StrategyKind};
 pub use model::rate::Rate;
 pub use registry::Registry;
 pub use store::WhenFull;
+
+/// Compiles and runs the examples in the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($(#[$gate:meta])* $name:ident: $path:literal;)*) => {$(
+            $(#[$gate])*
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "../README.md";
+        strategies: "../docs/strategies.md";
+        from_governor: "../docs/from-governor.md";
+        #[cfg(all(feature = "metrics", feature = "tokio"))]
+        operations: "../docs/operations.md";
+        #[cfg(feature = "config")]
+        config: "../docs/config.md";
+        #[cfg(feature = "tower")]
+        proxies: "../docs/proxies.md";
+        #[cfg(feature = "redis")]
+        redis: "../docs/redis.md";
+    }
+}

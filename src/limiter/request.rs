@@ -59,19 +59,21 @@ impl Shared {
         let when = ask().when.sampled();
         let probe = self.probe(key.as_key());
         let keys = self.store.pin(Store::shard_of(&probe));
-        if let Some(cell) = keys.cell(&probe)
-            && let Some(answer) = cell.decide_quickly::<ROUTE, ()>(ask().demand, when)
-        {
-            if ask().is_counted {
-                self.counters.count_on(keys.thread_id(), &answer.decision);
-            }
-            return answer.decision;
+        // The other cases start again from the key, which keeps few values alive here. Under
+        // this call's guard, another is nearly free.
+        let Some(cell) = keys.cell(&probe) else {
+            return self.fully(key, ask);
+        };
+        let Some(answer) = cell.decide_quickly::<ROUTE, ()>(ask().demand, when) else {
+            return self.fully(key, move || Ask { when: ask().when.precisely(), ..ask() });
+        };
+        if ask().is_counted {
+            self.counters.count_on(keys.thread_id(), &answer.decision);
         }
-        // Starting again from the key keeps few values alive above. Under this call's guard,
-        // another is nearly free.
-        self.fully(key, ask)
+        answer.decision
     }
 
+    #[cold]
     #[inline(never)]
     fn fully(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
         self.decide_any(key.as_key(), ask())
