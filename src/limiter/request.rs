@@ -64,8 +64,12 @@ impl Shared {
         let Some(cell) = keys.cell(&probe) else {
             return self.fully(key, ask);
         };
-        let Some(answer) = cell.decide_quickly::<ROUTE, ()>(ask().demand, when) else {
-            return self.fully(key, move || Ask { when: ask().when.precisely(), ..ask() });
+        let Some(answer) = cell.decide_quickly::<ROUTE, ()>(self.store.guess(), ask().demand, when)
+        else {
+            return self.fully(key, move || Ask {
+                when: ask().when.precisely(),
+                ..ask()
+            });
         };
         if ask().is_counted {
             self.counters.count_on(keys.thread_id(), &answer.decision);

@@ -40,10 +40,11 @@ impl Moment {
     #[inline(always)]
     pub(crate) fn no_earlier_than(self, millis: u64) -> Self {
         if self.millis < millis {
-            Self::at(millis)
-        } else {
-            self
+            // As a branch, it lets work on the time start before the key's state has loaded.
+            std::hint::cold_path();
+            return Self::at(std::hint::black_box(millis));
         }
+        self
     }
 }
 

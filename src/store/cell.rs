@@ -20,10 +20,11 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
+use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::{array, slice};
+use std::{array, ptr, slice};
 
 use super::frame::Frame;
 use super::image::{Extra, Image};
@@ -60,6 +61,10 @@ const _: fn() = || {
     fn is_shareable<T: Send + Sync>() {}
     is_shareable::<Node>();
 };
+
+/// The address of the rules that a key probably has. It is aligned, but may dangle.
+#[derive(Clone, Copy)]
+pub(crate) struct RulesGuess(pub(super) usize);
 
 /// A key's state, wherever it lives.
 pub(super) struct View<'g> {
@@ -104,33 +109,58 @@ impl<'g> Held<'g, Cell> {
     /// The present state, or `None` if the key has been removed.
     #[inline(always)]
     pub(super) fn view(self) -> Option<View<'g>> {
+        self.view_of(self.protect(&self.value().home, Acquire))
+    }
+
+    /// As [`view`](Self::view). If the guess is right, the processor can work on the rules
+    /// while it still waits for the cell.
+    #[inline(always)]
+    pub(super) fn view_guessing(self, guess: RulesGuess) -> Option<View<'g>> {
+        // Opaque, or the compiler would go back to the cell's own copy of the address.
+        let address = black_box(guess.0);
+        let home = self.protect(&self.value().home, Acquire);
+        if home.expose_provenance() != guess.0 | INLINE {
+            return self.view_of(home);
+        }
+        // SAFETY: this is the address in an inline home, whose provenance was just exposed.
+        Some(unsafe { self.inline_view(home, ptr::with_exposed_provenance(address)) })
+    }
+
+    /// # Safety
+    ///
+    /// `home` is this cell's, in the inline form, and `rules` is its target.
+    #[inline(always)]
+    unsafe fn inline_view(self, home: *mut (), rules: *const Rules) -> View<'g> {
         let cell = self.value();
-        let home = self.protect(&cell.home, Acquire);
+        // SAFETY: this form came from `Arc::into_raw`, and the copy is never dropped.
+        let rules = ManuallyDrop::new(unsafe { Arc::from_raw(rules) });
+        View {
+            home,
+            frame: Frame {
+                base: cell.base,
+                value_bits: rules.value_bits,
+            },
+            rules,
+            floor: cell.base,
+            words: &cell.words,
+            hints: None,
+            extra: None,
+        }
+    }
+
+    /// `home` was loaded from this cell, under this guard.
+    #[inline(always)]
+    fn view_of(self, home: *mut ()) -> Option<View<'g>> {
         match home.addr() & (INLINE | GONE) {
-            INLINE => {
-                // SAFETY: this form came from `Arc::into_raw`, and the copy is never dropped.
-                let rules = unsafe { Arc::from_raw(home.byte_sub(INLINE).cast::<Rules>()) };
-                let rules = ManuallyDrop::new(rules);
-                Some(View {
-                    home,
-                    frame: Frame {
-                        base: cell.base,
-                        value_bits: rules.value_bits,
-                    },
-                    rules,
-                    floor: cell.base,
-                    words: &cell.words,
-                    hints: None,
-                    extra: None,
-                })
-            }
+            // SAFETY: the home is in the inline form, and this is its target.
+            INLINE => Some(unsafe { self.inline_view(home, home.byte_sub(INLINE).cast()) }),
             0 => {
                 // SAFETY: this form came from `Node::allocate`, and the guard keeps it alive.
                 let (node, words) = unsafe { Node::parts(home.cast()) };
                 Some(View {
                     home,
                     // SAFETY: the copy is never dropped.
-                    rules: ManuallyDrop::new(unsafe { std::ptr::read(&node.rules) }),
+                    rules: ManuallyDrop::new(unsafe { ptr::read(&node.rules) }),
                     frame: Frame {
                         base: node.base,
                         value_bits: node.value_bits,
@@ -180,7 +210,7 @@ impl Reclaim for Cell {
         // SAFETY: this form came from `Node::allocate`, with this layout, and nothing uses it.
         unsafe {
             let len = (*node).len as usize;
-            std::ptr::slice_from_raw_parts_mut(Node::first_word(node), len).drop_in_place();
+            ptr::slice_from_raw_parts_mut(Node::first_word(node), len).drop_in_place();
             node.drop_in_place();
             alloc::dealloc(node.cast(), Node::layout(len));
         }

@@ -33,6 +33,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 pub use self::admission::WhenFull;
+use self::cell::RulesGuess;
 use self::horizon::LeapJudge;
 use self::probe::{KeyHasher, Probe, StoredKey};
 use self::receipt::{Answer, Receipt, Ticket};
@@ -55,6 +56,8 @@ pub(crate) struct Store {
     rules: ArcSwap<Rules>,
     /// See [`Rules::routes`].
     routes: AtomicUsize,
+    /// The address of the latest rules. See [`RulesGuess`].
+    guess: AtomicUsize,
     population: CachePadded<AtomicUsize>,
     max_keys: AtomicUsize,
     /// Whether [`WhenFull::AllowUntracked`] is chosen.
@@ -74,6 +77,7 @@ impl Store {
         Self {
             hasher: KeyHasher::new(),
             shards: std::array::from_fn(|_| Shard::new(Arc::clone(&rules))),
+            guess: AtomicUsize::new(Arc::as_ptr(&rules).addr()),
             routes: AtomicUsize::new(rules.routes()),
             rules: ArcSwap::new(rules),
             population: CachePadded::new(AtomicUsize::new(0)),
@@ -109,7 +113,8 @@ impl Store {
         then: impl FnOnce(Answer<R>) -> T,
     ) -> T {
         if let Some(cell) = *found
-            && let Some(answer) = cell.decide_quickly::<{ route::ANY }, R>(demand, when)
+            && let Some(answer) =
+                cell.decide_quickly::<{ route::ANY }, R>(self.guess(), demand, when)
         {
             return then(answer);
         }
@@ -191,6 +196,11 @@ impl Store {
     pub(crate) fn route(&self, when: When) -> u8 {
         let routes = self.routes.load(Relaxed).to_le_bytes();
         routes[usize::from(matches!(when, When::At(_)))]
+    }
+
+    #[inline(always)]
+    pub(crate) fn guess(&self) -> RulesGuess {
+        RulesGuess(self.guess.load(Relaxed))
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::iter::successors;
 use std::sync::Arc;
 
-use super::cell::{Cell, View};
+use super::cell::{Cell, RulesGuess, View};
 use super::frame::Setback;
 use super::image::Image;
 use super::receipt::{Answer, Lineage, Receipt, Ticket};
@@ -46,10 +46,11 @@ impl Held<'_, Cell> {
     #[inline(always)]
     pub(crate) fn decide_quickly<const ROUTE: u8, R: Receipt>(
         self,
+        guess: RulesGuess,
         demand: Demand,
         when: When,
     ) -> Option<Answer<R>> {
-        let view = self.view()?;
+        let view = self.view_guessing(guess)?;
         let now = view.rules().clock.cheaply(when)?;
         match view.attempt::<ROUTE, R>(demand, when, || now) {
             Err(Setback::LostRace) => {

@@ -117,7 +117,7 @@ impl<'g> Ring<'g> {
         demand: Demand,
     ) -> Result<Ruling, Setback> {
         let head = self.head();
-        let at = now.millis.max(self.floor_at(head));
+        let at = now.no_earlier_than(self.floor_at(head)).millis;
         let window = self.window(head, log.expired_through(at));
         window.intact()?;
         let ruling = log.assess(&window, at, demand);

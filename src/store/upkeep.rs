@@ -131,6 +131,7 @@ impl Store {
         let handover = self.rules().supersede(policy, wanted)?;
         let rules = self.rules();
         self.routes.store(rules.routes(), Relaxed);
+        self.guess.store(Arc::as_ptr(&rules).addr(), Relaxed);
         self.rules.store(rules);
         // No reminder leads to the state of the whole resource.
         let whole = self.hasher.whole();

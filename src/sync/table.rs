@@ -5,8 +5,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
 use std::hint::black_box;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Once, OnceLock};
 
 use papaya::{Equivalent, Guard, HashMap, LocalGuard, ResizeMode};
 use seize::Collector;
@@ -29,6 +29,9 @@ pub(crate) struct Table<K, V>(OnceLock<Map<K, V>>);
 
 impl<K: Hash + Eq, V> Table<K, V> {
     pub(crate) fn new() -> Self {
+        // A process's first collector registers for `membarrier`, which takes milliseconds.
+        static REGISTERED: Once = Once::new();
+        REGISTERED.call_once(|| drop(Collector::new()));
         Self(OnceLock::new())
     }
 
