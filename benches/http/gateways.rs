@@ -11,16 +11,27 @@ use std::time::Duration;
 use axum::Router;
 use axum::serve::ListenerExt;
 
-use crate::quartiles;
+use crate::{Options, quartiles};
 
-pub fn report(example: &str, pairs: u16) {
+const LIMIT: &str = "1000000/1s";
+
+pub fn report(example: &str, options: &Options) {
+    let pairs = options.pairs;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()
         .expect("a runtime");
     let upstream = runtime.block_on(upstream());
-    let gateways = [["--no-limit"].as_slice(), &["--limit", "1000000/1s"]]
+    let file = tempfile::NamedTempFile::new().expect("a temporary file");
+    let text = format!("[resources.default]\nstrategy = 'sliding-window-log'\nlimits = '{LIMIT}'");
+    std::fs::write(&file, text).expect("the file is writable");
+    let limited = if options.from_file {
+        ["--config", file.path().to_str().expect("a UTF-8 path")]
+    } else {
+        ["--limit", LIMIT]
+    };
+    let gateways = [["--no-limit"].as_slice(), &limited]
         .map(|options| Gateway::start(example, upstream, options));
     for gateway in &gateways {
         gateway.requests_per_second();

@@ -23,6 +23,9 @@ struct Options {
     /// Pairs of one-second runs for each gateway.
     #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..))]
     pairs: u16,
+    /// Give the gateways their limit in a file, with `--config`, and not with `--limit`.
+    #[arg(long)]
+    from_file: bool,
     /// Passed by `cargo bench`. Without it, as under `cargo test`, only a few rounds run.
     #[arg(long, hide = true)]
     bench: bool,
@@ -34,7 +37,7 @@ fn main() {
         layer::report(options.clients, if options.bench { 200 } else { 3 });
     }
     for example in &options.gateways {
-        gateways::report(example, options.pairs);
+        gateways::report(example, &options);
     }
 }
 

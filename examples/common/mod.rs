@@ -72,10 +72,15 @@ pub async fn gate(options: &Options) -> Result<Option<Gate>> {
         return Ok(None);
     }
     let mut limits = Limits::new(options).await?;
-    let in_force = Arc::new(RwLock::new(limits.load()?));
+    let limiters = limits.load()?;
+    let in_force = Arc::new(RwLock::new(limiters.clone()));
 
     let current = Arc::clone(&in_force);
-    let limit = Limit::per_request(move |_| current.read().expect("no writer panics").clone());
+    let limit = match (&options.config, &limiters[..]) {
+        (None, [only]) => Limit::new(only.clone()),
+        // A reload may add and remove resources.
+        _ => Limit::per_request(move |_| current.read().expect("no writer panics").clone()),
+    };
     let mut gate = Gate::builder().limit(limit);
     for range in &options.trusted_proxy {
         gate = gate.trust_proxy(range);

@@ -157,6 +157,16 @@ impl Settings {
                 None => return Verdict::Refuse(missing_peer(request)),
             },
         };
+        self.charge_one(request, limiter, key, cost)
+    }
+
+    fn charge_one(
+        &self,
+        request: &Parts,
+        limiter: &RateLimiter,
+        key: KeyRef<'_>,
+        cost: u32,
+    ) -> Verdict {
         let now = self.now();
         let outcome = Outcome {
             limit: limiter.name(),
@@ -173,6 +183,11 @@ impl Settings {
         let Some(parts) = self.parts(request, peer) else {
             return Step::Decided(Verdict::Refuse(missing_peer(request)));
         };
+        if let [part] = &*parts
+            && let Some(limiter) = part.engine.local()
+        {
+            return Step::Decided(self.charge_one(request, limiter, part.key.as_key(), part.cost));
+        }
         let now = self.now();
         #[cfg(feature = "redis")]
         if parts.iter().any(|part| part.engine.local().is_none()) {
