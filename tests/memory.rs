@@ -182,6 +182,27 @@ fn endless_updates_do_not_leak_behind_idle_keys() {
 }
 
 #[test]
+fn endless_updates_do_not_leak_behind_what_an_idle_thread_retired() {
+    let (meter, limiter) = (Meter::new(), limiter(LOG, "5/1h"));
+    let ((retire, retired), (finish, finished)) = (mpsc::channel(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        let limiter = &limiter;
+        assert!(limiter.allow("present", 0));
+        scope.spawn(move || {
+            // A ring that grows and a key that is reset each leave a state behind.
+            assert!((0..5).all(|second| limiter.allow("grown", second * 60)));
+            assert!(limiter.allow("reset", 0) && limiter.reset("reset"));
+            retire.send(()).unwrap();
+            finished.recv().unwrap_err();
+        });
+        let _finish = finish;
+        retired.recv().unwrap();
+        let policies = ["5/2h", "6/1h"].map(|limits| policy(LOG, limits));
+        meter.assert_levels_off(|_| (0..200).for_each(|n| limiter.update(policies[n % 2].clone())));
+    });
+}
+
+#[test]
 fn endless_resets_refunds_and_overrides_do_not_leak() {
     let (meter, limiter) = (Meter::new(), limiter(LOG, "5/1h"));
     let at = limiter.at(Duration::ZERO);

@@ -6,16 +6,16 @@
 //!   A key starts like this, and stays so until its state is first rewritten.
 //! - Without, it is a [`Node`] on the heap, followed by the state's words.
 //!
-//! The `GONE` bit is added when the key is removed, and is final.
+//! It becomes null when the key is removed, and that is final.
 //!
 //! # Safety rules
 //!
 //! - The home owns its target. Whoever swaps it out retires the old one through the guard of the
-//!   cell's table; dropping the cell frees the last one.
+//!   cell's table; dropping the cell frees one that is left.
 //! - A home is read only through a [`Held`], which pairs the cell with that guard, so the target
 //!   outlives any [`View`] of it and its address cannot be reused under a pending swap.
 //! - A node is complete before the `Release` swap that publishes it, which pairs with the
-//!   `Acquire` load in [`Held::view`]. After that only its atomics change.
+//!   `Acquire` load in `Held::home`. After that only its atomics change.
 
 #![allow(unsafe_code)]
 
@@ -32,12 +32,11 @@ use super::ring;
 use super::rules::Rules;
 use crate::sync::{AtomicPtr, AtomicU64, Held, Reclaim};
 
-const INLINE: usize = 0b01;
-const GONE: usize = 0b10;
+const INLINE: usize = 1;
 
 const INLINE_WORDS: usize = 2;
 
-/// A ring this large is freed at once, not with the thread's next batch.
+/// A ring this large is freed at once, not with the shard's next batch.
 const LARGE_RING: usize = 1_024;
 
 pub(crate) struct Cell {
@@ -109,7 +108,7 @@ impl<'g> Held<'g, Cell> {
     /// The present state, or `None` if the key has been removed.
     #[inline(always)]
     pub(super) fn view(self) -> Option<View<'g>> {
-        self.view_of(self.protect(&self.value().home, Acquire))
+        self.view_of(self.home())
     }
 
     /// As [`view`](Self::view). If the guess is right, the processor can work on the rules
@@ -118,12 +117,17 @@ impl<'g> Held<'g, Cell> {
     pub(super) fn view_guessing(self, guess: RulesGuess) -> Option<View<'g>> {
         // Opaque, or the compiler would go back to the cell's own copy of the address.
         let address = black_box(guess.0);
-        let home = self.protect(&self.value().home, Acquire);
+        let home = self.home();
         if home.expose_provenance() != guess.0 | INLINE {
             return self.view_of(home);
         }
         // SAFETY: this is the address in an inline home, whose provenance was just exposed.
         Some(unsafe { self.inline_view(home, ptr::with_exposed_provenance(address)) })
+    }
+
+    #[inline(always)]
+    fn home(self) -> *mut () {
+        self.protect(&self.value().home, Acquire)
     }
 
     /// # Safety
@@ -151,10 +155,11 @@ impl<'g> Held<'g, Cell> {
     /// `home` was loaded from this cell, under this guard.
     #[inline(always)]
     fn view_of(self, home: *mut ()) -> Option<View<'g>> {
-        match home.addr() & (INLINE | GONE) {
+        match home.addr() & INLINE {
             // SAFETY: the home is in the inline form, and this is its target.
             INLINE => Some(unsafe { self.inline_view(home, home.byte_sub(INLINE).cast()) }),
-            0 => {
+            _ if home.is_null() => None,
+            _ => {
                 // SAFETY: this form came from `Node::allocate`, and the guard keeps it alive.
                 let (node, words) = unsafe { Node::parts(home.cast()) };
                 Some(View {
@@ -171,16 +176,27 @@ impl<'g> Held<'g, Cell> {
                     extra: node.extra.as_deref(),
                 })
             }
-            _ => None,
         }
     }
 
     /// Replaces the state that `old` shows. False if something else replaced it first.
     pub(super) fn publish(self, old: &View<'g>, image: Image) -> bool {
         let node = Node::allocate(image);
-        if !self.replace(&self.value().home, old.home, node, Release) {
+        let is_published = self.swap_home(old, node);
+        if !is_published {
             // SAFETY: the node was never shared.
             unsafe { Cell::reclaim(node) };
+        }
+        is_published
+    }
+
+    /// Ends the cell's life with the state that `old` shows. False if that has been replaced.
+    pub(super) fn mark_gone(self, old: &View<'g>) -> bool {
+        self.swap_home(old, ptr::null_mut())
+    }
+
+    fn swap_home(self, old: &View<'g>, new: *mut ()) -> bool {
+        if !self.replace(&self.value().home, old.home, new, Release) {
             return false;
         }
         // SAFETY: this thread's swap made the old home unreachable.
@@ -190,17 +206,11 @@ impl<'g> Held<'g, Cell> {
         }
         true
     }
-
-    /// Ends the cell's life with the state that `old` shows. False if that has been replaced.
-    pub(super) fn mark_gone(self, old: &View<'g>) -> bool {
-        let gone = old.home.map_addr(|address| address | GONE);
-        self.replace(&self.value().home, old.home, gone, Release)
-    }
 }
 
 impl Reclaim for Cell {
     unsafe fn reclaim(home: *mut ()) {
-        let target = home.map_addr(|address| address & !(INLINE | GONE));
+        let target = home.map_addr(|address| address & !INLINE);
         if home.addr() & INLINE != 0 {
             // SAFETY: this form came from `Arc::into_raw`, and the caller gives up its count.
             drop(unsafe { Arc::from_raw(target.cast::<Rules>()) });
@@ -219,8 +229,11 @@ impl Reclaim for Cell {
 
 impl Drop for Cell {
     fn drop(&mut self) {
-        // SAFETY: the cell owns its last home, and no view outlives the cell's guard.
-        unsafe { Self::reclaim(self.home.load(Relaxed)) }
+        let home = self.home.load(Relaxed);
+        if !home.is_null() {
+            // SAFETY: the cell owns its home, and no view outlives the cell's guard.
+            unsafe { Self::reclaim(home) }
+        }
     }
 }
 

@@ -41,6 +41,7 @@ impl Store {
                         if is_turn { EXAMINED_PER_UPDATE } else { 0 },
                     );
                 }
+                self.flush(turn % SHARDS);
             }
             Some(Handover::Afresh) => drop(self.evict_all(Some(0))),
             None => {}
@@ -168,14 +169,14 @@ impl Store {
                 *left = if is_done { 0 } else { *left - 1 };
             }
         }
-        for keys in self
-            .shards
-            .iter()
-            .filter_map(|shard| shard.table.pin_if_used())
-        {
+        (0..SHARDS).for_each(|shard| self.flush(shard));
+        evicted
+    }
+
+    fn flush(&self, shard: usize) {
+        if let Some(keys) = self.shards[shard].table.pin_if_used() {
             keys.flush();
         }
-        evicted
     }
 
     /// Gives the number of keys evicted, and whether nothing more is due.

@@ -1,6 +1,7 @@
 //! Everything that the store shares between threads goes through this module, so that
 //! `loom-tests` can compile the store's own files against a model of it.
 
+mod retired;
 mod table;
 
 pub(crate) use std::sync::OnceLock;

@@ -8,8 +8,11 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Once, OnceLock};
 
+use crossbeam_utils::CachePadded;
 use papaya::{Equivalent, Guard, HashMap, LocalGuard, ResizeMode};
 use seize::Collector;
+
+use super::retired::{self, Retired};
 
 /// Slots that one insert copies during a resize. It bounds the pause, and is large enough that
 /// a table seldom rests half copied, which slows lookups.
@@ -18,40 +21,44 @@ const RESIZE_CHUNK: usize = 2_048;
 /// Copying this many keys at once takes about 2 ms.
 const MAX_SPARSE_KEYS: usize = 1 << 15;
 
-/// Retired allocations that a thread gathers before it pays for a process-wide barrier.
-const RETIRE_BATCH: usize = 256;
-
 type Prehashing = BuildHasherDefault<Prehashed>;
 type Map<K, V> = HashMap<K, V, Prehashing>;
 
-/// Made on first use, because a collector takes 16 KiB.
-pub(crate) struct Table<K, V>(OnceLock<Map<K, V>>);
+pub(crate) struct Table<K, V> {
+    /// Made on first use, because a collector takes 16 KiB.
+    map: OnceLock<Map<K, V>>,
+    retired: CachePadded<Retired>,
+}
 
 impl<K: Hash + Eq, V> Table<K, V> {
     pub(crate) fn new() -> Self {
         // A process's first collector registers for `membarrier`, which takes milliseconds.
         static REGISTERED: Once = Once::new();
         REGISTERED.call_once(|| drop(Collector::new()));
-        Self(OnceLock::new())
+        Self {
+            map: OnceLock::new(),
+            retired: CachePadded::default(),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn pin(&self) -> Pinned<'_, K, V> {
-        let map = self.0.get_or_init(|| {
+        let map = self.map.get_or_init(|| {
             HashMap::builder()
                 .hasher(Prehashing::new())
-                .collector(Collector::new().batch_size(RETIRE_BATCH))
+                .collector(Collector::new().batch_size(2 * retired::BATCH))
                 .resize_mode(ResizeMode::Incremental(RESIZE_CHUNK))
                 .build()
         });
         Pinned {
             map,
             guard: map.guard(),
+            retired: &self.retired,
         }
     }
 
     pub(crate) fn pin_if_used(&self) -> Option<Pinned<'_, K, V>> {
-        self.0.get().map(|_| self.pin())
+        self.map.get().map(|_| self.pin())
     }
 }
 
@@ -59,6 +66,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
 pub(crate) struct Pinned<'t, K, V> {
     map: &'t Map<K, V>,
     guard: LocalGuard<'t>,
+    retired: &'t Retired,
 }
 
 /// `K` hashes as one `write_u64` of the hash that callers pass.
@@ -103,9 +111,9 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
         self.guard.thread_id()
     }
 
-    /// Frees what this thread has retired, once the threads that are pinned now have left.
+    /// Frees what has been retired, once the threads that are pinned now have left.
     pub(crate) fn flush(&self) {
-        self.guard.flush();
+        self.retired.flush(&self.guard);
     }
 
     #[inline(always)]
@@ -113,6 +121,7 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
         Held {
             value,
             guard: &self.guard,
+            retired: self.retired,
         }
     }
 }
@@ -121,6 +130,7 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
 pub(crate) struct Held<'g, V> {
     value: &'g V,
     guard: &'g LocalGuard<'g>,
+    retired: &'g Retired,
 }
 
 impl<V> Clone for Held<'_, V> {
@@ -168,12 +178,12 @@ impl<'g, V> Held<'g, V> {
         V: Reclaim,
     {
         // SAFETY: as the caller promises.
-        unsafe { (self.guard).defer_retire(pointer, |pointer, _| V::reclaim(pointer)) }
+        unsafe { self.retired.push(pointer, V::reclaim, self.guard) }
     }
 
     /// As [`Pinned::flush`].
     pub(crate) fn flush(self) {
-        self.guard.flush();
+        self.retired.flush(self.guard);
     }
 }
 
