@@ -214,7 +214,9 @@ impl<'g, V> Held<'g, V> {
         new: *mut T,
         order: Ordering,
     ) -> bool {
-        pointer.compare_exchange(old, new, order, Relaxed).is_ok()
+        let is_replaced = pointer.compare_exchange(old, new, order, Relaxed).is_ok();
+        REWRITES.set(REWRITES.get() + usize::from(is_replaced && !new.is_null()));
+        is_replaced
     }
 
     /// # Safety
@@ -225,7 +227,6 @@ impl<'g, V> Held<'g, V> {
     where
         V: Reclaim,
     {
-        REWRITES.set(REWRITES.get() + 1);
         let reclaim: unsafe fn(*mut ()) = V::reclaim;
         let pointer = std::sync::atomic::AtomicPtr::new(pointer);
         // SAFETY: as the caller promises, and nothing is pinned when the table is dropped.
