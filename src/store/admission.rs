@@ -7,7 +7,6 @@ use super::horizon::trailing;
 use super::image::Image;
 use super::probe::Probe;
 use super::receipt::{Answer, Receipt};
-use super::rules::Engine;
 use super::usage::Usage;
 use super::{Found, Keys, Store};
 use crate::model::decision::Denial;
@@ -68,26 +67,19 @@ impl Store {
             };
             let mut usage = Usage::fresh(rules, floor);
             let answer = usage.decide::<R>(demand, now);
-            // An exempt key gets a cell too, so that its later requests take no lock.
-            let needs_cell = demand.cost != 0 && !answer.decision.would_deny();
-            let is_exempt = matches!(rules.engine, Engine::Exempt);
-            let is_capped = own_rules.is_none() && !probe.is_whole();
+            if demand.cost == 0 || answer.decision.would_deny() {
+                return (answer, None);
+            }
 
-            let has_room = if !needs_cell || probe.is_whole() {
-                true
-            } else if demand.spends {
-                self.count_in(if is_capped {
-                    self.max_keys.load(Relaxed)
-                } else {
-                    usize::MAX
-                })
-            } else {
-                !is_capped || self.len() < self.max_keys.load(Relaxed) || sees_room
+            let cap = match own_rules {
+                None if !probe.is_whole() => self.max_keys.load(Relaxed),
+                _ => usize::MAX,
             };
-            if has_room {
-                if !demand.spends || !(answer.receipt.is_some() || is_exempt) {
-                    return (answer, None);
-                }
+            if !demand.spends && (sees_room || self.len() < cap) {
+                return (answer, None);
+            }
+            if demand.spends && (probe.is_whole() || self.count_in(cap)) {
+                // An exempt key gets a cell too, so that its later requests take no lock.
                 let (cell, expires_at) = (Cell::new(Image::of(&usage)), usage.expires_at());
                 let cell = locked.insert(keys, &probe, cell, expires_at);
                 self.note_time_line(when);
@@ -142,10 +134,11 @@ impl Store {
                 .filter(|&shard| self.shards[shard].earliest_expiry() <= horizon)
                 .any(|shard| {
                     let (keys, mut locked) = (self.pin(shard), self.lock(shard));
-                    (0..SEARCH_FOR_ROOM).any(|_| match demand.spends {
-                        true => locked.evict(&keys, horizon, 1) != 0,
-                        false => locked.finds_expired(&keys, horizon),
-                    })
+                    if demand.spends {
+                        (0..SEARCH_FOR_ROOM).any(|_| locked.evict(&keys, horizon, 1) != 0)
+                    } else {
+                        (0..SEARCH_FOR_ROOM).any(|_| locked.finds_expired(&keys, horizon))
+                    }
                 })
         };
         if !matches!(when, When::At(_)) {
