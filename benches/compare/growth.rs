@@ -174,10 +174,9 @@ fn churn() {
     trim_heap();
     let governor = governor::RateLimiter::keyed(quota(rate));
     let evict = |second: u64| {
-        second
-            .is_multiple_of(2)
-            .then(|| governor.retain_recent())
-            .unwrap_or(())
+        if second.is_multiple_of(2) {
+            governor.retain_recent();
+        }
     };
     let theirs = stream(&|key| black_box(&governor.check_key(key)).is_ok(), &evict);
     drop(governor);
