@@ -18,8 +18,8 @@ use super::retired::{self, Retired};
 /// a table seldom rests half copied, which slows lookups.
 const RESIZE_CHUNK: usize = 2_048;
 
-/// Copying this many keys at once takes about 2 ms.
-const MAX_SPARSE_KEYS: usize = 1 << 15;
+/// Copying this many keys at once takes a few milliseconds.
+const MAX_SPARSE_KEYS: usize = 1 << 14;
 
 type Prehashing = BuildHasherDefault<Prehashed>;
 type Map<K, V> = HashMap<K, V, Prehashing>;
@@ -97,7 +97,9 @@ impl<K: Hash + Eq, V> Pinned<'_, K, V> {
                 .keys(&self.guard)
                 .map(|key| Prehashing::new().hash_one(key));
             black_box(hashes.fold(0, u64::wrapping_add));
-            self.map.reserve(len, &self.guard);
+            // The last such resize goes twice as far, which saves a slower, incremental one.
+            let more = if len == MAX_SPARSE_KEYS { 3 * len } else { len };
+            self.map.reserve(more, &self.guard);
         }
     }
 
