@@ -1,5 +1,7 @@
 //! What each operation costs beside a plain check.
 
+use std::time::Duration;
+
 use ringlimit::{Rate, check_all};
 
 use crate::contenders::{self as limiters, Algorithm, GENEROUS, each, passes};
@@ -23,11 +25,17 @@ pub fn report() {
 
 fn measure(algorithm: Algorithm, spread: Spread) {
     // Keys stay live for the whole run, so that none is evicted and added again.
-    let rate = |limit| Rate {
-        limit,
-        window: 600 * GENEROUS.window,
+    let policy_of = |limit| {
+        let window = Duration::from_secs(600);
+        match algorithm {
+            Algorithm::TokenBucket => algorithm
+                .policy(Rate { limit: 10, window })
+                .with_burst(limit)
+                .expect("in range"),
+            _ => algorithm.policy(Rate { limit, window }),
+        }
     };
-    let policy = algorithm.policy(rate(u32::MAX));
+    let (policy, other) = (policy_of(GENEROUS.limit), policy_of(GENEROUS.limit + 1));
     let [
         first,
         second,
@@ -40,10 +48,10 @@ fn measure(algorithm: Algorithm, spread: Spread) {
     ] = std::array::from_fn(|_| ringlimit::RateLimiter::with_policy(policy.clone()));
     shadow.update(policy.clone().with_shadow(true));
     for index in (0..spread.keys()).step_by(100) {
-        overridden.set_override(short_id(index), algorithm.policy(rate(u32::MAX - 1)));
+        overridden.set_override(short_id(index), other.clone());
     }
     let _ = updated.check_many(&(0..spread.keys()).map(short_id).collect::<Vec<_>>());
-    let alternatives = [policy, algorithm.policy(rate(u32::MAX - 1))];
+    let alternatives = [policy, other];
 
     let field = [
         limiters::ours(first.clone()),

@@ -71,7 +71,7 @@ impl Shared {
                     keys.iter().map(|key| self.probe(key.as_key())).collect();
                 let cells: SmallVec<[Found<'_>; LOOKAHEAD]> = probes
                     .iter()
-                    .map(|probe| table(probe).cell(probe))
+                    .map(|probe| table(probe).cell(probe).inspect(|cell| cell.warm()))
                     .collect();
                 let when = when.sampled();
                 let found = probes.iter().zip(cells);

@@ -125,6 +125,12 @@ impl<'g> Held<'g, Cell> {
         Some(unsafe { self.inline_view(home, ptr::with_exposed_provenance(address)) })
     }
 
+    /// Starts loading the state, which may lie a cache line past the key that a lookup read.
+    #[inline(always)]
+    pub(crate) fn warm(self) {
+        black_box(self.value().base);
+    }
+
     #[inline(always)]
     fn home(self) -> *mut () {
         self.protect(&self.value().home, Acquire)
