@@ -75,16 +75,13 @@ pub fn write(cells: &[Cell]) {
         for (row, cell) in cells.iter().enumerate() {
             let ratio = cell.fastest_peer(algorithm, Setup::AsShipped).1 / cell.ours(algorithm);
             let (length, y) = (ratio.min(MAX_RATIO) * WIDTH_OF_1X, baseline(row) - 11.0);
+            // Rounded down, so that no miss reads as 2.0x.
+            let label = format!("{:.1}x", (ratio * 10.0).floor() / 10.0);
             let colour = if ratio >= 2.0 { "#1f6fb2" } else { "#9dbfdd" };
             svg.push(format!(
                 r#"<rect x="{left}" y="{y}" width="{length:.1}" height="14" fill="{colour}"/>"#
             ));
-            svg.push(text(
-                left + length + 4.0,
-                baseline(row),
-                "",
-                &format!("{ratio:.1}x"),
-            ));
+            svg.push(text(left + length + 4.0, baseline(row), "", &label));
         }
     }
     svg.push("</svg>\n".to_owned());

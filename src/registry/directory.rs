@@ -46,8 +46,8 @@ impl Directory {
         Some(&self.listing(id)?.limiter)
     }
 
-    pub(super) fn handle(&self, id: &Probe<'_>) -> Option<RateLimiter> {
-        self.listing(id)?.lease.upgrade().map(Lease::into_handle)
+    pub(super) fn lease(&self, id: &Probe<'_>) -> Option<&Weak<Lease>> {
+        Some(&self.listing(id)?.lease)
     }
 
     pub(super) fn insert(&mut self, id: &str, lease: &Arc<Lease>) {

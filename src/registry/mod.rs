@@ -5,7 +5,7 @@ mod directory;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use arc_swap::{ArcSwap, Cache};
 use crossbeam_utils::CachePadded;
@@ -137,8 +137,13 @@ impl Registry {
     /// A handle to a resource's limiter. It sees later changes of policy.
     pub fn resource(&self, id: &str) -> Result<RateLimiter, Error> {
         let probe = self.hasher.probe(id.as_key());
-        self.with_directory(|directory| directory.handle(&probe))
-            .ok_or_else(|| unknown(id))
+        loop {
+            let lease = self.with_directory(|directory| directory.lease(&probe).map(Weak::upgrade));
+            // A lease ends only after a table without it is published, so look again in that.
+            if let Some(lease) = lease.ok_or_else(|| unknown(id))? {
+                return Ok(lease.into_handle());
+            }
+        }
     }
 
     /// Decides one request against the resource as a whole, at the caller's time in seconds.

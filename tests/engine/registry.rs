@@ -95,3 +95,22 @@ fn a_handle_sees_new_policies_and_outlives_its_resource() {
     drop(registry);
     assert_eq!(passes(handle.at(secs(0)), "a", 9), 1);
 }
+
+#[test]
+fn a_resource_is_never_unknown_while_it_is_being_replaced() {
+    let registry = registry_with("token-bucket", "5/1m");
+    let settings = RateLimiter::builder(registry.resource("api").unwrap().policy());
+    std::thread::scope(|scope| {
+        let replace = || (0..3_000).try_for_each(|_| registry.add_limiter("api", settings.clone()));
+        let replacer = std::sync::Arc::new(scope.spawn(move || replace().unwrap()));
+        // More readers than cores, so that some are suspended in the middle of a lookup.
+        for replacer in std::iter::repeat_n(replacer, 6) {
+            let registry = &registry;
+            scope.spawn(move || {
+                while !replacer.is_finished() {
+                    registry.resource("api").unwrap();
+                }
+            });
+        }
+    });
+}
