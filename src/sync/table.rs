@@ -25,7 +25,7 @@ type Prehashing = BuildHasherDefault<Prehashed>;
 type Map<K, V> = HashMap<K, V, Prehashing>;
 
 pub(crate) struct Table<K, V> {
-    /// Made on first use, because a collector takes 16 KiB.
+    /// Made on first use, because a collector takes 20 KiB.
     map: OnceLock<Map<K, V>>,
     retired: CachePadded<Retired>,
 }
