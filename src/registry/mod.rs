@@ -100,7 +100,8 @@ impl Registry {
     }
 
     /// Adds a resource with settings such as a key cap. If the id exists, that resource is
-    /// [removed](Self::remove_resource) in the same step.
+    /// [removed](Self::remove_resource) in the same step, and a request in flight may pass
+    /// without counting in the new one. [`add_policy`](Self::add_policy) has no such gap.
     pub fn add_limiter(&self, id: &str, settings: Builder) -> Result<(), Error> {
         self.add_prepared(id, settings, |_| ())
     }

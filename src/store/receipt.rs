@@ -27,6 +27,17 @@ impl Lineage {
         }
     }
 
+    /// One that no earlier charge belongs to.
+    pub(super) fn unrelated() -> Self {
+        let id = unique_id();
+        Self {
+            id,
+            origin: id,
+            since: 0,
+            drained: 0,
+        }
+    }
+
     /// Accounts for the time up to `at`, which was spent under `counter`.
     pub(super) fn advance(&mut self, counter: &dyn Counter, at: u64) {
         self.drained = self.drained.saturating_add(counter.drained(self.since, at));

@@ -122,6 +122,8 @@ impl Held<'_, Cell> {
             // The epoch changes, so a charge that is about to be rolled back needs this link.
             usage.start_lineage();
             usage.hand_over(rules, handover);
+            // After a fresh start the key may be back in an earlier epoch, whose charges are void.
+            usage.lineage.get_or_insert_with(Lineage::unrelated);
             if self.publish(&view, Image::of(&usage)) {
                 return Some(());
             }

@@ -1,7 +1,7 @@
 //! Several limits on one request, all or nothing.
 
 use crate::common::scenario::Key::{A, B, C, Tenant};
-use crate::common::scenario::Op::{Check, Group, Override, Reset, Update};
+use crate::common::scenario::Op::{Check, ClearOverride, Exempt, Group, Override, Reset, Update};
 use crate::common::scenario::{Kind, Scenario};
 
 /// The user has units to spare and the tenant has one, so whoever loses it must roll back.
@@ -100,4 +100,19 @@ fn a_rollback_survives_a_racing_override() {
         .model()
         .preemptions(3)
         .admits(&[1]);
+}
+
+#[test]
+fn a_rollback_takes_nothing_from_usage_after_an_exemption() {
+    tenant_has_one_unit(Kind::Fixed, 3)
+        .thread([Group(&[A, Tenant], 0)])
+        .thread([
+            Check(Tenant, 1, 0),
+            Exempt(A),
+            ClearOverride(A, 0),
+            Check(A, 1, 0),
+        ])
+        .model()
+        .preemptions(2)
+        .admits(&[2]);
 }
