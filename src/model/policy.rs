@@ -184,6 +184,11 @@ impl Policy {
         self.shadow
     }
 
+    /// The most that one request can cost. A limit of 0 admits nothing, whatever the burst.
+    pub(crate) fn capacity(&self) -> u32 {
+        if self.limit == 0 { 0 } else { self.burst }
+    }
+
     fn within_range(self) -> Result<Self, Error> {
         let units = self.limit.max(self.burst);
         let packs_both = matches!(

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::error::Error;
-use super::rules::{Time, capacity};
+use super::rules::Time;
 use crate::limiter::{Charge, RateLimiter, Reservation};
 use crate::model::decision::Decision;
 use crate::model::policy::{Policy, StrategyKind};
@@ -52,7 +52,7 @@ impl Fallback {
 
     /// The most that one request can cost here.
     pub(super) fn capacity(&self, policy: &Policy) -> u32 {
-        divide(capacity(policy), self.replicas)
+        divide(policy.capacity(), self.replicas)
     }
 
     pub(super) fn unshared(

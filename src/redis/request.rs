@@ -11,7 +11,7 @@ use super::fallback::{Fallback, Unshared};
 use super::keys::UserKey;
 use super::limiter::{Outage, RedisLimiter};
 use super::reservation::{Receipt, Ticket};
-use super::rules::{Report, Rules, Time, capacity, local_millis};
+use super::rules::{Report, Rules, Time, local_millis};
 use super::script::{Action, Item, Order, Reply};
 use crate::limiter::{Charge, check_all};
 use crate::model::decision::{Decision, Denial};
@@ -193,7 +193,7 @@ impl<'a> Part<'a> {
             let lacks = self.need().saturating_sub(ruling.remaining);
             ruling.remaining = ruling.remaining.saturating_sub(unshared.units);
             ruling.whole_at = ruling.whole_at.max(after(unshared.reset_after));
-            if ruling.denial.is_some() && self.cost <= capacity(&self.rules.policy) {
+            if ruling.denial.is_some() && self.cost <= self.rules.policy.capacity() {
                 // Quota comes back in two places, and each knows only its own wait.
                 let here = match lacks {
                     1 => after(unshared.refill_after),
@@ -217,9 +217,9 @@ impl<'a> Part<'a> {
     fn decide_offhand(&self) -> Result<Decision, &'a Fallback> {
         let Rules { policy, terms, .. } = &*self.rules;
         match &self.limiter.shared.outage {
-            _ if self.cost > capacity(policy) => Ok(terms.refusal(Denial::NeverFits)),
+            _ if self.cost > policy.capacity() => Ok(terms.refusal(Denial::NeverFits)),
             Outage::Share(fallback) if self.cost <= fallback.capacity(policy) => Err(fallback),
-            Outage::Allow => Ok(terms.decision(None, capacity(policy), 0, 0)),
+            Outage::Allow => Ok(terms.decision(None, policy.capacity(), 0, 0)),
             _ if self.cost == 0 => Ok(terms.decision(None, 0, 0, 0)),
             _ => Ok(terms.refusal(Denial::Unavailable)),
         }

@@ -156,12 +156,3 @@ impl Rules {
         }
     }
 }
-
-/// The most that one request can cost under `policy`.
-pub(super) fn capacity(policy: &Policy) -> u32 {
-    if policy.limit() == 0 {
-        0
-    } else {
-        policy.burst()
-    }
-}

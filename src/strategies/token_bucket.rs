@@ -26,11 +26,7 @@ impl TokenBucket {
     pub(crate) fn new(policy: &Policy) -> Self {
         // A limit of 0 holds no tokens. Debt carried into it still has to run out some time.
         let limit = u64::from(policy.limit().max(1));
-        let burst = if policy.limit() == 0 {
-            0
-        } else {
-            policy.burst()
-        };
+        let burst = policy.capacity();
         let common = gcd(limit, policy.window_millis());
         let (per_token, per_milli) = (policy.window_millis() / common, limit / common);
 
