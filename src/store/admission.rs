@@ -45,7 +45,8 @@ impl Store {
         when: When,
     ) -> (Answer<R>, Found<'g>) {
         let shard = Self::shard_of(&probe);
-        let (mut may_seek_room, mut sees_room) = (true, false);
+        // What the last search for room gave, if there was one.
+        let mut found_room = None;
         loop {
             let mut locked = self.lock(shard);
             if let Some(cell) = keys.cell(&probe) {
@@ -75,7 +76,7 @@ impl Store {
                 None if !probe.is_whole() => self.max_keys.load(Relaxed),
                 _ => usize::MAX,
             };
-            if !demand.spends && (sees_room || self.len() < cap) {
+            if !demand.spends && (found_room == Some(true) || self.len() < cap) {
                 return (answer, None);
             }
             if demand.spends && (probe.is_whole() || self.count_in(cap)) {
@@ -89,7 +90,7 @@ impl Store {
                 return (answer, Some(cell));
             }
 
-            if !may_seek_room {
+            if found_room == Some(false) {
                 locked.ledger.refusals += u64::from(demand.spends);
                 let decision = if self.allows_untracked.load(Relaxed) {
                     answer.decision.degraded()
@@ -100,8 +101,7 @@ impl Store {
             }
             // Even if this finds no room, another thread may add the key meanwhile.
             drop(locked);
-            sees_room = self.seek_room(&probe, now.millis, when, demand);
-            may_seek_room = sees_room;
+            found_room = Some(self.seek_room(&probe, now.millis, when, demand));
         }
     }
 

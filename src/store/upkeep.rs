@@ -14,8 +14,8 @@ use crate::sync::{MutexGuard, SHARDS};
 /// Keys examined under one hold of a shard's lock, so that a new key need not sleep on it.
 const SWEEP_BATCH: usize = 8;
 
-/// Keys that an update examines, in one shard after another. Without it, a key that stays idle through
-/// endless updates would keep all their rules alive.
+/// Keys that an update examines, in one shard after another. Without it, a key that stays idle
+/// through endless updates would keep all their rules alive.
 const EXAMINED_PER_UPDATE: usize = 4;
 
 /// How one key is treated.

@@ -39,6 +39,7 @@ impl Word<'_> {
             .filter(|_| word & SEALED == 0)
             .ok_or(Setback::NeedsRewrite)?;
         match self.atomic.compare_exchange(word, next, Relaxed, Relaxed) {
+            // A charge is never a denial. Saying so lets the compiler drop the tests for one.
             Ok(_) => finish(
                 Ruling {
                     denial: None,
