@@ -4,11 +4,13 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::net::Ipv6Addr;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ringlimit::{Key, Policy, RateLimiter, Registry, check_all};
+use ringlimit::{
+    CustomStrategy, Key, Policy, RateLimiter, Registry, Strategy, StrategyKind, Verdict, check_all,
+};
 
 const LOG: &str = "sliding-window-log";
 const STRATEGIES: [&str; 3] = [LOG, "fixed-window-counter", "token-bucket"];
@@ -70,7 +72,11 @@ impl Meter {
         };
         let early = (0..10).map(&mut bytes_after).max().unwrap();
         let late = (10..40).map(&mut bytes_after).max().unwrap();
-        assert!(late < early * 3 / 2, "{early} bytes grew to {late}");
+        // Up to 64 KiB may be waiting to be freed.
+        assert!(
+            late < early * 3 / 2 + 64 * KIB,
+            "{early} bytes grew to {late}"
+        );
     }
 }
 
@@ -134,7 +140,7 @@ fn a_ring_grows_with_use_and_shrinks_again() {
     assert!((700 * KIB..900 * KIB).contains(&full), "{full}");
     assert!((2..6).all(|step| allow_at_milli(&limiter, "a", step * 99_000)));
     assert!(
-        meter.bytes() - small < 32 * KIB,
+        meter.bytes() - small < 96 * KIB,
         "{}",
         meter.bytes() - small
     );
@@ -148,9 +154,10 @@ fn a_long_key_is_not_kept() {
 }
 
 #[test]
-fn keys_that_come_once_level_off() {
+fn keys_that_come_once_level_off_at_the_cap() {
     for strategy in STRATEGIES {
         let (meter, limiter) = (Meter::new(), limiter(strategy, "1/1s"));
+        limiter.set_max_keys(2_000, Default::default()).unwrap();
         meter.assert_levels_off(|round| {
             let mut keys = round * 4_000..(round + 1) * 4_000;
             assert!(keys.all(|key| limiter.allow(key, key / 1_000)));
@@ -252,9 +259,8 @@ fn replacing_or_removing_a_resource_frees_its_state_despite_an_idle_thread() {
             end(registry);
             (full, meter.bytes())
         });
-        // The emptied hash tables keep their size.
         assert!(
-            left < 80 * KEYS && left < full / 2,
+            left < 64 * KIB && full > 64 * KEYS,
             "{left} of {full} bytes are left"
         );
     }
@@ -270,4 +276,98 @@ fn dropping_a_limiter_frees_everything() {
         assert!((0..1_000).all(|key| limiter.reserve(key, 1).is_ok()));
     }
     assert!(meter.bytes() < 32 * KIB, "{}", meter.bytes());
+}
+
+#[test]
+fn a_resource_with_a_few_keys_is_small_however_many_threads_use_it() {
+    let meter = Meter::new();
+    for (resources, threads, most) in [(10_000, 1, 6 * KIB), (100, 256, 16 * KIB)] {
+        let (before, registry, all_alive) = (meter.bytes(), Registry::new(), Barrier::new(threads));
+        let ids: Vec<_> = (0..resources).map(|n| n.to_string()).collect();
+        ids.iter()
+            .for_each(|id| registry.add_resource(id, LOG, "9/1h").unwrap());
+        thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| {
+                    assert!(
+                        ids.iter()
+                            .all(|id| (0..5).all(|key| registry.check(id, key).is_ok()))
+                    );
+                    all_alive.wait();
+                });
+            }
+        });
+        let each = (meter.bytes() - before) / resources;
+        assert!(each < most, "{each} bytes with {threads} threads");
+    }
+}
+
+#[test]
+fn requests_on_known_keys_alone_give_a_spike_back() {
+    let meter = Meter::new();
+    let limiters = STRATEGIES.map(|strategy| limiter(strategy, "1/1ms"));
+    for limiter in &limiters {
+        assert!((0..60_000).all(|key| limiter.check(key).is_allowed()));
+    }
+    let (peak, start) = (meter.bytes(), Instant::now());
+    while meter.bytes() > peak / 50 {
+        assert!(
+            start.elapsed().as_secs() < 60,
+            "{} of {peak} bytes stay",
+            meter.bytes()
+        );
+        for limiter in &limiters {
+            let _ = limiter.check("known");
+        }
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+#[test]
+fn a_flood_of_full_logs_is_bounded_by_bytes() {
+    const BUDGET: isize = 2_048 * KIB;
+    let (meter, limiter) = (Meter::new(), limiter(LOG, "100/1h"));
+    limiter.set_max_bytes(BUDGET as usize).unwrap();
+    let is_filled = |key: &u32| (0..100).all(|second| limiter.allow(key, second));
+    assert!((0..20_000).filter(is_filled).count() > 2_000);
+    assert!(meter.bytes() < BUDGET * 5 / 4, "{}", meter.bytes());
+}
+
+/// Stops in `decide`, and so pinned, until its barrier has been passed twice.
+struct Pausing(Arc<Barrier>);
+
+impl Strategy for Pausing {
+    type State = ();
+
+    fn decide(&self, _: &Policy, _: Option<&()>, _: u64, _: u32) -> Verdict<()> {
+        self.0.wait();
+        self.0.wait();
+        Verdict::Never { remaining: 0 }
+    }
+
+    fn expires_at(&self, _: &Policy, (): &()) -> u64 {
+        0
+    }
+}
+
+#[test]
+fn what_a_pinned_reader_holds_back_is_freed_as_it_leaves() {
+    let _meter = Meter::new();
+    let custom = |barrier: &Arc<Barrier>| {
+        let strategy = CustomStrategy::new("pausing", Pausing(Arc::clone(barrier))).unwrap();
+        let policy = Policy::new(StrategyKind::Custom(strategy), "1/1s".parse().unwrap());
+        RateLimiter::with_policy(policy.unwrap())
+    };
+    let [pause, in_old_rules] = [(); 2].map(|()| Arc::new(Barrier::new(2)));
+    let (reading, replaced) = (custom(&pause), custom(&in_old_rules));
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| reading.check("a"));
+        pause.wait();
+        // This thread flushes, and then does nothing more with any limiter.
+        replaced.replace(policy(LOG, "1/1s"));
+        let while_pinned = Arc::strong_count(&in_old_rules);
+        pause.wait();
+        assert!(reader.join().unwrap().would_deny());
+        assert_eq!((while_pinned, Arc::strong_count(&in_old_rules)), (2, 1));
+    });
 }

@@ -1,11 +1,14 @@
-//! The README's chart: our speed over that of the fastest exact peer, in every cell.
+//! The README's chart: our speed over that of the fastest exact peer, at each size.
 
 use crate::contenders::{Algorithm, Setup};
-use crate::matrix::Cell;
+use crate::matrix::{Cell, SPREADS};
+use crate::ratios::geometric_mean;
+use crate::system::cores;
+use crate::timing::Calls;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/speed.svg");
 
-const LABELS_WIDTH: f64 = 230.0;
+const LABELS_WIDTH: f64 = 170.0;
 const PANEL_WIDTH: f64 = 210.0;
 const TOP: f64 = 62.0;
 const ROW: f64 = 20.0;
@@ -15,9 +18,11 @@ const MAX_RATIO: f64 = 6.0;
 const WIDTH_OF_1X: f64 = (PANEL_WIDTH - 50.0) / MAX_RATIO;
 
 pub fn write(cells: &[Cell]) {
+    let rows = SPREADS.map(|spread| [1, cores()].map(|threads| (spread, threads)));
+    let rows = rows.as_flattened();
     let (width, bottom) = (
         LABELS_WIDTH + 3.0 * PANEL_WIDTH,
-        TOP + ROW * cells.len() as f64,
+        TOP + ROW * rows.len() as f64,
     );
     let height = bottom + 26.0;
     let mut svg = vec![
@@ -33,18 +38,9 @@ pub fn write(cells: &[Cell]) {
         ),
     ];
     let baseline = |row: usize| TOP + ROW * row as f64 + 14.0;
-    for (row, cell) in cells.iter().enumerate() {
-        let threads = if cell.threads == 1 {
-            "thread"
-        } else {
-            "threads"
-        };
-        let label = format!(
-            "{}, {}, {} {threads}",
-            cell.spread.name(),
-            cell.mostly.name(),
-            cell.threads
-        );
+    for (row, (spread, threads)) in rows.iter().enumerate() {
+        let plural = if *threads == 1 { "" } else { "s" };
+        let label = format!("{}, {threads} thread{plural}", spread.name());
         svg.push(text(
             LABELS_WIDTH - 10.0,
             baseline(row),
@@ -72,8 +68,14 @@ pub fn write(cells: &[Cell]) {
                 &format!("{mark}x"),
             ));
         }
-        for (row, cell) in cells.iter().enumerate() {
-            let ratio = cell.fastest_peer(algorithm, Setup::AsShipped).1 / cell.ours(algorithm);
+        for (row, &(spread, threads)) in rows.iter().enumerate() {
+            let ratio = geometric_mean(
+                (cells.iter())
+                    .filter(|cell| (cell.spread, cell.calls) == (spread, Calls::Threads(threads)))
+                    .map(|cell| {
+                        cell.fastest_peer(algorithm, Setup::AsShipped).1 / cell.ours(algorithm)
+                    }),
+            );
             let (length, y) = (ratio.min(MAX_RATIO) * WIDTH_OF_1X, baseline(row) - 11.0);
             // Rounded down, so that no miss reads as 2.0x.
             let label = format!("{:.1}x", (ratio * 10.0).floor() / 10.0);

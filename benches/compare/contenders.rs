@@ -12,7 +12,7 @@ use governor::nanos::Nanos;
 use ringlimit::{Policy, Rate, RateLimiter};
 
 use crate::keys::Subject;
-use crate::system::coarse_nanos;
+use crate::system::CycleClock;
 
 /// More than any machine asks of one key, so that every request passes.
 pub const GENEROUS: Rate = Rate {
@@ -20,10 +20,10 @@ pub const GENEROUS: Rate = Rate {
     window: Duration::from_secs(1),
 };
 
-/// Once spent, it stays spent for the whole run.
+/// Once spent, it stays spent for as long as a workload runs.
 pub const STRICT: Rate = Rate {
     limit: 10,
-    window: Duration::from_secs(365 * 86_400),
+    window: Duration::from_secs(3_600),
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,7 +95,7 @@ pub fn governor<K: Subject>(rate: Rate, setup: Setup) -> Contender<'static, K> {
     }
     let hasher = ahash::RandomState::new();
     let limiter =
-        governor::RateLimiter::dashmap_with_clock_and_hasher(quota(rate), Coarse::new(), hasher);
+        governor::RateLimiter::dashmap_with_clock_and_hasher(quota(rate), OurClock::new(), hasher);
     each(move |key| black_box(&limiter.check_key(key)).is_ok())
 }
 
@@ -119,7 +119,7 @@ pub fn rate_net<K: Subject>(
         let limiter = builder.build();
         return each(move |key: &K| black_box(&key.ask_rate_net(&limiter)).is_allow());
     }
-    let limiter = builder.clock(Coarse::new()).build();
+    let limiter = builder.clock(OurClock::new()).build();
     each(move |key: &K| black_box(&key.ask_rate_net(&limiter)).is_allow())
 }
 
@@ -134,11 +134,11 @@ pub fn deques<K: Subject>(rate: Rate, setup: Setup) -> Contender<'static, K> {
             is_expired,
         );
     }
-    let window = rate.window.as_nanos() as u64;
+    let (window, clock) = (rate.window.as_nanos() as u64, CycleClock::new());
     deques_on(
         rate,
         ahash::RandomState::new(),
-        coarse_nanos,
+        move || clock.nanos(),
         move |then, now| then + window <= now,
     )
 }
@@ -182,33 +182,33 @@ pub fn pingora<K: Subject>(rate: Rate) -> Contender<'static, K> {
 
 /// ringlimit's clock, in the form that each peer takes.
 #[derive(Clone)]
-struct Coarse {
+struct OurClock {
     start: Monotonic,
-    start_nanos: u64,
+    cycles: CycleClock,
 }
 
-impl Coarse {
+impl OurClock {
     fn new() -> Self {
         Self {
             start: Monotonic::now(),
-            start_nanos: coarse_nanos(),
+            cycles: CycleClock::new(),
         }
     }
 }
 
-impl governor::clock::Clock for Coarse {
+impl governor::clock::Clock for OurClock {
     type Instant = Nanos;
 
     #[inline]
     fn now(&self) -> Nanos {
-        Nanos::new(coarse_nanos())
+        Nanos::new(self.cycles.nanos())
     }
 }
 
-impl clock_lib::Clock for Coarse {
+impl clock_lib::Clock for OurClock {
     #[inline]
     fn now(&self) -> Monotonic {
-        (self.start).saturating_add(Duration::from_nanos(coarse_nanos() - self.start_nanos))
+        (self.start).saturating_add(Duration::from_nanos(self.cycles.nanos()))
     }
 
     fn wall(&self) -> Wall {

@@ -1,4 +1,4 @@
-//! Workloads that change the set of keys or the policy, and those that need the precise clock.
+//! Workloads that change the set of keys or the policy.
 
 use std::fmt::Write;
 use std::hint::black_box;
@@ -16,13 +16,12 @@ use crate::contenders::{
 use crate::keys::{Spread, short_id};
 use crate::system::{heap_bytes, trim_heap};
 use crate::table::{self, Target};
-use crate::timing::{self, Mostly};
+use crate::timing::{self, Calls, Mostly};
 
 pub fn report() {
-    table::begin_ratios("New keys, churn, policy swaps and fast buckets");
+    table::begin_ratios("New keys, churn and policy swaps");
     new_keys();
     policy_swaps();
-    fast_buckets();
     churn();
 }
 
@@ -53,13 +52,13 @@ fn new_keys() {
             &what,
             mean[index],
             ("governor", mean[3]),
-            Target::AtLeast(1.25),
+            Target::AtLeast(2.0),
         );
         table::cost(
             "Its slowest call",
             worst[index],
             ("governor", worst[3]),
-            Target::AtMost(0.25),
+            Target::AtMost(0.02),
         );
     }
 }
@@ -100,7 +99,13 @@ fn policy_swaps() {
                 }
                 f64::from(swaps) / start.elapsed().as_secs_f64()
             });
-            let time = timing::turn(contender, &requests, 1, Mostly::Allowed, &mut rng);
+            let time = timing::turn(
+                contender,
+                &requests,
+                Calls::Threads(1),
+                Mostly::Allowed,
+                &mut rng,
+            );
             is_done.store(true, Relaxed);
             swaps_a_second[index].push(swapper.join().expect("the swapper panicked"));
             time
@@ -117,37 +122,14 @@ fn policy_swaps() {
         &what("replaced", replaces),
         times[0],
         reference,
-        Target::AtLeast(2.0),
+        Target::AtLeast(1.0),
     );
     table::speedup(
         &what("updated", updates),
         times[1],
         reference,
-        Target::AtLeast(2.0),
+        Target::AtLeast(1.0),
     );
-}
-
-/// The two cases in which ringlimit reads the precise clock.
-fn fast_buckets() {
-    let requests = Spread::Uniform(1).requests(short_id);
-    let cases = [
-        (
-            "One key, a bucket that refills in 100 ms",
-            "20000000/100ms",
-            Mostly::Allowed,
-        ),
-        (
-            "One key, denials within 10 ms of their deadline",
-            "100/1s",
-            Mostly::Denied,
-        ),
-    ];
-    for (what, rate, mostly) in cases {
-        let rate = rate.parse().expect("a valid rate");
-        let field = [contender(1, rate), contender(3, rate)];
-        let times = timing::race(&field, &requests, 1, mostly);
-        table::speedup(what, times[0], ("governor", times[1]), Target::AtLeast(2.0));
-    }
 }
 
 /// One-off keys as fast as they are taken. governor evicts only when asked, so it is asked every

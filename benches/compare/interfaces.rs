@@ -8,7 +8,7 @@ use ringlimit::Registry;
 use crate::contenders::{self as limiters, Algorithm, Contender, GENEROUS, Setup, admit, each};
 use crate::keys::{Spread, short_id};
 use crate::table::{self, Target};
-use crate::timing::{self, Mostly};
+use crate::timing::{self, Calls, Mostly};
 
 /// How far two timings of the same code differ.
 const NOISE: f64 = 0.1;
@@ -19,7 +19,7 @@ pub fn report() {
     by_name(Spread::Uniform(1));
     by_name(Spread::Uniform(10_000));
     solution(1_000_000, 1_000_000, 2.0);
-    solution(1_000_000, 10_000, 2.0);
+    solution(1_000_000, 10_000, 3.0);
     solution(1_000_000, 1, 1.0);
     solution(100, 10, 1.0);
 }
@@ -28,14 +28,20 @@ pub fn report() {
 pub fn race_allowed(field: &[Contender<'_, String>], spread: Spread) -> Vec<f64> {
     let keys: Vec<String> = (0..spread.keys()).map(short_id).collect();
     for contender in field {
-        contender(&keys);
+        timing::fill(contender, &keys, 2);
     }
-    timing::race(field, &spread.requests(short_id), 1, Mostly::Allowed)
+    timing::race(
+        field,
+        &spread.requests(short_id),
+        Calls::Threads(1),
+        Mostly::Allowed,
+    )
 }
 
 fn check_many() {
+    let rate = "100/1m".parse().expect("a valid rate");
     let batched = |algorithm: Algorithm| -> Contender<'_, String> {
-        let limiter = algorithm.limiter(GENEROUS);
+        let limiter = algorithm.limiter(rate);
         Box::new(move |keys| {
             limiter
                 .check_many(keys)
@@ -45,15 +51,16 @@ fn check_many() {
         })
     };
     let mut field = Vec::from(Algorithm::ALL.map(batched));
-    field.push(limiters::governor(GENEROUS, Setup::AsShipped));
+    field.push(limiters::governor(rate, Setup::AsShipped));
     let times = race_allowed(&field, Spread::Uniform(1_000_000));
     for (algorithm, &time) in Algorithm::ALL.into_iter().zip(&times) {
-        let target = match algorithm {
-            Algorithm::SlidingLog => Target::None,
-            _ => Target::AtLeast(3.0),
-        };
         let what = format!("`check_many`, 1M keys, {}", algorithm.name());
-        table::speedup(&what, time, ("a loop over governor", times[3]), target);
+        table::speedup(
+            &what,
+            time,
+            ("a loop over governor", times[3]),
+            Target::AtLeast(6.0),
+        );
     }
 }
 

@@ -41,6 +41,13 @@ pub fn short_id(index: usize) -> String {
     format!("user:{index:08}").as_str().to_owned()
 }
 
+/// 24 bytes.
+pub fn api_key(index: usize) -> String {
+    format!("sk_live_{:016x}", integer(index))
+        .as_str()
+        .to_owned()
+}
+
 /// 36 bytes of text.
 pub fn uuid(index: usize) -> String {
     let hex = format!("{:032x}", Rng::with_seed(index as u64).u128(..));

@@ -1,7 +1,8 @@
-//! ringlimit beside its peers. Needs Linux with glibc, for the coarse clock and malloc's figures.
+//! ringlimit beside its peers. Needs Linux with glibc, for malloc's figures.
 //!
 //! `cargo bench --bench compare` prints every table as Markdown and redraws `docs/speed.svg`.
-//! Names after `--` choose sections, for example `-- matrix memory`.
+//! Names after `--` choose sections, for example `-- matrix memory`. Other words choose the
+//! matrix's workloads, for example `-- matrix 10k UUID`.
 
 mod chart;
 mod contenders;
@@ -11,36 +12,27 @@ mod keys;
 mod matrix;
 mod memory;
 mod operations;
+mod ratios;
 mod system;
 mod table;
 mod timing;
 
-use std::process::ExitCode;
 use std::time::Instant;
 
-const SECTIONS: [(&str, fn()); 5] = [
-    ("matrix", matrix::report),
-    ("growth", growth::report),
-    ("interfaces", interfaces::report),
-    ("operations", operations::report),
-    ("memory", memory::report),
-];
-
-fn main() -> ExitCode {
-    let names = SECTIONS.map(|(name, _)| name);
-    let chosen: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|arg| !arg.starts_with('-'))
-        .collect();
-    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
-        eprintln!(
-            "unknown section {unknown:?}; the sections are {}",
-            names.join(", ")
-        );
-        return ExitCode::FAILURE;
-    }
+fn main() {
+    let arguments = std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
+    let names = ["matrix", "growth", "interfaces", "operations", "memory"];
+    let (chosen, words): (Vec<_>, Vec<_>) =
+        arguments.partition(|arg| names.contains(&arg.as_str()));
+    let sections: [&dyn Fn(); 5] = [
+        &|| matrix::report(&words),
+        &growth::report,
+        &interfaces::report,
+        &operations::report,
+        &memory::report,
+    ];
     let start = Instant::now();
-    for (name, report) in SECTIONS {
+    for (name, report) in names.into_iter().zip(sections) {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             report();
         }
@@ -50,5 +42,4 @@ fn main() -> ExitCode {
         system::cores(),
         start.elapsed().as_secs_f64()
     );
-    ExitCode::SUCCESS
 }

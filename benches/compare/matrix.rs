@@ -1,19 +1,29 @@
-//! Known keys: each strategy, spread of keys, outcome and number of threads.
+//! Known keys: each type of key at each size, on one thread, on all cores, and one call at a time.
 
-use crate::chart;
+use std::time::Duration;
+
+use ringlimit::Rate;
+
 use crate::contenders::{self as limiters, Algorithm, Contender, GENEROUS, STRICT, Setup};
 use crate::keys::{self, Spread, Subject};
-use crate::system;
-use crate::table::{self, Target};
-use crate::timing::{self, Mostly};
+use crate::timing::{self, Calls, Mostly};
+use crate::{chart, ratios, system, table};
 
-const GOVERNOR: &str = "governor";
+pub const GOVERNOR: &str = "governor";
+
+pub const SPREADS: [Spread; 5] = [
+    Spread::Uniform(1),
+    Spread::Uniform(10_000),
+    Spread::Uniform(200_000),
+    Spread::Uniform(1_000_000),
+    Spread::Zipf(1_000_000),
+];
 
 /// Requests that each contender's percentiles are taken over.
-const LATENCY_SAMPLES: usize = 500_000;
+const PERCENTILE_SAMPLES: usize = 500_000;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Entrant {
+pub enum Entrant {
     Ours(Algorithm),
     Peer(&'static str, Algorithm, Setup),
     Pingora,
@@ -22,16 +32,17 @@ enum Entrant {
 /// One workload, and each entrant's nanoseconds a decision on it.
 pub struct Cell {
     pub spread: Spread,
+    pub key_type: &'static str,
+    pub rate: Rate,
     pub mostly: Mostly,
-    pub threads: usize,
-    shape: &'static str,
+    pub calls: Calls,
     times: Vec<(Entrant, f64)>,
 }
 
 impl Cell {
-    fn time(&self, wanted: Entrant) -> f64 {
+    pub fn time(&self, wanted: Entrant) -> f64 {
         let found = self.times.iter().find(|(entrant, _)| *entrant == wanted);
-        found.expect("every entrant runs every cell").1
+        found.expect("the entrant ran this cell").1
     }
 
     pub fn ours(&self, algorithm: Algorithm) -> f64 {
@@ -50,85 +61,107 @@ impl Cell {
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .expect("every algorithm has a peer")
     }
-
-    fn label(&self) -> String {
-        let (spread, mostly) = (self.spread.name(), self.mostly.name());
-        format!("{spread}, {} | {mostly} | {}", self.shape, self.threads)
-    }
 }
 
 #[derive(Default)]
 struct Results {
     cells: Vec<Cell>,
-    latency_rows: Vec<String>,
+    percentile_rows: Vec<String>,
     pingora_errors: Vec<(Spread, f64)>,
 }
 
-pub fn report() {
-    use Mostly::{Allowed, Denied};
-    use Spread::{Uniform, Zipf};
-
-    // Each shape of key is used once in cache and once out of it, allowed and denied.
+/// `only` keeps the workloads whose size and key type contain all of these words.
+pub fn report(only: &[String]) {
     let mut results = Results::default();
-    results.measure(Uniform(1), Allowed, "id", keys::short_id);
-    results.measure(Uniform(1), Denied, "address", keys::address);
-    results.measure(Uniform(10_000), Allowed, "integer", keys::integer);
-    results.measure(Uniform(10_000), Denied, "UUID", keys::uuid);
-    results.measure(Uniform(1_000_000), Allowed, "UUID", keys::uuid);
-    results.measure(Uniform(1_000_000), Denied, "id", keys::short_id);
-    results.measure(Zipf(1_000_000), Allowed, "address", keys::address);
-    results.measure(Zipf(1_000_000), Denied, "integer", keys::integer);
+    for (row, spread) in SPREADS.into_iter().enumerate() {
+        // Outcomes alternate, so that each size and each type of key has both.
+        let outcome = |column: usize| [Mostly::Allowed, Mostly::Denied][(row + column) % 2];
+        results.measure(only, spread, outcome(0), ("short id", keys::short_id));
+        results.measure(only, spread, outcome(1), ("integer", keys::integer));
+        results.measure(only, spread, outcome(2), ("UUID", keys::uuid));
+        results.measure(only, spread, outcome(3), ("API key", keys::api_key));
+        results.measure(only, spread, outcome(4), ("address", keys::address));
+    }
+    ratios::print(&results.cells, &results.pingora_errors);
+    table::begin(
+        "Percentiles of single allowed calls",
+        "Keys | Limiter | p50 | p99 | p99.99 | Worst",
+    );
+    println!("{}", results.percentile_rows.join("\n"));
+    if only.is_empty() {
+        chart::write(&results.cells);
+    }
+}
 
-    results.print_ratios(
-        "Against the fastest exact peer, as shipped",
-        Setup::AsShipped,
-    );
-    results.print_ratios(
-        "Like for like: peers with our hasher and clock",
-        Setup::LikeForLike,
-    );
-    results.print_others();
-    chart::write(&results.cells);
+/// A policy that people run, wherever each key's share of the requests allows it.
+fn rate_for(spread: Spread, mostly: Mostly) -> Rate {
+    let per = |limit, seconds| Rate {
+        limit,
+        window: Duration::from_secs(seconds),
+    };
+    match (mostly, spread) {
+        (Mostly::Allowed, Spread::Uniform(10_000)) => per(10_000, 1),
+        (Mostly::Allowed, Spread::Uniform(200_000)) | (Mostly::Denied, Spread::Uniform(1)) => {
+            per(100, 1)
+        }
+        (Mostly::Allowed, Spread::Uniform(1_000_000))
+        | (Mostly::Denied, Spread::Uniform(10_000)) => per(100, 60),
+        (Mostly::Allowed, _) => GENEROUS,
+        (Mostly::Denied, _) => STRICT,
+    }
+}
+
+fn field<K: Subject>(rate: Rate) -> Vec<(Entrant, Contender<'static, K>)> {
+    let mut field = vec![(Entrant::Pingora, limiters::pingora(rate))];
+    for algorithm in Algorithm::ALL {
+        let ours = limiters::ours(algorithm.limiter(rate));
+        field.push((Entrant::Ours(algorithm), ours));
+    }
+    for setup in [Setup::AsShipped, Setup::LikeForLike] {
+        let mut add = |name, algorithm, contender| {
+            field.push((Entrant::Peer(name, algorithm, setup), contender));
+        };
+        add(
+            GOVERNOR,
+            Algorithm::TokenBucket,
+            limiters::governor(rate, setup),
+        );
+        add(
+            "deques",
+            Algorithm::SlidingLog,
+            limiters::deques(rate, setup),
+        );
+        for algorithm in Algorithm::ALL {
+            add(
+                "rate-net",
+                algorithm,
+                limiters::rate_net(algorithm, rate, setup),
+            );
+        }
+    }
+    field
 }
 
 impl Results {
     fn measure<K: Subject>(
         &mut self,
+        only: &[String],
         spread: Spread,
         mostly: Mostly,
-        shape: &'static str,
-        key: fn(usize) -> K,
+        (key_type, key): (&'static str, fn(usize) -> K),
     ) {
-        let (rate, fills) = match mostly {
-            Mostly::Allowed => (GENEROUS, 1),
-            Mostly::Denied => (STRICT, STRICT.limit),
+        let name = format!("{}, {key_type}", spread.name());
+        if !only.iter().all(|word| name.contains(word)) {
+            return;
+        }
+        let rate = rate_for(spread, mostly);
+        // Two requests give a log its ring, so that it is timed in its steady state.
+        let fills = if mostly == Mostly::Denied {
+            rate.limit
+        } else {
+            2
         };
-        let mut field: Vec<(Entrant, Contender<'_, K>)> =
-            vec![(Entrant::Pingora, limiters::pingora(rate))];
-        for algorithm in Algorithm::ALL {
-            field.push((
-                Entrant::Ours(algorithm),
-                limiters::ours(algorithm.limiter(rate)),
-            ));
-        }
-        for setup in [Setup::AsShipped, Setup::LikeForLike] {
-            let peer = |name, algorithm| Entrant::Peer(name, algorithm, setup);
-            field.push((
-                peer(GOVERNOR, Algorithm::TokenBucket),
-                limiters::governor(rate, setup),
-            ));
-            field.push((
-                peer("deques", Algorithm::SlidingLog),
-                limiters::deques(rate, setup),
-            ));
-            for algorithm in Algorithm::ALL {
-                field.push((
-                    peer("rate-net", algorithm),
-                    limiters::rate_net(algorithm, rate, setup),
-                ));
-            }
-        }
-
+        let (field, requests) = (field(rate), spread.requests(key));
         let all_keys: Vec<K> = (0..spread.keys()).map(key).collect();
         for (entrant, contender) in &field {
             // Every one of these requests is within the limit.
@@ -138,37 +171,40 @@ impl Results {
                 Entrant::Pingora if mostly == Mostly::Denied => {
                     self.pingora_errors.push((spread, wrong))
                 }
+                Entrant::Pingora => {}
                 _ => assert_eq!(wrong, 0.0, "a limiter denied a request within the limit"),
             }
         }
 
-        let requests = spread.requests(key);
-        for threads in [1, system::cores()] {
-            let times = timing::race(field.iter().map(|(_, c)| c), &requests, threads, mostly);
+        for calls in [
+            Calls::Threads(1),
+            Calls::Threads(system::cores()),
+            Calls::OneAtATime,
+        ] {
+            let runs = |entrant: Entrant| match entrant {
+                // Its sketch is too small for these policies, so it would only deny.
+                Entrant::Pingora => mostly == Mostly::Denied && calls != Calls::OneAtATime,
+                Entrant::Peer(.., Setup::LikeForLike) => calls != Calls::OneAtATime,
+                _ => true,
+            };
+            let runners = || field.iter().filter(|(entrant, _)| runs(*entrant));
+            let times = timing::race(runners().map(|(_, c)| c), &requests, calls, mostly);
             self.cells.push(Cell {
                 spread,
+                key_type,
+                rate,
                 mostly,
-                threads,
-                shape,
-                times: field
-                    .iter()
-                    .map(|(entrant, _)| *entrant)
-                    .zip(times)
-                    .collect(),
+                calls,
+                times: runners().map(|(entrant, _)| *entrant).zip(times).collect(),
             });
         }
-        if mostly == Mostly::Allowed && matches!(spread, Spread::Uniform(2..)) {
-            let sample: Vec<K> = requests
-                .iter()
-                .cycle()
-                .take(LATENCY_SAMPLES)
-                .cloned()
-                .collect();
-            self.measure_latency(spread, &field, &sample);
+        if mostly == Mostly::Allowed && key_type == "integer" {
+            let sample = requests.iter().cycle().take(PERCENTILE_SAMPLES);
+            self.measure_percentiles(spread, &field, &sample.cloned().collect::<Vec<_>>());
         }
     }
 
-    fn measure_latency<K>(
+    fn measure_percentiles<K>(
         &mut self,
         spread: Spread,
         field: &[(Entrant, Contender<'_, K>)],
@@ -177,7 +213,7 @@ impl Results {
         for (entrant, contender) in field {
             let name = match *entrant {
                 Entrant::Ours(algorithm) => format!("ringlimit {}", algorithm.name()),
-                Entrant::Peer(name, algorithm, Setup::AsShipped) => {
+                Entrant::Peer(name, algorithm, Setup::AsShipped) if name != "rate-net" => {
                     format!("{name} {}", algorithm.name())
                 }
                 _ => continue,
@@ -185,87 +221,11 @@ impl Results {
             let mut calls = timing::each_call(contender, requests);
             let figures =
                 [0.5, 0.99, 0.9999, 1.0].map(|q| table::time(timing::quantile(&mut calls, q)));
-            (self.latency_rows).push(format!(
+            (self.percentile_rows).push(format!(
                 "| {} | {name} | {} |",
                 spread.name(),
                 figures.join(" | ")
             ));
         }
-    }
-
-    fn print_ratios(&self, title: &str, setup: Setup) {
-        let names = Algorithm::ALL.map(Algorithm::name).join(" | ");
-        table::begin(title, &format!("Keys | Mostly | Threads | {names}"));
-        let mut ratios = Vec::new();
-        for cell in &self.cells {
-            let is_hot_denial =
-                (cell.spread.keys(), cell.mostly) == (1, Mostly::Denied) && cell.threads > 1;
-            let least = if setup == Setup::AsShipped || is_hot_denial {
-                2.0
-            } else {
-                1.0
-            };
-            let columns = Algorithm::ALL.map(|algorithm| {
-                let (ours, (peer, theirs)) =
-                    (cell.ours(algorithm), cell.fastest_peer(algorithm, setup));
-                ratios.push(theirs / ours);
-                let ratio = Target::AtLeast(least).judge(theirs / ours, "x");
-                format!("{ratio}: {ours:.0} ns, {peer} {theirs:.0}")
-            });
-            println!("| {} | {} |", cell.label(), columns.join(" | "));
-        }
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        let target = if setup == Setup::AsShipped {
-            Target::AtLeast(3.0)
-        } else {
-            Target::None
-        };
-        println!("\nGeometric mean: {}.", target.judge(mean, "x"));
-    }
-
-    fn print_others(&self) {
-        table::begin(
-            "Our exact log beside limiters that keep less",
-            "Keys | Mostly | Threads | Our log | governor | Ratio | pingora-limits (approximate) | It denies wrongly",
-        );
-        for cell in &self.cells {
-            let ours = cell.ours(Algorithm::SlidingLog);
-            let governor = cell.time(Entrant::Peer(
-                GOVERNOR,
-                Algorithm::TokenBucket,
-                Setup::AsShipped,
-            ));
-            let errors = self
-                .pingora_errors
-                .iter()
-                .find(|(spread, _)| *spread == cell.spread);
-            println!(
-                "| {} | {ours:.0} ns | {governor:.0} ns | {} | {:.0} ns | {:.1}% |",
-                cell.label(),
-                Target::AtLeast(1.0).judge(governor / ours, "x"),
-                cell.time(Entrant::Pingora),
-                100.0 * errors.expect("every spread has a denied cell").1,
-            );
-        }
-
-        table::begin_ratios("Denials on one key, from one thread to all cores");
-        let is_hot_denial = |cell: &&Cell| (cell.spread.keys(), cell.mostly) == (1, Mostly::Denied);
-        if let [one, all] = self.cells.iter().filter(is_hot_denial).collect::<Vec<_>>()[..] {
-            for algorithm in Algorithm::ALL {
-                let target = Target::AtLeast(0.9 * all.threads as f64);
-                table::speedup(
-                    algorithm.name(),
-                    all.ours(algorithm),
-                    ("1 thread", one.ours(algorithm)),
-                    target,
-                );
-            }
-        }
-
-        table::begin(
-            "Latency of single allowed calls",
-            "Keys | Limiter | p50 | p99 | p99.99 | Worst",
-        );
-        println!("{}", self.latency_rows.join("\n"));
     }
 }

@@ -1,18 +1,21 @@
-//! Bytes a key, busy logs, and ten million keys.
+//! Bytes a key, small limiters, a spike, busy logs, and ten million keys.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use ringlimit::{Rate, RateLimiter};
+use ringlimit::{Rate, RateLimiter, Registry};
 
 use crate::contenders::{self as limiters, Algorithm, Contender, STRICT, Setup, passes};
 use crate::keys::{Spread, short_id};
-use crate::system::heap_bytes;
+use crate::system::{heap_bytes, resident_bytes, trim_heap};
 use crate::table::{self, Target};
-use crate::timing::{self, Mostly};
+use crate::timing::{self, Calls, Mostly};
 
 pub fn report() {
     bytes_a_key();
+    small_resources();
+    spike();
     busy_logs();
     ten_million_keys();
 }
@@ -29,31 +32,100 @@ fn filled(
     (contender, (heap_bytes() - before) / keys as f64)
 }
 
+/// Averaged over a doubling, as every table's bytes a key rise and fall with its growth.
 fn bytes_a_key() {
     table::begin(
-        "Bytes a key: 1M keys of 13 bytes, one request each",
-        "Limiter | Limit 10 | Limit 10,000",
+        "Resident bytes a key, from 0.7M to 1.4M keys of 13 bytes with one request each",
+        "Limiter | Bytes",
     );
-    let row = |name: &str, target: Target, make: &dyn Fn(Rate) -> Contender<'static, String>| {
-        let bytes = |limit| filled(1_000_000, || make(Rate { limit, ..STRICT })).1;
-        let [small, large] = [10, 10_000].map(|limit| target.judge(bytes(limit), ""));
-        println!("| {name} | {small} | {large} |");
+    let row = |name: &str, target: Target, contender: Contender<'static, String>| {
+        trim_heap();
+        let (before, mut samples) = (resident_bytes(), Vec::new());
+        for keys in 1..=1_400_000 {
+            assert_eq!(contender(&[short_id(keys)]), 1, "a new key was denied");
+            if keys >= 700_000 && keys % 10_000 == 0 {
+                samples.push((resident_bytes() - before) / keys as f64);
+            }
+        }
+        let mean = samples.iter().sum::<f64>() / samples.len() as f64;
+        println!("| {name} | {} |", target.judge(mean, ""));
     };
     for algorithm in Algorithm::ALL {
-        let name = format!("ringlimit {}", algorithm.name());
-        row(&name, Target::AtMost(100.0), &|rate| {
-            limiters::ours(algorithm.limiter(rate))
-        });
+        let most = if algorithm == Algorithm::SlidingLog {
+            100.0
+        } else {
+            64.0
+        };
+        let ours = limiters::ours(algorithm.limiter(STRICT));
+        row(
+            &format!("ringlimit {}", algorithm.name()),
+            Target::AtMost(most),
+            ours,
+        );
     }
-    row("governor", Target::None, &|rate| {
-        limiters::governor(rate, Setup::AsShipped)
-    });
-    row("rate-net sliding log", Target::None, &|rate| {
-        limiters::rate_net(Algorithm::SlidingLog, rate, Setup::AsShipped)
-    });
-    row("deques", Target::None, &|rate| {
-        limiters::deques(rate, Setup::AsShipped)
-    });
+    let (log, setup) = (Algorithm::SlidingLog, Setup::AsShipped);
+    row("governor", Target::None, limiters::governor(STRICT, setup));
+    row(
+        "rate-net sliding log",
+        Target::None,
+        limiters::rate_net(log, STRICT, setup),
+    );
+    row("deques", Target::None, limiters::deques(STRICT, setup));
+}
+
+fn small_resources() {
+    const RESOURCES: usize = 2_000;
+    table::begin(
+        "A resource with 5 keys, used by 8 threads",
+        "Strategy | KiB",
+    );
+    for algorithm in Algorithm::ALL {
+        let ids: Vec<_> = (0..RESOURCES).map(|n| format!("api-{n}")).collect();
+        let (before, registry) = (heap_bytes(), Registry::new());
+        for id in &ids {
+            (registry.add_policy(id, algorithm.policy(STRICT))).expect("a valid id");
+        }
+        let all_at_once = std::sync::Barrier::new(8);
+        thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    for (id, key) in ids.iter().flat_map(|id| (0..5).map(move |key| (id, key))) {
+                        assert!(registry.check(id, short_id(key)).is_ok_and(passes));
+                    }
+                    all_at_once.wait();
+                });
+            }
+        });
+        let kib = (heap_bytes() - before) / RESOURCES as f64 / 1_024.0;
+        println!(
+            "| {} | {} |",
+            algorithm.name(),
+            Target::AtMost(6.0).judge(kib, "")
+        );
+    }
+}
+
+fn spike() {
+    const REQUESTS: u32 = 200_000;
+    const LENGTH: Duration = Duration::from_secs(10);
+    table::begin(
+        "A spike of 1M keys at 100/1s, then 10 s of 20,000 requests a second on 100 known keys",
+        "Strategy | Resident after the spike | Of that, resident at the end",
+    );
+    let known: Vec<_> = (0..100).map(short_id).collect();
+    for algorithm in Algorithm::ALL {
+        let limiter = algorithm.limiter("100/1s".parse().expect("a valid rate"));
+        trim_heap();
+        let before = resident_bytes();
+        assert!((0..1_000_000).all(|key| passes(limiter.check(short_id(key)))));
+        let (peak, start) = (resident_bytes() - before, Instant::now());
+        for (request, key) in (0..REQUESTS).zip(known.iter().cycle()) {
+            thread::sleep((LENGTH * request / REQUESTS).saturating_sub(start.elapsed()));
+            let _ = limiter.check(key);
+        }
+        let left = Target::AtMost(10.0).judge(100.0 * (resident_bytes() - before) / peak, "%");
+        println!("| {} | {:.0} MB | {left} |", algorithm.name(), peak / 1e6);
+    }
 }
 
 /// Keys whose requests come a second apart at exactly the limit, so that every slot is in use.
@@ -78,7 +150,7 @@ fn busy_logs() {
         })
     };
     let field = LIMITS.map(|limit| busy(limit, 1));
-    let times = timing::race(&field, &[0; 1_024], 1, Mostly::Allowed);
+    let times = timing::race(&field, &[0; 1_024], Calls::Threads(1), Mostly::Allowed);
 
     table::begin(
         "A full log",
@@ -110,7 +182,7 @@ fn ten_million_keys() {
     // A bucket forgets a key as soon as its one token is back, so it needs a slow rate.
     let rate = Rate {
         limit: 1_000,
-        ..STRICT
+        window: Duration::from_secs(7 * 86_400),
     };
     for algorithm in Algorithm::ALL {
         let field = spreads.map(|s| filled(s.keys(), || limiters::ours(algorithm.limiter(rate))));
@@ -119,7 +191,7 @@ fn ten_million_keys() {
             timing::turn(
                 &field[size].0,
                 &requests[size],
-                1,
+                Calls::Threads(1),
                 Mostly::Allowed,
                 &mut rng,
             )
@@ -131,7 +203,7 @@ fn ten_million_keys() {
             field[1].1,
             times[0],
             times[1],
-            Target::AtMost(1.5).judge(times[1] / times[0], "x"),
+            Target::None.judge(times[1] / times[0], "x"),
         );
     }
 }

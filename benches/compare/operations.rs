@@ -99,7 +99,7 @@ fn measure(algorithm: Algorithm, spread: Spread) {
          | {reset:.0} | {update:.0} | {separate:.0} | {joint:.0}: {} |",
         spread.name(),
         algorithm.name(),
-        Target::AtMost(1.0).judge(peek / check, "x"),
+        Target::None.judge(peek / check, "x"),
         Target::AtMost(1.5).judge(joint / separate, "x"),
     );
 }

@@ -21,7 +21,11 @@ impl Target {
             Self::AtMost(most) => figure <= most,
             Self::None => true,
         };
-        format!("{figure:.2}{unit}{}", if is_met { "" } else { " (miss)" })
+        let digits = if figure < 0.1 { 3 } else { 2 };
+        format!(
+            "{figure:.digits$}{unit}{}",
+            if is_met { "" } else { " (miss)" }
+        )
     }
 
     fn describe(self, unit: &str) -> String {

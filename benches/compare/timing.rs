@@ -5,8 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::contenders::Contender;
+use crate::system;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 /// Each turn first warms the caches that the other contenders have used.
 const WARM_UP: Duration = Duration::from_millis(8);
@@ -14,6 +15,43 @@ const TURN: Duration = Duration::from_millis(24);
 
 /// Requests between two looks at the clock. A power of two.
 const BATCH: usize = 512;
+
+/// Turns that may be thrown away while a window that has just renewed is spent again.
+const MAX_RETRIES: usize = 1_000;
+
+/// Keys that are filled together, so that they stay in the cache from one request to the next.
+const FILL_BLOCK: usize = 16_384;
+
+/// How requests are made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Calls {
+    /// In a tight loop on each thread, where the processor overlaps one call with the next.
+    Threads(usize),
+    /// Each call ends before the next starts, as in a proxy that has other work between them.
+    OneAtATime,
+}
+
+impl Calls {
+    pub fn threads(self) -> usize {
+        match self {
+            Self::Threads(threads) => threads,
+            Self::OneAtATime => 1,
+        }
+    }
+
+    fn run<K>(self, contender: &Contender<'_, K>, requests: &[K]) -> usize {
+        match self {
+            Self::Threads(_) => contender(requests),
+            Self::OneAtATime => {
+                let alone = |request| {
+                    system::serialize();
+                    contender(request)
+                };
+                requests.chunks(1).map(alone).sum()
+            }
+        }
+    }
+}
 
 /// What a cell's name says of its requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,16 +68,19 @@ impl Mostly {
         }
     }
 
-    pub fn assert(self, allowed: usize, requests: usize) {
+    pub fn holds(self, allowed: usize, requests: usize) -> bool {
         let share = allowed as f64 / requests as f64;
-        let holds = match self {
+        match self {
             Self::Allowed => share >= 0.95,
             Self::Denied => share <= 0.05,
-        };
+        }
+    }
+
+    pub fn assert(self, allowed: usize, requests: usize) {
+        let name = self.name();
         assert!(
-            holds,
-            "{share:.3} passed in a cell that is mostly {}",
-            self.name()
+            self.holds(allowed, requests),
+            "{allowed} of {requests} passed, not mostly {name}"
         );
     }
 }
@@ -67,31 +108,47 @@ pub fn quantile(samples: &mut [f64], share: f64) -> f64 {
 pub fn race<'c, K: Sync + 'c>(
     contenders: impl IntoIterator<Item = &'c Contender<'c, K>>,
     requests: &[K],
-    threads: usize,
+    calls: Calls,
     mostly: Mostly,
 ) -> Vec<f64> {
     let contenders: Vec<_> = contenders.into_iter().collect();
     let mut rng = fastrand::Rng::with_seed(2);
     alternate(contenders.len(), ROUNDS, |index| {
-        turn(contenders[index], requests, threads, mostly, &mut rng)
+        turn(contenders[index], requests, calls, mostly, &mut rng)
     })
 }
 
-/// One turn of one contender. Each thread starts at a place of its own in `requests`.
+/// One turn of one contender in which most requests had the outcome that is named.
 pub fn turn<K: Sync>(
     contender: &Contender<'_, K>,
     requests: &[K],
-    threads: usize,
+    calls: Calls,
     mostly: Mostly,
     rng: &mut fastrand::Rng,
 ) -> f64 {
+    let turns = std::iter::repeat_with(|| any_turn(contender, requests, calls, rng));
+    let turn = turns
+        .take(MAX_RETRIES)
+        .find(|&(_, allowed, count)| mostly.holds(allowed, count));
+    let (time, _, count) = turn.unwrap_or_else(|| panic!("no turn was mostly {}", mostly.name()));
+    time.as_nanos() as f64 / count as f64
+}
+
+/// The time, the requests that passed and all requests. Each thread starts at a place of its own.
+fn any_turn<K: Sync>(
+    contender: &Contender<'_, K>,
+    requests: &[K],
+    calls: Calls,
+    rng: &mut fastrand::Rng,
+) -> (Duration, usize, usize) {
+    let threads = calls.threads();
     let barrier = Barrier::new(threads);
     let work = |first_batch: usize| {
         let mut batches = requests.chunks(BATCH).cycle().skip(first_batch);
         let mut run_for = |length| {
             let (start, mut allowed, mut count) = (Instant::now(), 0, 0);
             for batch in batches.by_ref().take_while(|_| start.elapsed() < length) {
-                allowed += contender(batch);
+                allowed += calls.run(contender, batch);
                 count += batch.len();
             }
             (start, Instant::now(), allowed, count)
@@ -113,8 +170,7 @@ pub fn turn<K: Sync>(
     let (start, end, allowed, count) = (results.into_iter())
         .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2, a.3 + b.3))
         .expect("there is a thread");
-    mostly.assert(allowed, count);
-    (end - start).as_nanos() as f64 / count as f64
+    (end - start, allowed, count)
 }
 
 /// The nanoseconds of each call on its own, with one reading of the precise clock included.
@@ -139,6 +195,6 @@ pub fn once(work: impl FnOnce()) -> f64 {
 
 /// Makes each of `keys` keys known, with `times` requests.
 pub fn fill<K>(contender: &Contender<'_, K>, keys: &[K], times: u32) -> usize {
-    let repeated = |key| (0..times).map(|_| contender(key)).sum::<usize>();
-    keys.chunks(1).map(repeated).sum()
+    let repeated = |block| (0..times).map(|_| contender(block)).sum::<usize>();
+    keys.chunks(FILL_BLOCK).map(repeated).sum()
 }

@@ -41,7 +41,7 @@ const LIVE_KEYS: &str = "ringlimit_live_keys";
 #[derive(Debug)]
 pub struct Publisher {
     source: Source,
-    /// By limiter and not by name, since a resource that is added again counts from 0.
+    /// By the start of the statistics and not by name, since a resource that is added again counts from 0.
     published: Mutex<HashMap<u64, (Arc<str>, Stats)>>,
 }
 
@@ -75,17 +75,20 @@ impl Publisher {
             .unwrap_or_else(PoisonError::into_inner);
         let mut previous = mem::take(&mut *published);
         let limiters = self.source.limiters();
-        let known: Vec<_> = (limiters.iter().map(|l| previous.remove(&l.id()))).collect();
+        let read = |limiter: &RateLimiter| {
+            let (stats, start) = limiter.stats_and_start();
+            (stats, start, previous.remove(&start))
+        };
+        let readings: Vec<_> = limiters.iter().map(read).collect();
         // First, because a new resource may have taken over the name.
         for (resource, _) in previous.into_values() {
             gauge!(LIVE_KEYS, "resource" => resource).set(0);
         }
-        for (limiter, known) in limiters.iter().zip(known) {
+        for (limiter, (now, start, known)) in limiters.iter().zip(readings) {
             let (resource, before) =
                 known.unwrap_or_else(|| (limiter.name().into(), Stats::default()));
-            let now = limiter.stats();
             record(&resource, &before, &now);
-            published.insert(limiter.id(), (resource, now));
+            published.insert(start, (resource, now));
         }
     }
 

@@ -11,7 +11,7 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::model::time::{When, caller_millis};
-use crate::store::upkeep::Treatment;
+use crate::store::Override;
 
 #[cfg(doc)]
 use crate::{Denial, RateLimiter};
@@ -74,7 +74,7 @@ impl<'a> At<'a> {
 
     /// See [`RateLimiter::reset`]. The time plays no part.
     pub fn reset(self, key: impl Key) -> bool {
-        self.shared.store.reset(&self.shared.probe(key.as_key()))
+        self.shared.reset(key.as_key())
     }
 
     /// See [`RateLimiter::reserve`].
@@ -87,8 +87,7 @@ impl<'a> At<'a> {
 
     /// See [`RateLimiter::refund`].
     pub fn refund(self, reservation: Reservation, units: u32) -> Result<u32, Error> {
-        self.shared
-            .refund(reservation, units, When::At(self.millis()?))
+        self.shared.refund(reservation, units, self.valid_time()?)
     }
 
     /// See [`RateLimiter::charge`].
@@ -99,25 +98,30 @@ impl<'a> At<'a> {
 
     /// See [`RateLimiter::update`]. What counts at this time goes on counting.
     pub fn update(self, policy: Policy) -> Result<(), Error> {
-        self.shared.store.update(&policy, Some(self.millis()?));
+        self.shared.store.update(&policy, self.valid_time()?);
         Ok(())
     }
 
     /// See [`RateLimiter::set_override`].
     pub fn set_override(self, key: impl Key, policy: Policy) -> Result<(), Error> {
-        (self.shared).treat(key.as_key(), Treatment::Own(policy), Some(self.millis()?));
+        (self.shared).set_override(
+            key.as_key(),
+            Some(Override::Policy(policy)),
+            self.valid_time()?,
+        );
         Ok(())
     }
 
     /// See [`RateLimiter::clear_override`].
     pub fn clear_override(self, key: impl Key) -> Result<(), Error> {
-        (self.shared).treat(key.as_key(), Treatment::Default, Some(self.millis()?));
+        (self.shared).set_override(key.as_key(), None, self.valid_time()?);
         Ok(())
     }
 
     /// Evicts the keys that had expired a second before this time, and says how many.
+    /// A later request for such a key finds it new, so give a time that no request will precede.
     pub fn sweep(self) -> usize {
-        caller_millis(self.time).map_or(0, |millis| self.shared.store.sweep(Some(millis)))
+        self.when().map_or(0, |when| self.shared.store.sweep(when))
     }
 
     #[inline(always)]
@@ -141,14 +145,14 @@ impl<'a> At<'a> {
         caller_millis(self.time).map(When::At)
     }
 
-    fn millis(self) -> Result<u64, Error> {
-        caller_millis(self.time).ok_or(Error::TimeOutOfRange(self.time))
+    fn valid_time(self) -> Result<When, Error> {
+        self.when().ok_or(Error::TimeOutOfRange(self.time))
     }
 
     #[cold]
     fn turn_away(self) -> Decision {
         let decision = self.shared.time_out_of_range();
-        self.shared.counters.count(&decision);
+        self.shared.count(&decision);
         decision
     }
 }

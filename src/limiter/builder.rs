@@ -7,13 +7,12 @@ use super::shared::Shared;
 use super::stats::Counters;
 use crate::model::error::Error;
 use crate::model::policy::Policy;
+use crate::model::time::When;
 use crate::store::rules::unique_id;
-use crate::store::{Store, WhenFull};
+use crate::store::{Budget, Store, WhenFull};
 
-pub(super) fn valid_cap(max_keys: usize) -> Result<usize, Error> {
-    (max_keys != 0)
-        .then_some(max_keys)
-        .ok_or(Error::ZeroMaxKeys)
+pub(super) fn not_zero(cap: usize, otherwise: Error) -> Result<usize, Error> {
+    (cap != 0).then_some(cap).ok_or(otherwise)
 }
 
 /// Settings for a [`RateLimiter`], from [`RateLimiter::builder`].
@@ -33,6 +32,7 @@ pub struct Builder {
     policy: Policy,
     name: Box<str>,
     max_keys: usize,
+    max_bytes: usize,
     when_full: WhenFull,
 }
 
@@ -40,11 +40,15 @@ impl Builder {
     /// The key cap unless another is set: 2^24.
     pub const DEFAULT_MAX_KEYS: usize = 1 << 24;
 
+    /// The byte budget unless another is set: 2 GiB.
+    pub const DEFAULT_MAX_BYTES: usize = 1 << 31;
+
     pub(super) fn new(policy: Policy) -> Self {
         Self {
             policy,
             name: "default".into(),
             max_keys: Self::DEFAULT_MAX_KEYS,
+            max_bytes: Self::DEFAULT_MAX_BYTES,
             when_full: WhenFull::default(),
         }
     }
@@ -62,27 +66,62 @@ impl Builder {
         self
     }
 
+    /// The most memory for keys and their states, 2 GiB by default. Past it, new keys are treated
+    /// as at the [key cap](Self::max_keys). Known keys stay exact, so their logs may still grow.
+    pub fn max_bytes(mut self, max_bytes: usize) -> Self {
+        self.max_bytes = max_bytes;
+        self
+    }
+
     /// What a new key gets at the cap. It is denied by default.
     pub fn when_full(mut self, when_full: WhenFull) -> Self {
         self.when_full = when_full;
         self
     }
 
-    /// The limiter, or [`Error::ZeroMaxKeys`].
+    /// The limiter, or [`Error::ZeroMaxKeys`] or [`Error::ZeroMaxBytes`].
     pub fn build(self) -> Result<RateLimiter, Error> {
-        valid_cap(self.max_keys)?;
+        self.validate()?;
         Ok(self.finish())
     }
 
+    /// Makes a limiter what [`build`](Self::build) would give, apart from its name. All its
+    /// handles see that. `prepare` runs before the policy changes.
+    pub(crate) fn rebuild(
+        self,
+        limiter: &RateLimiter,
+        prepare: impl FnOnce(&RateLimiter),
+    ) -> Result<(), Error> {
+        self.validate()?;
+        let Shared {
+            store, counters, ..
+        } = &*limiter.shared;
+        store.budget.set_max_keys(self.max_keys, self.when_full);
+        store.budget.set_max_bytes(self.max_bytes);
+        for key in store.overridden() {
+            store.set_override(&key, None, When::Live);
+        }
+        prepare(limiter);
+        store.replace(&self.policy);
+        counters.restart(store);
+        Ok(())
+    }
+
     pub(super) fn finish(self) -> RateLimiter {
+        let budget = Budget::new(self.max_keys, self.max_bytes, self.when_full);
         RateLimiter {
             shared: Arc::new(Shared {
-                store: Store::new(self.policy, self.max_keys, self.when_full),
-                counters: Counters::default(),
+                store: Store::new(self.policy, budget),
+                counters: Counters::new(),
                 name: self.name,
                 id: unique_id(),
             }),
             _lease: None,
         }
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        not_zero(self.max_keys, Error::ZeroMaxKeys)?;
+        not_zero(self.max_bytes, Error::ZeroMaxBytes).map(drop)
     }
 }

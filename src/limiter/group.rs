@@ -3,13 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::shared::Shared;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::joint::{Claim, FEW, decide_jointly};
+use crate::store::group::{Claim, FEW, decide_group};
+use crate::sync::{Guard, pinned};
 
 /// A cost for one key of one limiter, from [`RateLimiter::charge`](crate::RateLimiter::charge).
 /// Nothing happens until it is given to [`check_all`].
@@ -27,7 +28,7 @@ impl<'a> Charge<'a> {
     pub(super) fn new(shared: &'a Shared, key: KeyRef<'a>, cost: u32, when: Option<When>) -> Self {
         let claim = Claim {
             store: &shared.store,
-            probe: shared.probe(key),
+            key,
             cost,
             when: when.unwrap_or(When::At(0)),
         };
@@ -72,36 +73,36 @@ impl fmt::Debug for Charge<'_> {
 pub fn check_all<'a>(charges: &[Charge<'a>]) -> GroupDecision<'a> {
     let mut group = GroupDecision {
         names: SmallVec::new(),
-        decisions: SmallVec::new(),
+        decisions: smallvec![Decision::PLACEHOLDER; charges.len()],
     };
     let is_plain = |(index, charge): (usize, &Charge<'_>)| {
-        let is_twin = |other: &Charge<'_>| other.claim.target() == charge.claim.target();
+        let is_twin = |other: &Charge<'_>| other.claim.cmp_target(&charge.claim).is_eq();
         charge.is_timely && !charges[..index].iter().any(is_twin)
     };
-    if charges.len() <= FEW && charges.iter().enumerate().all(is_plain) {
-        decide_jointly(
-            charges.iter().map(|charge| &charge.claim),
-            &mut group.decisions,
-        );
-    } else {
-        group.decisions = decide_merged(charges).into();
-    }
-    let is_allowed = group.is_allowed();
-    for (charge, decision) in charges.iter().zip(&group.decisions) {
-        group.names.push(&charge.shared.name);
-        if is_allowed || decision.would_deny() {
-            charge.shared.counters.count(decision);
+    pinned(|guard| {
+        if charges.len() <= FEW && charges.iter().enumerate().all(is_plain) {
+            let claims = charges.iter().map(|charge| &charge.claim);
+            decide_group(claims, &mut group.decisions, guard);
+        } else {
+            group.decisions = decide_merged(charges, guard).into();
         }
-    }
+        let is_allowed = group.is_allowed();
+        for (charge, decision) in charges.iter().zip(&group.decisions) {
+            group.names.push(&charge.shared.name);
+            if is_allowed || decision.would_deny() {
+                charge.shared.counters.count(decision, guard);
+            }
+        }
+    });
     group
 }
 
 /// Adds up the charges on each key, and refuses those that cannot be decided.
-fn decide_merged(charges: &[Charge<'_>]) -> Vec<Decision> {
+fn decide_merged(charges: &[Charge<'_>], guard: &Guard) -> Vec<Decision> {
     let mut sorted: Vec<&Charge<'_>> = charges.iter().collect();
-    sorted.sort_by_key(|charge| charge.claim.target());
+    sorted.sort_by(|a, b| a.claim.cmp_target(&b.claim));
     let (mut claims, mut refusals) = (Vec::new(), Vec::new());
-    for twins in sorted.chunk_by(|a, b| a.claim.target() == b.claim.target()) {
+    for twins in sorted.chunk_by(|a, b| a.claim.cmp_target(&b.claim).is_eq()) {
         let cost = (twins.iter()).try_fold(0_u32, |sum, twin| sum.checked_add(twin.claim.cost));
         let denial = match cost {
             _ if twins.iter().any(|twin| !twin.is_timely) => Some(Denial::TimeOutOfRange),
@@ -111,16 +112,16 @@ fn decide_merged(charges: &[Charge<'_>]) -> Vec<Decision> {
         let claim = twins[0].claim;
         let cost = cost.filter(|_| denial.is_none()).unwrap_or(0);
         claims.push(Claim { cost, ..claim });
-        refusals.push(denial.map(|denial| claim.store.rules().terms.refusal(denial)));
+        refusals.push(denial.map(|denial| claim.store.rules().info.refusal(denial)));
     }
     if !refusals.iter().flatten().all(Decision::is_allowed) {
         claims.iter_mut().for_each(|claim| claim.cost = 0);
     }
 
-    let mut decisions = SmallVec::new();
-    decide_jointly(claims.iter(), &mut decisions);
+    let mut decisions = vec![Decision::PLACEHOLDER; claims.len()];
+    decide_group(claims.iter(), &mut decisions, guard);
     let decision_of = |charge: &Charge<'_>| {
-        let index = claims.partition_point(|claim| claim.target() < charge.claim.target());
+        let index = claims.partition_point(|claim| claim.cmp_target(&charge.claim).is_lt());
         refusals[index].unwrap_or(decisions[index])
     };
     charges.iter().map(decision_of).collect()

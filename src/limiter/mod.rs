@@ -28,8 +28,7 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::WhenFull;
-use crate::store::upkeep::Treatment;
+use crate::store::{Override, WhenFull};
 
 /// Limits each key by one [`Policy`].
 ///
@@ -114,7 +113,7 @@ impl RateLimiter {
 
     /// Forgets a key's usage, and says whether it had any state. Its override stays.
     pub fn reset(&self, key: impl Key) -> bool {
-        self.shared.store.reset(&self.shared.probe(key.as_key()))
+        self.shared.reset(key.as_key())
     }
 
     /// As [`check_n`](Self::check_n), but the charge can be [refunded](Self::refund).
@@ -163,10 +162,10 @@ impl RateLimiter {
     /// Units that count now go on counting under the new limit and window. The same policy
     /// changes nothing. Another strategy starts afresh, as [`replace`](Self::replace) does.
     ///
-    /// A limiter that has only been given times cannot know the present, so each key changes
-    /// over as of its own newest request; [`At::update`] names the moment.
+    /// A key that has been given times changes over as of its own newest request;
+    /// [`At::update`] names the moment.
     pub fn update(&self, policy: Policy) {
-        self.shared.store.update(&policy, None);
+        self.shared.store.update(&policy, When::Live);
     }
 
     /// Changes the policy atomically and forgets all usage. Overrides stay.
@@ -179,37 +178,47 @@ impl RateLimiter {
     /// [`update`](Self::update). The key cap never turns such a key away.
     pub fn set_override(&self, key: impl Key, policy: Policy) {
         self.shared
-            .treat(key.as_key(), Treatment::Own(policy), None);
+            .set_override(key.as_key(), Some(Override::Policy(policy)), When::Live);
     }
 
     /// Lets every request of one key through, and forgets its usage.
     pub fn exempt(&self, key: impl Key) {
-        self.shared.treat(key.as_key(), Treatment::Exempt, None);
+        self.shared
+            .set_override(key.as_key(), Some(Override::Exempt), When::Live);
     }
 
     /// Ends a key's override or exemption. Its usage carries over as in [`update`](Self::update).
     pub fn clear_override(&self, key: impl Key) {
-        self.shared.treat(key.as_key(), Treatment::Default, None);
+        self.shared.set_override(key.as_key(), None, When::Live);
     }
 
     /// Changes the [key cap](Builder::max_keys). Live keys over a lowered cap stay until they
     /// are idle. A cap of 0 is an error.
     pub fn set_max_keys(&self, max_keys: usize, when_full: WhenFull) -> Result<(), Error> {
-        (self.shared.store).set_cap(builder::valid_cap(max_keys)?, when_full);
+        let max_keys = builder::not_zero(max_keys, Error::ZeroMaxKeys)?;
+        self.shared.store.budget.set_max_keys(max_keys, when_full);
         Ok(())
     }
 
-    /// Evicts all idle keys now, and says how many. They also go by themselves as new keys come.
+    /// Changes the [byte budget](Builder::max_bytes). Live keys over a lowered budget stay until
+    /// they are idle. A budget of 0 is an error.
+    pub fn set_max_bytes(&self, max_bytes: usize) -> Result<(), Error> {
+        let max_bytes = builder::not_zero(max_bytes, Error::ZeroMaxBytes)?;
+        self.shared.store.budget.set_max_bytes(max_bytes);
+        Ok(())
+    }
+
+    /// Evicts all idle keys now, and says how many. They also go by themselves as requests come.
     ///
-    /// A limiter that has only been given times goes by those of its recent new keys;
-    /// [`At::sweep`] names the time.
+    /// A key that has been given times far from the real clock stays: only [`At::sweep`] can tell
+    /// that it is idle.
     pub fn sweep(&self) -> usize {
-        self.shared.store.sweep(None)
+        self.shared.store.sweep(When::Live)
     }
 
     /// The number of keys held, including idle ones that have not been evicted yet.
     pub fn len(&self) -> usize {
-        self.shared.store.len()
+        self.shared.store.budget.keys()
     }
 
     /// Whether no key is held.
@@ -227,15 +236,15 @@ impl RateLimiter {
         &self.shared.name
     }
 
-    /// Counts since the limiter was made.
+    /// Counts since the limiter was made or, for a resource, since it was last added.
     pub fn stats(&self) -> Stats {
-        self.shared.counters.snapshot(&self.shared.store)
+        self.shared.counters.snapshot(&self.shared.store).0
     }
 
-    /// A number that no other limiter of this process has.
+    /// The statistics, and a number that changes when they start from 0 again.
     #[cfg(feature = "metrics")]
-    pub(crate) fn id(&self) -> u64 {
-        self.shared.id
+    pub(crate) fn stats_and_start(&self) -> (Stats, u64) {
+        self.shared.counters.snapshot(&self.shared.store)
     }
 
     /// Whether the key has an override or an exemption. It takes no lock.
@@ -243,7 +252,7 @@ impl RateLimiter {
     pub(crate) fn has_override(&self, key: impl Key) -> bool {
         self.shared
             .store
-            .has_override(&self.shared.probe(key.as_key()))
+            .has_override(&self.shared.hash(key.as_key()))
     }
 
     /// Decides one request against the resource as a whole.

@@ -1,17 +1,19 @@
-//! The path of a single request.
+//! Single requests and batches.
 //!
-//! The common case is a known key under a built-in strategy, on the coarse clock or the caller's.
-//! It costs one clock reading, one hash, one guard and at most one swap. Its length in
-//! instructions also decides whether the processor overlaps one call's cache misses with the
-//! next, so it is compiled apart for each strategy, key type and operation.
+//! The length of the fast path in instructions also decides whether the processor overlaps one
+//! call's cache misses with the next, so it is compiled apart for each key type and operation.
 
 use super::shared::Shared;
+use crate::clock;
 use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
-use crate::store::Store;
-use crate::store::rules::route;
+use crate::store::receipt::Decided;
+use crate::store::{Entry, Pinned, path};
 use crate::strategies::Demand;
+
+/// Keys whose cache misses overlap in `check_many`. They share one reading of the clock.
+const LOOKAHEAD: usize = 32;
 
 /// What is asked of a key.
 #[derive(Clone, Copy)]
@@ -21,17 +23,51 @@ struct Ask {
     is_counted: bool,
 }
 
+impl Ask {
+    #[inline(always)]
+    fn spend(cost: u32, when: When) -> Self {
+        Self {
+            demand: Demand::spend(cost),
+            when,
+            is_counted: true,
+        }
+    }
+}
+
+/// What the general path does about finding the key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lookup {
+    Again,
+    /// The fast path has just found it absent.
+    Failed,
+}
+
+/// Evaluates an expression with a constant for the path that the limiter's requests take.
+macro_rules! by_path {
+    ($shared:expr, $path:ident => $expression:expr) => {
+        by_path!($shared, $path => $expression; FIXED_WINDOW, TOKEN_BUCKET, SLIDING_LOG)
+    };
+    ($shared:expr, $path:ident => $expression:expr; $($name:ident),*) => {
+        match $shared.store.current.path() {
+            $(path::$name => {
+                const $path: usize = path::$name;
+                $expression
+            })*
+            _ => {
+                const $path: usize = path::GENERAL;
+                $expression
+            }
+        }
+    };
+}
+
 /// Cost and time come as closures, so that constants stay constants behind a call.
 impl Shared {
     #[inline(always)]
     pub(super) fn check(&self, key: impl Key, cost_and_time: impl Fn() -> (u32, When)) -> Decision {
         self.decide(key, move || {
             let (cost, when) = cost_and_time();
-            Ask {
-                demand: Demand::spend(cost),
-                when,
-                is_counted: true,
-            }
+            Ask::spend(cost, when)
         })
     }
 
@@ -44,52 +80,120 @@ impl Shared {
         })
     }
 
+    /// As [`check`](Self::check), but left out of the statistics.
+    #[cfg(feature = "tokio")]
+    pub(super) fn check_uncounted(&self, key: impl Key, cost: u32, when: When) -> Decision {
+        self.decide(key, move || Ask {
+            is_counted: false,
+            ..Ask::spend(cost, when)
+        })
+    }
+
+    pub(super) fn check_whole(&self, when: When) -> Decision {
+        let (key, ask) = (self.store.hasher.whole(), Ask::spend(1, when));
+        self.store.pinned(|store| {
+            let found = store.find(&key);
+            let decided = by_path!(self, PATH => {
+                found.and_then(|entry| store.try_decide::<PATH, ()>(entry, ask.demand, clock::read(when)))
+            });
+            let decided = decided.unwrap_or_else(|| store.decide(&key, found, ask.demand, when).0);
+            self.counted(store, decided, ask)
+        })
+    }
+
+    #[inline]
+    pub(super) fn check_many(&self, keys: &[impl Key], when: When) -> Vec<Decision> {
+        let mut decisions = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(LOOKAHEAD) {
+            by_path!(self, PATH => self.check_few::<PATH>(keys, when, &mut decisions));
+        }
+        decisions
+    }
+
+    /// Each step runs over all the keys, and starts loading what the next step reads.
+    #[inline(never)]
+    fn check_few<const PATH: usize>(
+        &self,
+        keys: &[impl Key],
+        when: When,
+        decisions: &mut Vec<Decision>,
+    ) {
+        self.store.pinned(|store| {
+            for key in keys {
+                store.prefetch_slot(&key.as_key());
+            }
+            let mut entries = [None; LOOKAHEAD];
+            for (key, entry) in keys.iter().zip(&mut entries) {
+                *entry = store.find_key(&key.as_key());
+                if PATH == path::SLIDING_LOG {
+                    entry.inspect(Entry::prefetch_node);
+                }
+            }
+            let (ask, mut now) = (Ask::spend(1, when), clock::read(when));
+            for (key, &entry) in keys.iter().zip(&entries) {
+                if let Some(entry) = entry
+                    && let Some(decided) = store.try_decide::<PATH, ()>(entry, ask.demand, now)
+                {
+                    decisions.push(self.counted(store, decided, ask));
+                } else {
+                    decisions.push(self.fall_back(key.as_key(), Lookup::Again, || ask));
+                    now = clock::read(when);
+                }
+            }
+        });
+    }
+
     #[inline(always)]
     fn decide(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
-        match self.store.route(ask().when) {
-            route::SLIDING_LOG => self.quickly::<{ route::SLIDING_LOG }>(key, ask),
-            route::TOKEN_BUCKET => self.quickly::<{ route::TOKEN_BUCKET }>(key, ask),
-            route::FIXED_WINDOW => self.quickly::<{ route::FIXED_WINDOW }>(key, ask),
-            _ => self.fully(key, ask),
-        }
+        by_path!(self, PATH => self.decide_on_path::<PATH>(key, ask))
     }
 
     #[inline(never)]
-    fn quickly<const ROUTE: u8>(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
-        let when = ask().when.sampled();
-        let probe = self.probe(key.as_key());
-        let keys = self.store.pin(Store::shard_of(&probe));
-        // The other cases start again from the key, which keeps few values alive here. Under
-        // this call's guard, another is nearly free.
-        let Some(cell) = keys.cell(&probe) else {
-            return self.fully(key, ask);
-        };
-        let Some(answer) = cell.decide_quickly::<ROUTE, ()>(self.store.guess(), ask().demand, when)
-        else {
-            return self.fully(key, move || Ask {
-                when: ask().when.precisely(),
-                ..ask()
-            });
-        };
-        if ask().is_counted {
-            self.counters.count_on(keys.thread_id(), &answer.decision);
+    fn decide_on_path<const PATH: usize>(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
+        if PATH == path::GENERAL {
+            return self.decide_generally(&key.as_key(), Lookup::Again, ask());
         }
-        answer.decision
+        self.store.pinned(
+            #[inline(always)]
+            |store| {
+                let Some(entry) = store.find_key(&key.as_key()) else {
+                    return self.fall_back(key, Lookup::Failed, ask);
+                };
+                match store.try_decide::<PATH, ()>(entry, ask().demand, clock::read(ask().when)) {
+                    Some(decided) => self.counted(store, decided, ask()),
+                    None => self.fall_back(key, Lookup::Again, ask),
+                }
+            },
+        )
     }
 
+    /// Starts again from the key, so that the fast path keeps few values alive.
     #[cold]
     #[inline(never)]
-    fn fully(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
-        self.decide_any(key.as_key(), ask())
+    fn fall_back(&self, key: impl Key, lookup: Lookup, ask: impl Fn() -> Ask) -> Decision {
+        self.decide_generally(&key.as_key(), lookup, ask())
     }
 
-    fn decide_any(&self, key: KeyRef<'_>, ask: Ask) -> Decision {
-        let answer = self
-            .store
-            .decide::<()>(&self.probe(key), ask.demand, ask.when);
+    #[inline(never)]
+    fn decide_generally(&self, key: &KeyRef<'_>, lookup: Lookup, ask: Ask) -> Decision {
+        self.store.pinned(|store| {
+            let key = self.store.hasher.hash(key);
+            let found = (lookup == Lookup::Again)
+                .then(|| store.find(&key))
+                .flatten();
+            self.counted(
+                store,
+                store.decide(&key, found, ask.demand, ask.when).0,
+                ask,
+            )
+        })
+    }
+
+    #[inline(always)]
+    fn counted(&self, store: Pinned<'_>, decided: Decided<()>, ask: Ask) -> Decision {
         if ask.is_counted {
-            self.counters.count(&answer.decision);
+            self.counters.count(&decided.decision, store.guard);
         }
-        answer.decision
+        decided.decision
     }
 }

@@ -7,7 +7,7 @@ use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::probe::StoredKey;
+use crate::store::key::HashedKey;
 use crate::store::receipt::Ticket;
 use crate::strategies::Demand;
 
@@ -18,7 +18,7 @@ pub struct Reservation {
     decision: Decision,
     cost: u32,
     /// `None` if the request passed without a charge.
-    charge: Option<(StoredKey, Ticket)>,
+    charge: Option<(HashedKey, Ticket)>,
 }
 
 impl Reservation {
@@ -49,18 +49,21 @@ impl Shared {
         cost: u32,
         when: When,
     ) -> Result<Reservation, Decision> {
-        let probe = self.probe(key);
-        let answer = self.store.decide(&probe, Demand::spend(cost), when);
-        let charge = answer.receipt.map(|ticket| (probe.to_stored(), ticket));
-        self.counters.count(&answer.decision);
-        self.reservation(answer.decision, cost, charge)
+        let key = self.hash(key);
+        let decided = self.store.pinned(|store| {
+            let (decided, _) = store.decide(&key, store.find(&key), Demand::spend(cost), when);
+            self.counters.count(&decided.decision, store.guard);
+            decided
+        });
+        let charge = decided.receipt.map(|ticket| (key, ticket));
+        self.reservation(decided.decision, cost, charge)
     }
 
     pub(super) fn reservation(
         &self,
         decision: Decision,
         cost: u32,
-        charge: Option<(StoredKey, Ticket)>,
+        charge: Option<(HashedKey, Ticket)>,
     ) -> Result<Reservation, Decision> {
         if !decision.is_allowed() {
             return Err(decision);
@@ -89,6 +92,6 @@ impl Shared {
         let Some((key, ticket)) = reservation.charge.filter(|_| units != 0) else {
             return Ok(0);
         };
-        (self.store).refund(&self.store.hasher.reprobe(&key), &ticket, units, when)
+        (self.store).pinned(|store| store.refund(store.find(&key), &ticket, units, when))
     }
 }

@@ -1,25 +1,15 @@
-//! The limiter behind all its handles. Each operation is here once, for any source of time.
+//! The limiter behind all its handles.
 
 use std::sync::Arc;
-
-use smallvec::SmallVec;
 
 use super::RateLimiter;
 use super::stats::Counters;
 use crate::model::decision::{Decision, Denial};
-use crate::model::key::{Key, KeyRef};
+use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::probe::Probe;
-use crate::store::upkeep::Treatment;
-use crate::store::{Found, Keys, Store};
-use crate::strategies::Demand;
-use crate::sync::SHARDS;
-
-/// Keys whose cache misses overlap in `check_many`.
-const LOOKAHEAD: usize = 32;
-
-/// Keys decided under one set of guards, which hold back the freeing of memory.
-const KEYS_PER_PIN: usize = 1_024;
+use crate::store::key::HashedKey;
+use crate::store::{Override, Store};
+use crate::sync::pinned;
 
 pub(super) struct Shared {
     pub(super) store: Store,
@@ -30,66 +20,26 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    #[inline(always)]
-    pub(super) fn probe<'k>(&self, key: KeyRef<'k>) -> Probe<'k> {
-        self.store.hasher.probe(key)
-    }
-
-    pub(super) fn check_whole(&self, when: When) -> Decision {
-        let probe = self.store.hasher.whole();
-        let keys = self.store.pin(Store::shard_of(&probe));
-        self.check_found(&keys, &probe, keys.cell(&probe), when)
-    }
-
-    #[inline(always)]
-    fn check_found<'g>(
-        &self,
-        keys: &'g Keys<'_>,
-        probe: &Probe<'_>,
-        mut cell: Found<'g>,
-        when: When,
-    ) -> Decision {
-        let found = (keys, probe, &mut cell);
-        self.store
-            .decide_found::<(), _>(found, Demand::spend(1), when, |answer| {
-                self.counters.count_on(keys.thread_id(), &answer.decision);
-                answer.decision
-            })
-    }
-
     #[inline]
-    pub(super) fn check_many(&self, keys: &[impl Key], when: When) -> Vec<Decision> {
-        let mut decisions = Vec::with_capacity(keys.len());
-        for keys in keys.chunks(KEYS_PER_PIN) {
-            let tables = [const { std::cell::OnceCell::new() }; SHARDS];
-            let table = |probe: &Probe<'_>| -> &Keys<'_> {
-                let shard = Store::shard_of(probe);
-                tables[shard].get_or_init(|| self.store.pin(shard))
-            };
-            for keys in keys.chunks(LOOKAHEAD) {
-                let probes: SmallVec<[_; LOOKAHEAD]> =
-                    keys.iter().map(|key| self.probe(key.as_key())).collect();
-                let cells: SmallVec<[Found<'_>; LOOKAHEAD]> = probes
-                    .iter()
-                    .map(|probe| table(probe).cell(probe).inspect(|cell| cell.warm()))
-                    .collect();
-                let when = when.sampled();
-                let found = probes.iter().zip(cells);
-                decisions.extend(
-                    found.map(|(probe, cell)| self.check_found(table(probe), probe, cell, when)),
-                );
-            }
-        }
-        decisions
+    pub(super) fn hash(&self, key: KeyRef<'_>) -> HashedKey {
+        self.store.hasher.hash(&key)
     }
 
-    pub(super) fn treat(&self, key: KeyRef<'_>, treatment: Treatment, at: Option<u64>) {
-        self.store.treat(&self.probe(key), treatment, at);
+    pub(super) fn reset(&self, key: KeyRef<'_>) -> bool {
+        self.store.reset(&self.hash(key))
+    }
+
+    pub(super) fn set_override(&self, key: KeyRef<'_>, wanted: Option<Override>, when: When) {
+        self.store.set_override(&self.hash(key), wanted, when);
+    }
+
+    pub(super) fn count(&self, decision: &Decision) {
+        pinned(|guard| self.counters.count(decision, guard));
     }
 
     #[cold]
     pub(super) fn time_out_of_range(&self) -> Decision {
-        self.store.rules().terms.refusal(Denial::TimeOutOfRange)
+        self.store.rules().info.refusal(Denial::TimeOutOfRange)
     }
 }
 

@@ -3,18 +3,18 @@
 //! Each worker owns the logs of its share of the keys. So nothing is shared, evicted or capped,
 //! and the result is that of a serial run whatever the order of the timestamps.
 
+use std::hint::select_unpredictable;
 use std::time::Duration;
 
 use hashbrown::HashTable;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::model::time::caller_millis;
-use crate::store::probe::{KeyHasher, Probe, StoredKey, widen};
-use crate::strategies::Demand;
-use crate::strategies::sliding_log::{Log, SlidingLog};
+use crate::store::key::{HashedKey, KeyHasher};
 
 /// Below this many requests, waking other threads costs more than it saves.
 const MIN_PARALLEL: usize = 16_384;
@@ -45,12 +45,12 @@ pub fn solution<K: Key + Sync>(
     requests: &[(K, u64)],
 ) -> Result<Vec<bool>, Error> {
     let policy = Policy::sliding_window(max_requests, Duration::from_secs(window_seconds))?;
-    let (log, hasher) = (SlidingLog::new(&policy), KeyHasher::new());
+    let hasher = KeyHasher::new();
     let workers = match requests.len() {
         ..MIN_PARALLEL => 1,
         _ => rayon::current_num_threads().min(MAX_WORKERS),
     };
-    let share = |worker| Users::new(log).allow_share(requests, &hasher, worker, workers);
+    let share = |worker| Users::new(&policy).allow_share(requests, &hasher, worker, workers);
     let allowed = if workers == 1 {
         share(0)
     } else {
@@ -70,19 +70,52 @@ pub fn solution<K: Key + Sync>(
     Ok(decisions)
 }
 
+/// The times of a user's last `limit` admitted requests, in a circle.
+///
+/// With every cost 1 and only a verdict wanted, one comparison decides: whether the request that
+/// was admitted `limit` ago has expired. That is twice as fast as a log that counts its entries.
+#[derive(Default)]
+struct Admitted {
+    times: SmallVec<[u64; 2]>,
+    /// Where the oldest is, once there are `limit`.
+    oldest: usize,
+    newest_at: u64,
+}
+
+impl Admitted {
+    #[inline(always)]
+    fn admit(&mut self, now: u64, limit: usize, window: u64) -> bool {
+        let at = now.max(self.newest_at);
+        if self.times.len() < limit {
+            self.times.push(at);
+        } else if let Some(oldest) = self.times.get_mut(self.oldest)
+            && *oldest + window <= at
+        {
+            *oldest = at;
+            self.oldest = select_unpredictable(self.oldest + 1 == limit, 0, self.oldest + 1);
+        } else {
+            return false;
+        }
+        self.newest_at = at;
+        true
+    }
+}
+
 struct Users {
-    log: SlidingLog,
-    /// The hash of each key and its position in `logs`. Small, so that growing it is cheap.
+    limit: usize,
+    window: u64,
+    /// Half of each key's hash, and its position in `users`. Small, so that growing it is cheap.
     index: HashTable<(u32, usize)>,
-    logs: Vec<(StoredKey, Log)>,
+    users: Vec<(HashedKey, Admitted)>,
 }
 
 impl Users {
-    fn new(log: SlidingLog) -> Self {
+    fn new(policy: &Policy) -> Self {
         Self {
-            log,
+            limit: policy.limit() as usize,
+            window: policy.window_millis(),
             index: HashTable::with_capacity(FIRST_USERS),
-            logs: Vec::with_capacity(FIRST_USERS),
+            users: Vec::with_capacity(FIRST_USERS),
         }
     }
 
@@ -98,24 +131,27 @@ impl Users {
         workers: usize,
     ) -> Vec<u64> {
         let mut allowed = Vec::with_capacity(requests.len().div_ceil(BLOCK));
-        let (mut own, mut positions) = ([(0, hasher.whole()); BLOCK], [0; BLOCK]);
+        let (mut own, mut positions) = ([0; BLOCK], [0; BLOCK]);
         for block in requests.chunks(BLOCK) {
             let mut count = 0;
             for (bit, (key, _)) in block.iter().enumerate() {
-                let probe = hasher.probe(key.as_key());
-                own[count] = (bit, probe);
-                count += usize::from(probe.part(workers) == worker);
+                own[count] = bit;
+                let part = |key: HashedKey| key.part(workers);
+                count +=
+                    usize::from(workers == 1 || hasher.with_hashed(&key.as_key(), part) == worker);
             }
-            for ((_, probe), position) in own[..count].iter().zip(&mut positions) {
-                *position = self.position_of(probe);
+            for (&bit, position) in own[..count].iter().zip(&mut positions) {
+                *position = hasher.with_hashed(
+                    &block[bit].0.as_key(),
+                    #[inline(always)]
+                    |key| self.position_of(key),
+                );
             }
             let mut bits = 0;
-            for (&(bit, _), &position) in own[..count].iter().zip(&positions) {
+            for (&bit, &position) in own[..count].iter().zip(&positions) {
                 if let Some(now) = caller_millis(Duration::from_secs(block[bit].1)) {
-                    let ruling = self.logs[position]
-                        .1
-                        .decide(&self.log, now, Demand::spend(1));
-                    bits |= u64::from(ruling.denial.is_none()) << bit;
+                    let passes = self.users[position].1.admit(now, self.limit, self.window);
+                    bits |= u64::from(passes) << bit;
                 }
             }
             allowed.push(bits);
@@ -124,14 +160,24 @@ impl Users {
     }
 
     #[inline(always)]
-    fn position_of(&mut self, probe: &Probe<'_>) -> usize {
-        let is_it = |&(_, position): &(u32, usize)| probe.matches(&self.logs[position].0);
-        if let Some(&(_, position)) = self.index.find(probe.wide_hash(), is_it) {
+    fn position_of(&mut self, key: HashedKey) -> usize {
+        let found = self.index.find(
+            widen(key.hash as u32),
+            #[inline(always)]
+            |&(_, position)| key.matches(&self.users[position].0),
+        );
+        if let Some(&(_, position)) = found {
             return position;
         }
-        let entry = (probe.hash(), self.logs.len());
-        (self.index).insert_unique(probe.wide_hash(), entry, |&(hash, _)| widen(hash));
-        self.logs.push((probe.to_stored(), Log::default()));
+        let entry = (key.hash as u32, self.users.len());
+        (self.index).insert_unique(widen(entry.0), entry, |&(hash, _)| widen(hash));
+        self.users.push((key, Admitted::default()));
         entry.1
     }
+}
+
+/// A `HashTable` takes the slot from a hash's low bits and a tag from its top seven.
+#[inline(always)]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }

@@ -2,12 +2,14 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crossbeam_utils::CachePadded;
-use thread_local::ThreadLocal;
+use once_cell::race::OnceBox;
 
 use crate::model::decision::Decision;
 use crate::store::Store;
+use crate::store::rules::unique_id;
+use crate::sync::Guard;
 
 /// What a limiter has done since it was made. Peeks are not counted.
 ///
@@ -21,77 +23,113 @@ pub struct Stats {
     pub denied: u64,
     /// Requests that passed only because the policy is in shadow mode.
     pub shadow_denied: u64,
-    /// Requests of new keys that met the key cap, whether denied or passed untracked.
+    /// Requests of new keys that met `max_keys` or `max_bytes`, whether denied or passed untracked.
     pub refused_at_cap: u64,
     /// Keys held now.
     pub live_keys: usize,
+    /// The bytes that those keys count for against [`max_bytes`](crate::Builder::max_bytes).
+    pub live_bytes: usize,
     /// Keys evicted because they were idle or their policy was replaced.
     pub evictions: u64,
 }
 
-/// Threads with an id below this find their counts by one index.
-const INDEXED_THREADS: usize = 32;
+/// Lanes are allocated this many at a time, when a thread first needs one of them.
+const LANES: usize = 8;
 
-/// One thread's count for each class of decision.
+/// The groups of lanes that have one thread each. All further threads share one more group, so
+/// that a limiter stays small however many threads use it.
+const OWN_GROUPS: usize = 8;
+
+/// Counts of allowed, denied and shadow-denied requests, on a cache line of their own.
 #[derive(Default)]
-struct Lane(CachePadded<[AtomicU64; Decision::CLASSES]>);
+#[repr(align(64))]
+struct Lane([AtomicU64; 3]);
 
-impl Lane {
-    #[inline(always)]
-    fn count(&self, class: usize) {
-        // Only one thread writes here, so no atomic addition is needed.
-        let count = &self.0[class];
-        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
-    }
+pub(super) struct Counters {
+    groups: [OnceBox<[Lane; LANES]>; OWN_GROUPS + 1],
+    start: Mutex<Start>,
 }
 
-#[derive(Default)]
-pub(super) struct Counters {
-    indexed: [Lane; INDEXED_THREADS],
-    looked_up: ThreadLocal<Lane>,
+/// The moment from which a limiter counts.
+struct Start {
+    /// A number that no other start of any limiter has.
+    id: u64,
+    totals: Stats,
 }
 
 impl Counters {
-    /// Counts for a thread that knows its id, which no other live thread has.
-    #[inline(always)]
-    pub(super) fn count_on(&self, thread_id: usize, decision: &Decision) {
-        match self.indexed.get(thread_id) {
-            Some(lane) => lane.count(decision.class()),
-            None => self.count_class(decision.class()),
+    pub(super) fn new() -> Self {
+        let (id, totals) = (unique_id(), Stats::default());
+        Self {
+            groups: Default::default(),
+            start: Mutex::new(Start { id, totals }),
         }
     }
 
-    #[inline]
-    pub(super) fn count(&self, decision: &Decision) {
-        match self.looked_up.get() {
-            Some(lane) => lane.count(decision.class()),
-            None => self.count_class(decision.class()),
+    #[inline(always)]
+    pub(super) fn count(&self, decision: &Decision, guard: &Guard) {
+        let outcome = match decision.would_deny() {
+            false => 0,
+            true => 1 + usize::from(decision.is_shadow()),
+        };
+        let thread = guard.thread_index();
+        match self.groups[..OWN_GROUPS]
+            .get(thread / LANES)
+            .and_then(OnceBox::get)
+        {
+            Some(lanes) => {
+                // Only one thread writes here, so no atomic addition is needed.
+                let count = &lanes[thread % LANES].0[outcome];
+                count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
+            }
+            None => self.count_slowly(thread, outcome),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn count_class(&self, class: usize) {
-        self.looked_up.get_or_default().count(class);
+    fn count_slowly(&self, thread: usize, outcome: usize) {
+        let lanes = self.groups[(thread / LANES).min(OWN_GROUPS)].get_or_init(Box::default);
+        lanes[thread % LANES].0[outcome].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn snapshot(&self, store: &Store) -> Stats {
-        let (evictions, refused_at_cap) = store.evictions_and_refusals();
-        let mut stats = Stats {
-            live_keys: store.len(),
-            evictions,
-            refused_at_cap,
-            ..Stats::default()
+    /// The statistics, and the id of the start that they count from.
+    pub(super) fn snapshot(&self, store: &Store) -> (Stats, u64) {
+        let start = self.start();
+        let (now, then) = (self.totals(store), start.totals);
+        let stats = Stats {
+            allowed: now.allowed - then.allowed,
+            denied: now.denied - then.denied,
+            shadow_denied: now.shadow_denied - then.shadow_denied,
+            refused_at_cap: now.refused_at_cap - then.refused_at_cap,
+            evictions: now.evictions - then.evictions,
+            ..now
         };
-        let lanes = self.indexed.iter().chain(self.looked_up.iter());
-        for (class, count) in lanes.flat_map(|lane| lane.0.iter().enumerate()) {
-            let decision = Decision::of_class(class);
-            *match (decision.would_deny(), decision.is_shadow()) {
-                (false, _) => &mut stats.allowed,
-                (true, false) => &mut stats.denied,
-                (true, true) => &mut stats.shadow_denied,
-            } += count.load(Relaxed);
+        (stats, start.id)
+    }
+
+    /// Counts from 0 again.
+    pub(super) fn restart(&self, store: &Store) {
+        let mut start = self.start();
+        (start.id, start.totals) = (unique_id(), self.totals(store));
+    }
+
+    fn totals(&self, store: &Store) -> Stats {
+        let lanes = || self.groups.iter().filter_map(OnceBox::get).flatten();
+        let total = |outcome: usize| lanes().map(|lane| lane.0[outcome].load(Relaxed)).sum();
+        let (evictions, refused_at_cap) = store.evictions_and_refusals();
+        Stats {
+            allowed: total(0),
+            denied: total(1),
+            shadow_denied: total(2),
+            refused_at_cap,
+            live_keys: store.budget.keys(),
+            live_bytes: store.budget.bytes(),
+            evictions,
         }
-        stats
+    }
+
+    fn start(&self) -> MutexGuard<'_, Start> {
+        self.start.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

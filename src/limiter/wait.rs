@@ -9,7 +9,6 @@ use super::{At, RateLimiter};
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 use crate::model::time::{When, caller_millis};
-use crate::strategies::Demand;
 
 impl RateLimiter {
     /// Sleeps until a request of `cost` units is admitted, for at most `timeout`.
@@ -38,8 +37,7 @@ impl RateLimiter {
     /// # }
     /// ```
     pub async fn wait(&self, key: impl Key, cost: u32, timeout: Duration) -> Decision {
-        // The coarse clock's lag would lengthen every sleep and miss deadlines that can be met.
-        let when = |_| Some(When::Precise);
+        let when = |_| Some(When::Live);
         self.shared.wait(key, cost, timeout, when).await
     }
 }
@@ -65,16 +63,13 @@ impl Shared {
         let (start, mut slept) = (Instant::now(), Duration::ZERO);
         loop {
             let decision = match when(slept) {
-                Some(when) => {
-                    let (probe, demand) = (self.probe(key.as_key()), Demand::spend(cost));
-                    self.store.decide::<()>(&probe, demand, when).decision
-                }
+                Some(when) => self.check_uncounted(key.as_key(), cost, when),
                 None => self.time_out_of_range(),
             };
             match decision.retry_after() {
                 Some(pause) if pause <= timeout.saturating_sub(slept) => sleep(pause).await,
                 _ => {
-                    self.counters.count(&decision);
+                    self.count(&decision);
                     return decision;
                 }
             }

@@ -13,7 +13,7 @@ pub enum Denial {
     OverLimit = 1,
     /// The cost is more than the policy ever admits at once.
     NeverFits = 2,
-    /// The key is new and the limiter holds as many live keys as it may.
+    /// The key is new and the limiter holds as many live keys, or bytes, as it may.
     KeyCapReached = 3,
     /// The caller's timestamp lies past 10^13 seconds.
     TimeOutOfRange = 4,
@@ -23,7 +23,7 @@ pub enum Denial {
 
 /// The policy as far as a decision reports it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct PolicyInfo {
     /// The window in milliseconds, above one byte of flags.
     window_and_flags: u64,
     limit: u32,
@@ -37,7 +37,7 @@ const EXEMPT: u64 = 1 << 5;
 const CUSTOM: u64 = 1 << 6;
 const WINDOW_SHIFT: u32 = 8;
 
-impl Terms {
+impl PolicyInfo {
     pub(crate) const EXEMPT: Self = Self {
         window_and_flags: EXEMPT,
         limit: u32::MAX,
@@ -55,7 +55,7 @@ impl Terms {
         }
     }
 
-    /// A decision under these terms. `wait_millis` runs until a denied request fits or, for
+    /// A decision under this policy. `wait_millis` runs until a denied request fits or, for
     /// any other, until `remaining` next grows.
     #[inline(always)]
     pub(crate) fn decision(
@@ -82,7 +82,7 @@ impl Terms {
 
 /// Whether a request may go ahead, and where its key stands.
 ///
-/// Waits are whole milliseconds, counted from the time of the request.
+/// Waits count from the time of the request, and are rounded up to whole milliseconds.
 ///
 /// ```
 /// use std::time::Duration;
@@ -106,6 +106,15 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// For a place that is written before it is read.
+    pub(crate) const PLACEHOLDER: Self = Self {
+        wait_millis: 0,
+        reset_millis: 0,
+        window_and_flags: 0,
+        limit: 0,
+        remaining: 0,
+    };
+
     /// Whether the request may go ahead. Always true in shadow mode.
     #[inline]
     pub fn is_allowed(&self) -> bool {
@@ -139,8 +148,6 @@ impl Decision {
 
     /// The shortest wait after which the same request passes if nothing else arrives.
     /// `Some` only when the request was denied and waiting helps.
-    ///
-    /// On the live clock it may be longer by the clock's lag, never shorter.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         let enforced_denial = self.window_and_flags & (DENIAL | SHADOW);
@@ -199,25 +206,6 @@ impl Decision {
     #[inline]
     pub(crate) fn is_custom(&self) -> bool {
         self.window_and_flags & CUSTOM != 0
-    }
-
-    /// How many values [`class`](Self::class) has.
-    pub(crate) const CLASSES: usize = (DENIAL | SHADOW) as usize + 1;
-
-    /// All that statistics tell apart, as an index.
-    #[inline(always)]
-    pub(crate) fn class(&self) -> usize {
-        self.window_and_flags as usize % Self::CLASSES
-    }
-
-    /// Some decision of a class.
-    #[inline]
-    pub(crate) fn of_class(class: usize) -> Self {
-        let terms = Terms {
-            window_and_flags: class as u64,
-            limit: 0,
-        };
-        terms.decision(None, 0, 0, 0)
     }
 }
 

@@ -73,6 +73,10 @@ pub enum Error {
     #[error("max_keys must be at least 1")]
     ZeroMaxKeys,
 
+    /// `max_bytes` was set to 0.
+    #[error("max_bytes must be at least 1")]
+    ZeroMaxBytes,
+
     /// A caller's timestamp lies past 10^13 seconds.
     #[error("timestamp {0:?} is past 10^13 s; was it given in the wrong unit?")]
     TimeOutOfRange(Duration),

@@ -1,7 +1,6 @@
-//! The time line, in milliseconds, and the live clock.
+//! Points in time, and where a request's time comes from.
 
-use std::sync::OnceLock;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 /// The longest window: 10^9 s.
 pub(crate) const MAX_WINDOW_MILLIS: u64 = 1_000_000_000_000;
@@ -11,8 +10,8 @@ pub(crate) const MAX_TIME_MILLIS: u64 = 10_000_000_000_000_000;
 
 pub(crate) const NANOS_PER_MILLI: u32 = 1_000_000;
 
-/// The coarse clock is taken to lag by at most this many of its ticks. Two is usual.
-const COARSE_LAG_TICKS: u64 = 5;
+/// The bits of [`Moment::fraction`].
+pub(crate) const FRACTION_BITS: u32 = u32::BITS;
 
 /// A caller's time floored to milliseconds, or `None` if it is out of range.
 #[inline]
@@ -22,201 +21,76 @@ pub(crate) fn caller_millis(time: Duration) -> Option<u64> {
     (millis <= MAX_TIME_MILLIS).then_some(millis)
 }
 
-/// A point on the time line.
-#[derive(Clone, Copy, Debug)]
+/// A point in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment {
     pub(crate) millis: u64,
-    /// How far into that millisecond. Only a fast bucket on the live clock needs it.
-    pub(crate) nanos: u32,
+    /// How far into that millisecond, in binary.
+    pub(crate) fraction: u32,
 }
 
 impl Moment {
     #[inline(always)]
-    pub(crate) fn at(millis: u64) -> Self {
-        Self { millis, nanos: 0 }
+    pub(crate) const fn at(millis: u64) -> Self {
+        Self {
+            millis,
+            fraction: 0,
+        }
     }
 
-    /// A late request is decided at the time of the key's newest one.
-    #[inline(always)]
-    pub(crate) fn no_earlier_than(self, millis: u64) -> Self {
-        if self.millis < millis {
-            // As a branch, it lets work on the time start before the key's state has loaded.
-            std::hint::cold_path();
-            return Self::at(std::hint::black_box(millis));
+    pub(crate) fn from_nanos(nanos: u64) -> Self {
+        let per_milli = u64::from(NANOS_PER_MILLI);
+        Self {
+            millis: nanos / per_milli,
+            fraction: (((nanos % per_milli) << FRACTION_BITS) / per_milli) as u32,
         }
-        self
+    }
+
+    /// The first whole millisecond that is no earlier.
+    #[inline(always)]
+    pub(crate) fn ceil_millis(self) -> u64 {
+        self.millis + u64::from(self.fraction != 0)
+    }
+
+    /// The wait until `later`, rounded up. 0 if that has passed.
+    #[inline(always)]
+    pub(crate) fn millis_until(self, later: Self) -> u64 {
+        (later.millis + u64::from(later.fraction > self.fraction)).saturating_sub(self.millis)
     }
 }
 
 /// Where the time of a request comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum When {
-    /// The cheapest clock that is fine enough for the policy.
+    /// The live clock.
     Live,
-    /// As `Live`, with one reading of the coarse source shared by a batch of requests.
-    Sampled(u64),
-    /// The precise clock.
-    Precise,
     /// The caller, in milliseconds.
     At(u64),
 }
 
-impl When {
-    /// The same, but never on the coarse clock.
-    #[inline(always)]
-    pub(crate) fn precisely(self) -> Self {
-        match self {
-            Self::At(_) => self,
-            _ => Self::Precise,
-        }
-    }
-
-    /// The same, for several requests that are decided at once.
-    #[inline(always)]
-    pub(crate) fn sampled(self) -> Self {
-        match self {
-            Self::Live => Self::Sampled(source::coarse().millis),
-            _ => self,
-        }
-    }
+/// The time of a request, on each clock that a strategy may follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Now {
+    /// Never steps. Logs, buckets and custom strategies follow it.
+    pub(crate) steady: Moment,
+    /// Unix time. Fixed windows follow it.
+    pub(crate) wall_millis: u64,
+    /// How much later the wall clock would be if it had never been set back.
+    pub(crate) set_back_millis: u64,
+    /// Whether this time and all that the key has seen are readings of the live clock. A state
+    /// that is newer than the request then only shows that time has moved on since the reading.
+    pub(crate) is_live: bool,
 }
 
-/// The live clock: monotonic, and anchored to Unix time when the process first asks for it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Clock {
-    /// Unix time minus the source's time, wrapping.
-    offset_millis: u64,
-    /// How far behind the coarse source may be, or 0 if it is not to be used.
-    coarse_lag_millis: u64,
-}
-
-impl Clock {
-    /// A clock that is never coarse.
-    pub(crate) fn precise() -> Self {
-        static OFFSET: OnceLock<u64> = OnceLock::new();
-        let offset_millis = *OFFSET.get_or_init(|| {
-            let source = source::precise().millis;
-            let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            (unix.as_millis() as u64).wrapping_sub(source)
-        });
+impl Now {
+    /// A time that the caller gives.
+    #[inline(always)]
+    pub(crate) const fn at(millis: u64) -> Self {
         Self {
-            offset_millis,
-            coarse_lag_millis: 0,
+            steady: Moment::at(millis),
+            wall_millis: millis,
+            set_back_millis: 0,
+            is_live: false,
         }
-    }
-
-    /// A clock whose tick is at most 1% of an interval.
-    pub(crate) fn resolving(interval_millis: u64) -> Self {
-        let tick = source::coarse_tick_millis().filter(|tick| tick * 100 <= interval_millis);
-        Self {
-            coarse_lag_millis: tick.map_or(0, |tick| tick * COARSE_LAG_TICKS),
-            ..Self::precise()
-        }
-    }
-
-    /// A denial that is this close to its deadline may be past it already.
-    #[inline(always)]
-    pub(crate) fn lag_millis(self, when: When) -> u64 {
-        match when {
-            When::Live | When::Sampled(_) => self.coarse_lag_millis,
-            When::Precise | When::At(_) => 0,
-        }
-    }
-
-    /// The time, if it can be had without the precise source.
-    #[inline(always)]
-    pub(crate) fn cheaply(self, when: When) -> Option<Moment> {
-        let coarse = match when {
-            When::At(millis) => return Some(Moment::at(millis)),
-            When::Live if self.coarse_lag_millis != 0 => source::coarse().millis,
-            When::Sampled(millis) if self.coarse_lag_millis != 0 => millis,
-            _ => return None,
-        };
-        Some(self.anchored(Moment::at(coarse)))
-    }
-
-    #[inline]
-    pub(crate) fn exactly(self) -> Moment {
-        self.anchored(source::precise())
-    }
-
-    #[inline(always)]
-    pub(crate) fn read(self, when: When) -> Moment {
-        self.cheaply(when).unwrap_or_else(|| self.exactly())
-    }
-
-    #[inline(always)]
-    fn anchored(self, Moment { millis, nanos }: Moment) -> Moment {
-        Moment {
-            millis: millis.wrapping_add(self.offset_millis),
-            nanos,
-        }
-    }
-}
-
-#[cfg(target_os = "linux")]
-mod source {
-    use std::mem::MaybeUninit;
-    use std::sync::LazyLock;
-
-    use libc::{CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, c_int, clockid_t, timespec};
-
-    use super::{Moment, NANOS_PER_MILLI};
-
-    #[inline(always)]
-    pub(super) fn precise() -> Moment {
-        ask(libc::clock_gettime, CLOCK_MONOTONIC)
-    }
-
-    #[inline(always)]
-    pub(super) fn coarse() -> Moment {
-        ask(libc::clock_gettime, CLOCK_MONOTONIC_COARSE)
-    }
-
-    pub(super) fn coarse_tick_millis() -> Option<u64> {
-        static TICK: LazyLock<Moment> =
-            LazyLock::new(|| ask(libc::clock_getres, CLOCK_MONOTONIC_COARSE));
-        Some(TICK.millis + u64::from(TICK.nanos > 0)).filter(|&tick| tick != 0)
-    }
-
-    /// A kernel that lacks the clock leaves the answer at zero.
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    fn ask(call: unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int, id: clockid_t) -> Moment {
-        let mut time = MaybeUninit::<timespec>::zeroed();
-        // SAFETY: both calls write at most one `timespec`, and all zeros is a valid one.
-        let time = unsafe {
-            call(id, time.as_mut_ptr());
-            time.assume_init()
-        };
-        let nanos = time.tv_nsec as u32;
-        Moment {
-            millis: time.tv_sec as u64 * 1_000 + u64::from(nanos / NANOS_PER_MILLI),
-            nanos: nanos % NANOS_PER_MILLI,
-        }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod source {
-    use std::sync::LazyLock;
-    use std::time::Instant;
-
-    use super::{Moment, NANOS_PER_MILLI};
-
-    pub(super) use self::precise as coarse;
-
-    #[inline]
-    pub(super) fn precise() -> Moment {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let elapsed = START.elapsed();
-        Moment {
-            millis: elapsed.as_secs() * 1_000 + u64::from(elapsed.subsec_millis()),
-            nanos: elapsed.subsec_nanos() % NANOS_PER_MILLI,
-        }
-    }
-
-    pub(super) fn coarse_tick_millis() -> Option<u64> {
-        None
     }
 }

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use super::keys::{SHARDS, UserKey};
-use crate::model::decision::{Decision, Denial, Terms};
+use crate::model::decision::{Decision, Denial, PolicyInfo};
 
 /// A reset or a refund on another replica is seen after at most this long.
 const MAX_AGE_MILLIS: u64 = 1_000;
@@ -19,8 +19,8 @@ const PER_KEY: usize = 4;
 /// A full shard looks for expired answers at most this often.
 const SWEEP_MILLIS: u64 = 100;
 
-/// For each limit of a request, the id of its rules, the cost and the rules' terms.
-pub(super) type Question = SmallVec<[(u64, u32, Terms); 2]>;
+/// For each limit of a request, the id of its rules, the cost and what a decision reports of them.
+pub(super) type Question = SmallVec<[(u64, u32, PolicyInfo); 2]>;
 
 /// For each limit of a request, its decision.
 pub(super) type Decisions = SmallVec<[Decision; 2]>;
@@ -81,9 +81,9 @@ impl Denials {
         // Less a millisecond for the rounding of both times, so that no wait comes out short.
         let age = now.saturating_sub(answer.received_at + 1);
         let left = |wait: Duration| (wait.as_millis() as u64).saturating_sub(age);
-        for ((_, _, terms), old) in question.iter().zip(&answer.decisions) {
+        for ((_, _, info), old) in question.iter().zip(&answer.decisions) {
             let (wait, reset) = (left(old.refill_after()), left(old.reset_after()));
-            decisions.push(terms.decision(old.denial(), old.remaining(), wait, reset));
+            decisions.push(info.decision(old.denial(), old.remaining(), wait, reset));
         }
         None
     }

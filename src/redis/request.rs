@@ -11,11 +11,10 @@ use super::fallback::{Fallback, Unshared};
 use super::keys::UserKey;
 use super::limiter::{Outage, RedisLimiter};
 use super::reservation::{Receipt, Ticket};
-use super::rules::{Report, Rules, Time, local_millis};
+use super::rules::{Report, Rules, ServerTime, Time, local_millis};
 use super::script::{Action, Item, Order, Reply};
 use crate::limiter::{Charge, check_all};
 use crate::model::decision::{Decision, Denial};
-use crate::model::time::Moment;
 use crate::strategies::Demand;
 
 pub(super) enum Intent<'a> {
@@ -46,7 +45,7 @@ pub(super) async fn decide(
         let question = (charges.iter())
             .map(|&(limiter, cost)| {
                 let rules = limiter.shared.rules.load();
-                (rules.id, cost, rules.terms)
+                (rules.id, cost, rules.info)
             })
             .collect();
         miss = (store.denials).recall(key, question, local_millis(), &mut decisions);
@@ -117,7 +116,7 @@ fn decide_here(key: &UserKey, parts: &[Part<'_>], mut intent: Intent<'_>) -> Dec
             }
             (Err(fallback), Intent::Charge) => {
                 joint.push((index, fallback, time));
-                part.rules.terms.decision(None, 0, 0, 0)
+                part.rules.info.decision(None, 0, 0, 0)
             }
         };
         is_doomed |= !decision.is_allowed();
@@ -178,50 +177,47 @@ impl<'a> Part<'a> {
     fn decision(
         &self,
         report: Report,
-        server_time: Moment,
+        server_time: ServerTime,
         passed: bool,
     ) -> (Decision, Option<u64>) {
-        let now = self.limiter.at.map_or(server_time, Moment::at);
+        let now = self.limiter.at.map_or(server_time, ServerTime::at);
         let demand = match (report.fits, passed) {
             (true, true) => Demand::spend(self.cost),
             (true, false) => Demand::peek(self.cost),
             (false, _) => Demand::peek(self.need()),
         };
-        let mut ruling = self.rules.assess(report, now, demand);
+        let mut assessment = self.rules.assess(report, now, demand);
         if let Some(unshared) = self.unshared {
-            let after = |wait: Duration| now.millis + wait.as_millis() as u64;
-            let lacks = self.need().saturating_sub(ruling.remaining);
-            ruling.remaining = ruling.remaining.saturating_sub(unshared.units);
-            ruling.whole_at = ruling.whole_at.max(after(unshared.reset_after));
-            if ruling.denial.is_some() && self.cost <= self.rules.policy.capacity() {
+            let millis = |wait: Duration| wait.as_millis() as u64;
+            let lacks = self.need().saturating_sub(assessment.remaining);
+            assessment.remaining = assessment.remaining.saturating_sub(unshared.units);
+            assessment.reset_millis = assessment.reset_millis.max(millis(unshared.reset_after));
+            if assessment.denial.is_some() && self.cost <= self.rules.policy.capacity() {
                 // Quota comes back in two places, and each knows only its own wait.
                 let here = match lacks {
-                    1 => after(unshared.refill_after),
-                    _ => ruling.whole_at,
+                    1 => millis(unshared.refill_after),
+                    _ => assessment.reset_millis,
                 };
-                ruling.refills_at = match ruling.denial.replace(Denial::OverLimit) {
-                    Some(Denial::OverLimit) => ruling.refills_at.min(here),
+                assessment.wait_millis = match assessment.denial.replace(Denial::OverLimit) {
+                    Some(Denial::OverLimit) => assessment.wait_millis.min(here),
                     _ => here,
                 };
-            } else if ruling.refills_at == 0 {
-                ruling.refills_at = after(unshared.refill_after);
+            } else if assessment.wait_millis == 0 {
+                assessment.wait_millis = millis(unshared.refill_after);
             }
         }
-        (
-            ruling.decision(self.rules.terms, now.millis),
-            ruling.charged_at,
-        )
+        (assessment.decision(self.rules.info), assessment.charged_at)
     }
 
     /// The decision of an outage if it does not depend on usage, or else the fallback to ask.
     fn decide_offhand(&self) -> Result<Decision, &'a Fallback> {
-        let Rules { policy, terms, .. } = &*self.rules;
+        let Rules { policy, info, .. } = &*self.rules;
         match &self.limiter.shared.outage {
-            _ if self.cost > policy.capacity() => Ok(terms.refusal(Denial::NeverFits)),
+            _ if self.cost > policy.capacity() => Ok(info.refusal(Denial::NeverFits)),
             Outage::Share(fallback) if self.cost <= fallback.capacity(policy) => Err(fallback),
-            Outage::Allow => Ok(terms.decision(None, policy.capacity(), 0, 0)),
-            _ if self.cost == 0 => Ok(terms.decision(None, 0, 0, 0)),
-            _ => Ok(terms.refusal(Denial::Unavailable)),
+            Outage::Allow => Ok(info.decision(None, policy.capacity(), 0, 0)),
+            _ if self.cost == 0 => Ok(info.decision(None, 0, 0, 0)),
+            _ => Ok(info.refusal(Denial::Unavailable)),
         }
     }
 }

@@ -66,10 +66,10 @@ impl Ticket {
                 let drained = (rules.drained_by(rules.since.millis)).saturating_sub(self.drained);
                 (outstanding, order.charged_at) = (outstanding.saturating_sub(drained), None);
             }
-            let per_unit = counter.per_unit();
-            order.amount = order.amount.saturating_mul(per_unit);
+            let (per_unit, scale) = (counter.per_unit(), rules.scale());
+            order.amount = order.amount.saturating_mul(per_unit * scale);
             order.bound = u64::try_from(outstanding * u128::from(per_unit) / DRAINED_UNIT)
-                .unwrap_or(u64::MAX);
+                .map_or(u64::MAX, |bound| bound.saturating_mul(scale));
         }
         order
     }
@@ -143,7 +143,7 @@ impl RedisLimiter {
         };
 
         let order = ticket.refund(&rules, cost, units);
-        let per_unit = rules.counter().map_or(1, |counter| counter.per_unit());
+        let per_unit = rules.counter().map_or(1, |counter| counter.per_unit()) * rules.scale();
         let returned = (self.amend(&key, rules, order).await? / per_unit).min(units.into()) as u32;
         refund_here(returned);
         Ok(returned)

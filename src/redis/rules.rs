@@ -1,23 +1,24 @@
-//! A policy made ready for the script, and the script's report made into a ruling.
+//! A policy made ready for the script, and the script's report made into an assessment.
 
 use super::error::Error;
 use super::keys::Namespace;
-use crate::model::decision::Terms;
+use crate::clock;
+use crate::model::decision::PolicyInfo;
 use crate::model::policy::{Policy, StrategyKind};
-use crate::model::time::{Clock, Moment};
+use crate::model::time::{Moment, NANOS_PER_MILLI, Now};
 use crate::store::rules::unique_id;
 use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::fixed_window::FixedWindow;
-use crate::strategies::sliding_log::{Live, SlidingLog};
+use crate::strategies::sliding_log::{MILLI, SlidingLog, Summary};
 use crate::strategies::token_bucket::TokenBucket;
-use crate::strategies::{Demand, Ruling};
+use crate::strategies::{Assessment, Demand};
 
 /// The largest integer that Lua holds together with all below it.
 const MAX_EXACT: u64 = (1 << 53) - 1;
 
 /// This process's Unix time.
 pub(super) fn local_millis() -> u64 {
-    Clock::precise().exactly().millis
+    clock::now().steady.millis
 }
 
 /// A time of this process or of the caller.
@@ -36,6 +37,20 @@ impl Time {
     }
 }
 
+/// The time at which the script decided.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ServerTime {
+    pub(super) millis: u64,
+    /// How far into that millisecond.
+    pub(super) nanos: u32,
+}
+
+impl ServerTime {
+    pub(super) fn at(millis: u64) -> Self {
+        Self { millis, nanos: 0 }
+    }
+}
+
 /// A key's usage before the request, as the script found it.
 #[derive(Clone, Copy)]
 pub(super) struct Report {
@@ -50,21 +65,7 @@ pub(super) struct Report {
     pub(super) frees_at: u64,
 }
 
-impl Live for Report {
-    fn used(&self) -> u64 {
-        self.used
-    }
-
-    fn newest_at(&self) -> u64 {
-        self.at
-    }
-
-    fn frees(&self, _: u64) -> u64 {
-        self.frees_at
-    }
-}
-
-enum Engine {
+enum Algorithm {
     Log(SlidingLog),
     Counter(Box<dyn Counter + Send + Sync>),
 }
@@ -72,9 +73,10 @@ enum Engine {
 pub(super) struct Rules {
     pub(super) id: u64,
     pub(super) policy: Policy,
-    pub(super) terms: Terms,
+    pub(super) info: PolicyInfo,
     pub(super) namespace: Namespace,
-    /// The script's `capacity`, `span`, `per_milli` and `per_nano`.
+    /// The script's `capacity`, `span`, `per_milli` and `per_nano`. A fast bucket has them a
+    /// million times finer than in process, so that a nanosecond's refill is a whole number.
     pub(super) measures: [u64; 4],
     /// When the limiter took up this policy.
     pub(super) since: Time,
@@ -82,7 +84,7 @@ pub(super) struct Rules {
     pub(super) epoch: u64,
     /// A time, and what all earlier policies had let drain by then. See [`Counter::drained`].
     drained_before: (u64, u128),
-    engine: Engine,
+    algorithm: Algorithm,
 }
 
 impl Rules {
@@ -93,19 +95,30 @@ impl Rules {
         since: Time,
     ) -> Result<Self, Error> {
         let mut measures = [policy.limit().into(), policy.window_millis(), 0, 0];
-        let (strategy, engine) = match policy.strategy() {
-            StrategyKind::SlidingWindow => ("log", Engine::Log(SlidingLog::new(&policy))),
+        let (strategy, algorithm) = match policy.strategy() {
+            StrategyKind::SlidingWindow => ("log", Algorithm::Log(SlidingLog::new(&policy))),
             StrategyKind::FixedWindow => {
                 let window = FixedWindow::new(&policy);
-                ("fixed", Engine::Counter(Box::new(window)))
+                ("fixed", Algorithm::Counter(Box::new(window)))
             }
             StrategyKind::TokenBucket => {
                 let bucket = TokenBucket::new(&policy);
-                if bucket.max_used() > MAX_EXACT {
+                let [capacity, per_token, per_milli] = bucket.measures();
+                measures = if TokenBucket::is_fast(&policy) {
+                    let scaled = |measure| measure * u64::from(NANOS_PER_MILLI);
+                    [
+                        scaled(capacity),
+                        scaled(per_token),
+                        scaled(per_milli),
+                        per_milli,
+                    ]
+                } else {
+                    [capacity, per_token, per_milli, 0]
+                };
+                if measures[0] + measures[3] * u64::from(NANOS_PER_MILLI) > MAX_EXACT {
                     return Err(Error::PolicyTooLarge(policy));
                 }
-                measures = bucket.measures();
-                ("bucket", Engine::Counter(Box::new(bucket)))
+                ("bucket", Algorithm::Counter(Box::new(bucket)))
             }
             StrategyKind::Custom(custom) => {
                 return Err(Error::CustomStrategy(custom.name().to_owned()));
@@ -114,14 +127,14 @@ impl Rules {
         let id = unique_id();
         Ok(Self {
             id,
-            terms: Terms::of(&policy),
+            info: PolicyInfo::of(&policy),
             namespace: Namespace::new(prefix, strategy, name),
             policy,
             measures,
             since,
             epoch: id,
             drained_before: (0, 0),
-            engine,
+            algorithm,
         })
     }
 
@@ -136,9 +149,9 @@ impl Rules {
 
     /// `None` for the log.
     pub(super) fn counter(&self) -> Option<&dyn Counter> {
-        match &self.engine {
-            Engine::Log(_) => None,
-            Engine::Counter(counter) => Some(&**counter),
+        match &self.algorithm {
+            Algorithm::Log(_) => None,
+            Algorithm::Counter(counter) => Some(&**counter),
         }
     }
 
@@ -148,11 +161,44 @@ impl Rules {
         drained.saturating_add(self.counter().map_or(0, |c| c.drained(since, time)))
     }
 
-    pub(super) fn assess(&self, report: Report, now: Moment, demand: Demand) -> Ruling {
-        let Report { at, used, .. } = report;
-        match &self.engine {
-            Engine::Log(log) => log.assess(&report, now.millis.max(at), demand),
-            Engine::Counter(counter) => counter.assess(Tally { at, used }, now, demand).0,
+    /// How many times finer the script's counter is than the one in process.
+    pub(super) fn scale(&self) -> u64 {
+        let [.., per_nano] = self.measures;
+        if per_nano == 0 {
+            1
+        } else {
+            NANOS_PER_MILLI.into()
+        }
+    }
+
+    pub(super) fn assess(&self, report: Report, time: ServerTime, demand: Demand) -> Assessment {
+        let now = Now::at(time.millis);
+        match &self.algorithm {
+            Algorithm::Log(log) => {
+                let entries = Summary {
+                    used: report.used,
+                    awaited_at: report.frees_at * MILLI,
+                    newest_at: report.at * MILLI,
+                };
+                log.assess(&entries, time.millis.max(report.at) * MILLI, now, demand)
+            }
+            Algorithm::Counter(counter) => counter.assess(self.tally(report, time), now, demand).0,
+        }
+    }
+
+    /// A counter's usage in the measure that the strategy has in process.
+    fn tally(&self, Report { at, used, .. }: Report, time: ServerTime) -> Tally {
+        let ([_, _, per_milli, per_nano], at) = (self.measures, ServerTime::at(at));
+        if per_nano == 0 {
+            let at = Moment::at(at.millis);
+            return Tally { at, used };
+        }
+        let time = time.max(at);
+        let refilled = (time.millis - at.millis).saturating_mul(per_milli);
+        let owed = (used.saturating_sub(refilled)).saturating_sub(u64::from(time.nanos) * per_nano);
+        Tally {
+            at: Moment::at(time.millis),
+            used: owed.div_ceil(self.scale()),
         }
     }
 }

@@ -7,14 +7,14 @@ use hashbrown::HashTable;
 
 use crate::limiter::{Lease, RateLimiter};
 use crate::model::key::Key;
-use crate::store::probe::{KeyHasher, Probe, StoredKey};
+use crate::store::key::{HashedKey, KeyHasher};
 
 /// A change copies one section only, so that adding many resources stays cheap.
 const SECTIONS: usize = 64;
 
 #[derive(Clone)]
 struct Listing {
-    id: StoredKey,
+    id: HashedKey,
     limiter: RateLimiter,
     lease: Weak<Lease>,
 }
@@ -26,54 +26,62 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    pub(super) fn new(hasher: KeyHasher) -> Self {
+    pub(super) fn new() -> Self {
         let empty = Arc::new(HashTable::new());
         Self {
-            hasher,
+            hasher: KeyHasher::new(),
             sections: array::from_fn(|_| Arc::clone(&empty)),
         }
     }
 
     /// The resource's limiter, for use while the table is at hand. Do not keep a clone.
-    #[cfg(any(feature = "tower", feature = "pingora"))]
     #[inline(always)]
     pub(crate) fn find(&self, id: &str) -> Option<&RateLimiter> {
-        self.limiter(&self.hasher.probe(id.as_key()))
-    }
-
-    #[inline(always)]
-    pub(super) fn limiter(&self, id: &Probe<'_>) -> Option<&RateLimiter> {
         Some(&self.listing(id)?.limiter)
     }
 
-    pub(super) fn lease(&self, id: &Probe<'_>) -> Option<&Weak<Lease>> {
+    pub(super) fn lease(&self, id: &str) -> Option<&Weak<Lease>> {
         Some(&self.listing(id)?.lease)
     }
 
+    /// The id is not listed yet.
     pub(super) fn insert(&mut self, id: &str, lease: &Arc<Lease>) {
-        self.remove(id);
-        let probe = self.hasher.probe(id.as_key());
+        let key = self.hasher.hash(&id.as_key());
         let listing = Listing {
-            id: probe.to_stored(),
+            id: key,
             limiter: lease.limiter().clone(),
             lease: Arc::downgrade(lease),
         };
-        let section = Arc::make_mut(&mut self.sections[probe.part(SECTIONS)]);
-        section.insert_unique(probe.wide_hash(), listing, |listing| listing.id.wide_hash());
+        let section = Arc::make_mut(&mut self.sections[section_of(&key)]);
+        section.insert_unique(key.hash, listing, |listing| listing.id.hash);
     }
 
     pub(super) fn remove(&mut self, id: &str) {
-        let probe = self.hasher.probe(id.as_key());
-        let section = Arc::make_mut(&mut self.sections[probe.part(SECTIONS)]);
-        if let Ok(entry) =
-            section.find_entry(probe.wide_hash(), |listing| probe.matches(&listing.id))
-        {
+        let key = self.hasher.hash(&id.as_key());
+        let section = Arc::make_mut(&mut self.sections[section_of(&key)]);
+        if let Ok(entry) = section.find_entry(key.hash, |listing| key.matches(&listing.id)) {
             entry.remove();
         }
     }
 
     #[inline(always)]
-    fn listing(&self, id: &Probe<'_>) -> Option<&Listing> {
-        self.sections[id.part(SECTIONS)].find(id.wide_hash(), |listing| id.matches(&listing.id))
+    fn listing(&self, id: &str) -> Option<&Listing> {
+        self.hasher.with_hashed(
+            &id.as_key(),
+            #[inline(always)]
+            |id| {
+                self.sections[section_of(&id)].find(
+                    id.hash,
+                    #[inline(always)]
+                    |listing| id.matches(&listing.id),
+                )
+            },
+        )
     }
+}
+
+/// From the middle of the hash, as a `HashTable` uses both ends.
+#[inline(always)]
+fn section_of(id: &HashedKey) -> usize {
+    (id.hash >> 32) as usize % SECTIONS
 }

@@ -18,7 +18,6 @@ use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::{Policy, StrategyKind};
-use crate::store::probe::KeyHasher;
 
 type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
 
@@ -38,8 +37,6 @@ type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 pub struct Registry {
-    /// The same as the directory's, so that an id is hashed while the directory is fetched.
-    hasher: KeyHasher,
     published: Arc<ArcSwap<Directory>>,
     /// Saves each request the two atomic writes of loading `published`.
     caches: ThreadLocal<CachePadded<RefCell<CachedDirectory>>>,
@@ -50,16 +47,36 @@ pub struct Registry {
 #[derive(Default)]
 struct Roster {
     resources: BTreeMap<String, Arc<Lease>>,
+    /// Removed resources that may still have handles, which follow the id if it is added again.
+    removed: BTreeMap<String, Weak<Lease>>,
+    /// How many of those had handles when they were last counted.
+    removed_in_use: usize,
     strategies: Vec<CustomStrategy>,
+}
+
+impl Roster {
+    fn remove(&mut self, id: &str) -> Option<Arc<Lease>> {
+        let (id, lease) = self.resources.remove_entry(id)?;
+        // Each time that the list has doubled, which keeps a removal at constant cost.
+        if self.removed.len() > 2 * self.removed_in_use {
+            self.removed.retain(|_, lease| lease.strong_count() != 0);
+            self.removed_in_use = self.removed.len();
+        }
+        self.removed.insert(id, Arc::downgrade(&lease));
+        Some(lease)
+    }
+
+    /// The limiter that this id has, or had and is still in use.
+    fn lease(&self, id: &str) -> Option<Arc<Lease>> {
+        (self.resources.get(id).cloned()).or_else(|| self.removed.get(id)?.upgrade())
+    }
 }
 
 impl Registry {
     /// A registry with no resources.
     pub fn new() -> Self {
-        let hasher = KeyHasher::new();
         Self {
-            published: Arc::new(ArcSwap::from_pointee(Directory::new(hasher.clone()))),
-            hasher,
+            published: Arc::new(ArcSwap::from_pointee(Directory::new())),
             caches: ThreadLocal::new(),
             roster: Mutex::default(),
         }
@@ -94,36 +111,33 @@ impl Registry {
         let mut roster = self.roster();
         match roster.resources.get(id) {
             Some(lease) => lease.limiter().replace(policy),
-            None => self.list(&mut roster, named(id, RateLimiter::builder(policy))?),
+            None => self.list(&mut roster, id, RateLimiter::builder(policy), |_| ())?,
         }
         Ok(())
     }
 
-    /// Adds a resource with settings such as a key cap. If the id exists, that resource is
-    /// [removed](Self::remove_resource) in the same step, and a request in flight may pass
-    /// without counting in the new one. [`add_policy`](Self::add_policy) has no such gap.
+    /// Adds a resource with settings such as a key cap. If the id exists, it starts afresh with
+    /// these settings and with no usage, overrides or statistics. Its handles see the change.
     pub fn add_limiter(&self, id: &str, settings: Builder) -> Result<(), Error> {
         self.add_prepared(id, settings, |_| ())
     }
 
-    /// As [`add_limiter`](Self::add_limiter), and runs `prepare` before any request can find it.
+    /// As [`add_limiter`](Self::add_limiter), and runs `prepare` before the policy is in force.
     pub(crate) fn add_prepared(
         &self,
         id: &str,
         settings: Builder,
         prepare: impl FnOnce(&RateLimiter),
     ) -> Result<(), Error> {
-        let limiter = named(id, settings)?;
-        prepare(&limiter);
-        self.list(&mut self.roster(), limiter);
-        Ok(())
+        self.list(&mut self.roster(), id, settings, prepare)
     }
 
     /// Removes a resource, and says whether it existed. Handles to it go on working under its
-    /// last policy, and its keys are freed when the last of them is dropped.
+    /// last policy, and follow the id if it is added again. Its keys are freed when the last
+    /// handle is dropped.
     pub fn remove_resource(&self, id: &str) -> bool {
         let mut roster = self.roster();
-        let lease = roster.resources.remove(id);
+        let lease = roster.remove(id);
         if lease.is_some() {
             self.publish(|directory| directory.remove(id));
         }
@@ -135,11 +149,10 @@ impl Registry {
         self.roster().resources.keys().cloned().collect()
     }
 
-    /// A handle to a resource's limiter. It sees later changes of policy.
+    /// A handle to a resource's limiter. It follows the id through every later change.
     pub fn resource(&self, id: &str) -> Result<RateLimiter, Error> {
-        let probe = self.hasher.probe(id.as_key());
         loop {
-            let lease = self.with_directory(|directory| directory.lease(&probe).map(Weak::upgrade));
+            let lease = self.with_directory(|directory| directory.lease(id).map(Weak::upgrade));
             // A lease ends only after a table without it is published, so look again in that.
             if let Some(lease) = lease.ok_or_else(|| unknown(id))? {
                 return Ok(lease.into_handle());
@@ -191,8 +204,7 @@ impl Registry {
 
     #[inline(always)]
     fn with_limiter<T>(&self, id: &str, ask: impl FnOnce(Option<&RateLimiter>) -> T) -> T {
-        let probe = self.hasher.probe(id.as_key());
-        self.with_directory(|directory| ask(directory.limiter(&probe)))
+        self.with_directory(|directory| ask(directory.find(id)))
     }
 
     /// Runs `read` on the present table of resources, with no shared write.
@@ -217,10 +229,26 @@ impl Registry {
             .get_or(|| CachePadded::new(RefCell::new(Cache::new(Arc::clone(&self.published)))))
     }
 
-    fn list(&self, roster: &mut Roster, limiter: RateLimiter) {
-        let (id, lease) = (limiter.name().to_owned(), Lease::new(limiter));
-        self.publish(|directory| directory.insert(&id, &lease));
-        roster.resources.insert(id, lease);
+    fn list(
+        &self,
+        roster: &mut Roster,
+        id: &str,
+        settings: Builder,
+        prepare: impl FnOnce(&RateLimiter),
+    ) -> Result<(), Error> {
+        if id.trim().is_empty() {
+            return Err(Error::BlankResourceId);
+        }
+        let lease = match roster.lease(id) {
+            Some(lease) => settings.rebuild(lease.limiter(), prepare).map(|()| lease)?,
+            None => Lease::new(settings.name(id).build().inspect(prepare)?),
+        };
+        if !roster.resources.contains_key(id) {
+            self.publish(|directory| directory.insert(id, &lease));
+            roster.removed.remove(id);
+            roster.resources.insert(id.to_owned(), lease);
+        }
+        Ok(())
     }
 
     /// Called with the roster locked.
@@ -238,13 +266,6 @@ impl Registry {
 #[cold]
 fn unknown(id: &str) -> Error {
     Error::UnknownResource(id.to_owned())
-}
-
-fn named(id: &str, settings: Builder) -> Result<RateLimiter, Error> {
-    if id.trim().is_empty() {
-        return Err(Error::BlankResourceId);
-    }
-    settings.name(id).build()
 }
 
 impl Default for Registry {

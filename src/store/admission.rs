@@ -1,156 +1,150 @@
-//! Requests for keys that are not in the table: the first insert and the key cap.
+//! Requests for keys that are not in the table: the first insert, and the search for room at the cap.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::cell::Cell;
-use super::horizon::trailing;
-use super::image::Image;
-use super::probe::Probe;
-use super::receipt::{Answer, Receipt};
+use super::entry::Entry;
+use super::eviction::{Action, Cutoff, steady_expiry};
+use super::key::{HashedKey, Width};
+use super::receipt::{Decided, Receipt};
+use super::shard::Locked;
+use super::table::Position;
+use super::timeline::Timeline;
 use super::usage::Usage;
-use super::{Found, Keys, Store};
+use super::{Pinned, shard_of};
+use crate::clock;
 use crate::model::decision::Denial;
 use crate::model::time::When;
 use crate::strategies::Demand;
 use crate::sync::SHARDS;
 
-/// Reminders that each insert acts on. More than one, so that a backlog shrinks.
-const EVICTIONS_PER_INSERT: usize = 3;
+/// Segments that one search for room may scan in vain, which bounds its pause. Each such scan
+/// learns when its segment is next worth one.
+const MAX_VAIN_SCANS: usize = 3 * SHARDS;
 
-/// Keys that one request examines in a shard to make room, which bounds its pause.
-const SEARCH_FOR_ROOM: usize = 1_024;
+/// Keys that one request on the live clock evicts to get under a cap that is far exceeded.
+const MAX_EVICTIONS: usize = 64;
 
-/// What a new key gets when the limiter holds `max_keys` live keys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum WhenFull {
-    /// It is denied with [`Denial::KeyCapReached`].
-    #[default]
-    Deny,
-    /// It passes and nothing is recorded. The decision is marked degraded.
-    AllowUntracked,
-}
-
-impl Store {
-    pub(crate) fn set_cap(&self, max_keys: usize, when_full: WhenFull) {
-        (self.allows_untracked).store(when_full == WhenFull::AllowUntracked, Relaxed);
-        self.max_keys.store(max_keys, Relaxed);
-    }
-
-    #[inline(never)]
-    pub(super) fn decide_absent<'g, R: Receipt>(
-        &self,
-        keys: &'g Keys<'_>,
-        probe: Probe<'_>,
+impl<'g> Pinned<'g> {
+    /// Gives the key's entry too, if it has one afterwards.
+    #[inline(always)]
+    pub(super) fn decide_absent<R: Receipt>(
+        self,
+        key: &HashedKey,
         demand: Demand,
         when: When,
-    ) -> (Answer<R>, Found<'g>) {
-        let shard = Self::shard_of(&probe);
+    ) -> (Decided<R>, Option<Entry<'g>>) {
+        let budget = &self.store.budget;
         // What the last search for room gave, if there was one.
-        let mut found_room = None;
+        let (mut found_room, mut searches) = (None, 0);
         loop {
-            let mut locked = self.lock(shard);
-            if let Some(cell) = keys.cell(&probe) {
+            let mut locked = self.lock(shard_of(key));
+            // Read under the lock, so that it is no earlier than the eviction of this key.
+            let now = clock::read(when);
+            if let Some(entry) = self.find(key) {
                 drop(locked);
-                match cell.decide(demand, when) {
-                    Some(answer) => return (answer, Some(cell)),
+                match self.decide_known(entry, demand, now) {
+                    Some(decided) => return (decided, Some(entry)),
                     None => continue,
                 }
             }
 
-            let ledger = &*locked.ledger;
-            let own_rules = ledger.override_for(&probe);
-            let rules = own_rules.unwrap_or(&ledger.rules);
-            let (terms, now) = (rules.terms, rules.clock.read(when));
-            let floor = if probe.is_whole() {
-                0
-            } else {
-                ledger.horizon.floor
+            let (own_rules, first_rules) = (self.store.overrides.get(key), &mut None);
+            let rules = match (
+                &own_rules,
+                locked.segment(key.width, Position::of(key.hash)),
+            ) {
+                (Some(rules), _) => rules,
+                (None, Some(segment)) => segment.rules().latest(),
+                (None, None) => first_rules.insert(self.store.rules()) as &Arc<_>,
             };
-            let mut usage = Usage::fresh(rules, floor);
-            let answer = usage.decide::<R>(demand, now);
-            if demand.cost == 0 || answer.decision.would_deny() {
-                return (answer, None);
+            let mut usage = Usage::fresh(rules, Timeline::of(now));
+            let decided = usage.decide::<R>(demand, now);
+            if demand.cost == 0 || decided.decision.would_deny() {
+                return (decided, None);
             }
 
-            let cap = match own_rules {
-                None if !probe.is_whole() => self.max_keys.load(Relaxed),
-                _ => usize::MAX,
-            };
-            if !demand.spends && (found_room == Some(true) || self.len() < cap) {
-                return (answer, None);
-            }
-            if demand.spends && (probe.is_whole() || self.count_in(cap)) {
-                // An exempt key gets a cell too, so that its later requests take no lock.
-                let (cell, expires_at) = (Cell::new(Image::of(&usage)), usage.expires_at());
-                let cell = locked.insert(keys, &probe, cell, expires_at);
-                self.note_time_line(when);
-                locked.ledger.horizon.observe_insert(now.millis, when);
-                let horizon = locked.ledger.horizon.get();
-                locked.evict(keys, horizon, EVICTIONS_PER_INSERT);
-                return (answer, Some(cell));
+            let is_capped = own_rules.is_none() && !key.is_whole();
+            if demand.spends {
+                // Before the key is counted, as a custom strategy may panic here.
+                let expires_at = steady_expiry(usage.expires_at(), rules, usage.timeline, now);
+                if own_rules.is_some() {
+                    budget.add_key();
+                }
+                if !is_capped || budget.try_add_key() {
+                    // An exempt key gets a slot too, so that its later requests take no lock.
+                    return (decided, Some(locked.insert(key, &usage, expires_at)));
+                }
+            } else if !is_capped || found_room == Some(true) || budget.has_room() {
+                return (decided, None);
             }
 
-            if found_room == Some(false) {
+            // A caller's time may be wrong, so it costs one key, unless another request took the room.
+            let has_tried_enough = match when {
+                When::Live => searches >= MAX_EVICTIONS,
+                When::At(_) => searches != 0,
+            };
+            if found_room == Some(false) || (has_tried_enough && budget.is_overdrawn()) {
                 locked.ledger.refusals += u64::from(demand.spends);
-                let decision = if self.allows_untracked.load(Relaxed) {
-                    answer.decision.degraded()
+                let decision = if budget.allows_untracked() {
+                    decided.decision.degraded()
                 } else {
-                    terms.refusal(Denial::KeyCapReached)
+                    rules.info.refusal(Denial::KeyCapReached)
                 };
                 return (decision.into(), None);
             }
             // Even if this finds no room, another thread may add the key meanwhile.
             drop(locked);
-            found_room = Some(self.seek_room(&probe, now.millis, when, demand));
+            let action = if demand.spends {
+                Action::Evict
+            } else {
+                Action::Count
+            };
+            found_room = Some(self.seek_room(shard_of(key), Cutoff::expired(now), action));
+            searches += 1;
         }
     }
 
-    #[inline]
-    fn count_in(&self, cap: usize) -> bool {
-        let one_more = |keys| (keys < cap).then_some(keys + 1);
-        self.population
-            .fetch_update(Relaxed, Relaxed, one_more)
-            .is_ok()
+    /// Looks for one expired key, starting in the shard `first`.
+    #[cold]
+    #[inline(never)]
+    fn seek_room(self, first: usize, cutoff: Cutoff, action: Action) -> bool {
+        let mut scans_left = MAX_VAIN_SCANS;
+        (first..first + SHARDS)
+            .map(|shard| shard % SHARDS)
+            .filter(|&shard| cutoff.reaches(self.store.shards[shard].earliest_expiry()))
+            .any(|shard| self.lock(shard).seek_room(cutoff, action, &mut scans_left))
     }
+}
 
-    #[inline]
-    fn note_time_line(&self, when: When) {
-        if !matches!(when, When::At(_)) && !self.is_live.load(Relaxed) {
-            self.is_live.store(true, Relaxed);
-        }
-    }
-
-    fn earliest_expiry(&self) -> u64 {
-        let expiries = self.shards.iter().map(|shard| shard.earliest_expiry());
-        expiries.min().unwrap_or(u64::MAX)
-    }
-
-    /// Evicts an expired key or, for a peek, says whether there is one.
-    fn seek_room(&self, probe: &Probe<'_>, now: u64, when: When, demand: Demand) -> bool {
-        let own = Self::shard_of(probe);
-        let search = |horizon| {
-            (own..own + SHARDS)
-                .map(|shard| shard % SHARDS)
-                .filter(|&shard| self.shards[shard].earliest_expiry() <= horizon)
-                .any(|shard| {
-                    let (keys, mut locked) = (self.pin(shard), self.lock(shard));
-                    if demand.spends {
-                        (0..SEARCH_FOR_ROOM).any(|_| locked.evict(&keys, horizon, 1) != 0)
-                    } else {
-                        (0..SEARCH_FOR_ROOM).any(|_| locked.finds_expired(&keys, horizon))
+impl Locked<'_> {
+    fn seek_room(&mut self, cutoff: Cutoff, action: Action, scans_left: &mut usize) -> bool {
+        let mut earliest_in_shard = u64::MAX;
+        for width in Width::ALL {
+            let mut next = Some(Position::default());
+            while let Some(position) = next
+                && let Some(segment) = self.segment(width, position)
+            {
+                next = position.after(segment.depth());
+                let earliest_expiry = &segment.counts().earliest_expiry;
+                let is_outdated = segment.rules().is_outdated();
+                if is_outdated || cutoff.reaches(earliest_expiry.load(Relaxed)) {
+                    if *scans_left == 0 {
+                        return false;
                     }
-                })
-        };
-        if !matches!(when, When::At(_)) {
-            return search(trailing(now));
-        }
-        // A horizon of 0 renews outdated reminders, so that the leap is judged on true times.
-        search(0) || {
-            let verdict = self.leaps.judge(now, self.earliest_expiry(), probe.hash());
-            if demand.spends {
-                self.leaps.remember(&verdict);
+                    if (self.scan(segment, cutoff, action, |seen| seen.expired != 0)).expired != 0 {
+                        return true;
+                    }
+                    *scans_left -= 1;
+                }
+                earliest_in_shard = earliest_in_shard.min(earliest_expiry.load(Relaxed));
+                if is_outdated {
+                    // Or every later search would scan it again.
+                    self.tidy(width, position);
+                }
             }
-            verdict.is_believed && search(trailing(now))
         }
+        self.set_earliest_expiry(earliest_in_shard);
+        false
     }
 }

@@ -1,12 +1,13 @@
-//! The layout of a state word.
+//! The layout of a word that holds a time and a value.
 //!
 //! ```text
-//!  63                                                   2     1       0
-//! | milliseconds since the frame's base | value (bits)   | SEALED | OPEN |
+//!  63                                            2     1       0
+//! | time since the frame's base | value (bits)    | SEALED | OPEN |
 //! ```
 //!
-//! Time and value together are the word's *rank*. A state whose time or value outgrows its
-//! frame is sealed and rewritten in a new one.
+//! Time is in milliseconds for a counter and in ticks for a log. Time and value together are the
+//! word's *rank*. A state whose time or value outgrows its frame is rewritten in a new one.
+//! Only words in a node use the two flags.
 
 /// The state is frozen, and whoever wants to change it must replace it.
 pub(super) const SEALED: u64 = 0b10;
@@ -18,20 +19,24 @@ const FLAG_BITS: u32 = 2;
 pub(super) const RANK_BITS: u32 = u64::BITS - FLAG_BITS;
 const MAX_RANK: u64 = u64::MAX >> FLAG_BITS;
 
+/// Orders words by time and then value, whatever their flags.
 #[inline(always)]
 pub(super) fn rank(word: u64) -> u64 {
-    word >> FLAG_BITS
+    word & !(SEALED | OPEN)
 }
 
 /// Why a request could not be decided in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setback {
+pub(super) enum RetryReason {
     /// Another thread changed the state meanwhile.
     LostRace,
     /// The state is sealed, outdated or out of room.
     NeedsRewrite,
-    /// It was denied so close to its deadline that only the precise clock can tell.
-    ClockLags,
+}
+
+#[inline(always)]
+pub(super) fn require(condition: bool, otherwise: RetryReason) -> Result<(), RetryReason> {
+    if condition { Ok(()) } else { Err(otherwise) }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,46 +44,54 @@ pub(super) struct Frame {
     pub(super) base: u64,
     /// Less than [`RANK_BITS`].
     pub(super) value_bits: u32,
+    /// The low bits of a time that are not kept. 0 except in a log too large for ticks.
+    pub(super) dropped_bits: u32,
 }
 
 impl Frame {
-    /// The word for a time no earlier than the base, if it and the value fit.
+    #[inline(always)]
+    pub(super) fn new(base: u64, value_bits: u32) -> Self {
+        Self {
+            base,
+            value_bits,
+            dropped_bits: 0,
+        }
+    }
+
+    /// The word for a time and a value, if they fit.
     #[inline(always)]
     pub(super) fn pack(self, at: u64, value: u64) -> Option<u64> {
         self.pack_time(at, value)
-            .filter(|_| value <= self.max_value())
+            .filter(|_| at >= self.base && value <= self.max_value())
     }
 
-    /// As [`pack`](Self::pack), for a value that is known to fit.
+    /// As [`pack`](Self::pack), for a time no earlier than the base and a value that fits.
     #[inline(always)]
     pub(super) fn pack_time(self, at: u64, value: u64) -> Option<u64> {
-        let time = (at - self.base).checked_mul(1 << FLAG_BITS << self.value_bits)?;
-        Some(time | value << FLAG_BITS)
-    }
-
-    /// The word for a time and a value that this frame was made to hold.
-    #[inline(always)]
-    pub(super) fn pack_fitting(self, at: u64, value: u64) -> u64 {
-        ((at - self.base) << self.value_bits | value) << FLAG_BITS
+        let offset = at.wrapping_sub(self.base) >> self.dropped_bits;
+        (offset <= self.max_offset()).then(|| (offset << self.value_bits | value) << FLAG_BITS)
     }
 
     #[inline(always)]
     pub(super) fn time(self, word: u64) -> u64 {
-        self.base + (rank(word) >> self.value_bits)
+        self.base + (word >> (FLAG_BITS + self.value_bits) << self.dropped_bits)
     }
 
     #[inline(always)]
     pub(super) fn value(self, word: u64) -> u64 {
-        rank(word) & self.max_value()
+        word >> FLAG_BITS & self.max_value()
     }
 
-    /// The highest rank of any word up to `time`; 0, that of an empty word, if there is none.
+    /// The highest of all words up to `time`, with any flags. If there is none, only the empty
+    /// word is that low.
     #[inline(always)]
-    pub(super) fn rank_through(self, time: Option<u64>) -> u64 {
+    pub(super) fn last_word_through(self, time: Option<u64>) -> u64 {
         let offset = time.and_then(|time| time.checked_sub(self.base));
-        offset.map_or(0, |offset| {
-            offset.min(self.max_offset()) << self.value_bits | self.max_value()
-        })
+        let rank = offset.map_or(0, |offset| {
+            (offset >> self.dropped_bits).min(self.max_offset()) << self.value_bits
+                | self.max_value()
+        });
+        rank << FLAG_BITS | SEALED | OPEN
     }
 
     #[inline(always)]
@@ -99,15 +112,13 @@ mod tests {
     #[test]
     fn a_word_holds_its_extremes_and_refuses_one_more() {
         for value_bits in 0..RANK_BITS {
-            let frame = Frame {
-                base: 7,
-                value_bits,
-            };
+            let frame = Frame::new(7, value_bits);
             let (at, value) = (6 + (1 << (RANK_BITS - value_bits)), (1 << value_bits) - 1);
             let word = frame.pack(at, value).unwrap() | SEALED | OPEN;
             assert_eq!((frame.time(word), frame.value(word)), (at, value));
             assert_eq!(frame.pack(at + 1, value), None);
             assert_eq!(frame.pack(at, value + 1), None);
+            assert_eq!(frame.pack(6, value), None);
         }
     }
 }

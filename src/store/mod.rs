@@ -1,210 +1,182 @@
-//! The shard store: each key's state, shared between threads.
+//! The store: each key's state, shared between threads. A key and its state lie in the table
+//! itself, so that most decisions touch one cache line.
 //!
 //! From the bottom up:
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `frame`, `word`, `ring` | State words, and deciding on them in place |
-//! | `rules`, `usage`, `image`, `receipt` | A state as a plain value, and what changes it |
-//! | `cell`, `rewrite` | Where a state lives, and how it is replaced |
-//! | `probe`, `shard`, `expiry`, `horizon` | Finding, adding and evicting keys |
-//! | `admission`, `upkeep`, `joint` | Operations on new keys, on all keys and on several stores |
+//! | `frame`, `swap`, `word`, `ring`, `deadline` | Words of state, and the protocols on them |
+//! | `rules`, `timeline`, `receipt`, `usage` | A state as a plain value, and what changes it |
+//! | `key`, `block`, `node`, `slot`, `segment`, `table` | Where keys and states lie |
+//! | `encode`, `entry`, `in_place`, `rewrite` | Known keys, with no lock |
+//! | `current`, `budget`, `shard`, `eviction`, `rebuild`, `admission` | Adding, evicting and moving keys |
+//! | `request`, `group`, `upkeep`, `changes` | Requests, and what operators do |
 
 mod admission;
-mod cell;
-mod expiry;
+mod block;
+mod budget;
+mod changes;
+mod current;
+mod deadline;
+mod encode;
+mod entry;
+mod eviction;
 mod frame;
-mod horizon;
-mod image;
-pub(crate) mod joint;
-pub(crate) mod probe;
+pub(crate) mod group;
+mod in_place;
+pub(crate) mod key;
+mod node;
+mod rebuild;
 pub(crate) mod receipt;
+mod request;
 mod rewrite;
 mod ring;
 pub(crate) mod rules;
+mod segment;
 mod shard;
-pub(crate) mod upkeep;
+mod slot;
+mod swap;
+mod table;
+mod timeline;
+mod upkeep;
 mod usage;
 mod word;
 
+use std::array;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-pub use self::admission::WhenFull;
-use self::cell::RulesGuess;
-use self::horizon::LeapJudge;
-use self::probe::{KeyHasher, Probe, StoredKey};
-use self::receipt::{Answer, Receipt, Ticket};
-use self::rules::{Rules, route};
-pub(crate) use self::shard::Keys;
-use self::shard::{Locked, Shard};
-use crate::model::error::Error;
+pub(crate) use self::budget::Budget;
+pub use self::budget::WhenFull;
+pub(crate) use self::changes::Override;
+use self::current::Current;
+pub(crate) use self::current::path;
+pub(crate) use self::entry::Entry;
+use self::key::{HashedKey, KeyHasher, Width};
+use self::rules::Rules;
+use self::shard::Shard;
+use self::table::{Position, Table};
+use self::upkeep::Schedule;
+use crate::model::key::KeyRef;
 use crate::model::policy::Policy;
-use crate::model::time::When;
-use crate::strategies::Demand;
-use crate::sync::{ArcSwap, AtomicBool, AtomicUsize, Held, Mutex, SHARDS, Table};
-
-/// A key's cell, if the key was present when it was looked up.
-pub(crate) type Found<'g> = Option<Held<'g, cell::Cell>>;
+use crate::sync::{self, Guard, Map, Mutex, SHARDS};
 
 pub(crate) struct Store {
     pub(crate) hasher: KeyHasher,
+    /// By width, and then by shard. Apart from the locks, as requests only read them.
+    tables: [[Table; SHARDS]; Width::ALL.len()],
+    schedule: Schedule,
     shards: [Shard; SHARDS],
-    /// The end of the chain of rules, or close to it.
-    rules: ArcSwap<Rules>,
-    /// See [`Rules::routes`].
-    routes: AtomicUsize,
-    /// The address of the latest rules. See [`RulesGuess`].
-    guess: AtomicUsize,
-    population: CachePadded<AtomicUsize>,
-    max_keys: AtomicUsize,
-    /// Whether [`WhenFull::AllowUntracked`] is chosen.
-    allows_untracked: AtomicBool,
-    leaps: LeapJudge,
+    pub(crate) budget: CachePadded<Budget>,
+    pub(crate) current: Current,
+    /// A key's entry changes only under its shard's lock.
+    overrides: Map<HashedKey, Arc<Rules>>,
     /// Serialises changes of policy and of overrides. No request takes it.
     changing: Mutex<()>,
-    /// The keys in the ledgers' overrides, for readers that take no lock.
-    overridden: Table<StoredKey, ()>,
-    /// Whether a key has come in on the live clock, so that the time line is Unix time.
-    is_live: AtomicBool,
+}
+
+/// A store in which nothing that this thread finds is freed.
+#[derive(Clone, Copy)]
+pub(crate) struct Pinned<'g> {
+    store: &'g Store,
+    pub(crate) guard: &'g Guard,
 }
 
 impl Store {
-    pub(crate) fn new(policy: Policy, max_keys: usize, when_full: WhenFull) -> Self {
-        let rules = Arc::new(Rules::new(Some(policy)));
+    pub(crate) fn new(policy: Policy, budget: Budget) -> Self {
         Self {
             hasher: KeyHasher::new(),
-            shards: std::array::from_fn(|_| Shard::new(Arc::clone(&rules))),
-            guess: AtomicUsize::new(Arc::as_ptr(&rules).addr()),
-            routes: AtomicUsize::new(rules.routes()),
-            rules: ArcSwap::new(rules),
-            population: CachePadded::new(AtomicUsize::new(0)),
-            max_keys: AtomicUsize::new(max_keys),
-            allows_untracked: AtomicBool::new(when_full == WhenFull::AllowUntracked),
-            leaps: LeapJudge::new(),
+            tables: array::from_fn(|_| array::from_fn(|_| Table::new())),
+            schedule: Schedule::new(),
+            shards: array::from_fn(|_| Shard::new()),
+            budget: CachePadded::new(budget),
+            current: Current::new(Arc::new(Rules::for_all(policy))),
+            overrides: Map::new(),
             changing: Mutex::new(()),
-            overridden: Table::new(),
-            is_live: AtomicBool::new(false),
         }
     }
 
-    #[inline]
-    pub(crate) fn decide<R: Receipt>(
-        &self,
-        probe: &Probe<'_>,
-        demand: Demand,
-        when: When,
-    ) -> Answer<R> {
-        let keys = self.pin(Self::shard_of(probe));
-        self.decide_fully(&keys, probe, &mut keys.cell(probe), demand, when)
-    }
-
-    /// Decides after a lookup in the key's own shard, and leaves the cell it used in `found`.
-    ///
-    /// The answer goes to `then`, which lets the common case keep it in registers.
     #[inline(always)]
-    pub(crate) fn decide_found<'g, R: Receipt, T>(
-        &self,
-        (keys, probe, found): (&'g Keys<'_>, &Probe<'_>, &mut Found<'g>),
-        demand: Demand,
-        when: When,
-        then: impl FnOnce(Answer<R>) -> T,
-    ) -> T {
-        if let Some(cell) = *found
-            && let Some(answer) =
-                cell.decide_quickly::<{ route::ANY }, R>(self.guess(), demand, when)
-        {
-            return then(answer);
-        }
-        std::hint::cold_path();
-        then(self.decide_fully(keys, probe, found, demand, when))
-    }
-
-    #[inline(never)]
-    fn decide_fully<'g, R: Receipt>(
-        &self,
-        keys: &'g Keys<'_>,
-        probe: &Probe<'_>,
-        found: &mut Found<'g>,
-        demand: Demand,
-        when: When,
-    ) -> Answer<R> {
-        if let Some(answer) = found.and_then(|cell| cell.decide(demand, when)) {
-            return answer;
-        }
-        let (answer, cell) = self.decide_absent(keys, *probe, demand, when);
-        *found = cell;
-        answer
+    pub(crate) fn pinned<T>(&self, work: impl FnOnce(Pinned<'_>) -> T) -> T {
+        sync::pinned(
+            #[inline(always)]
+            |guard| work(self.pinned_by(guard)),
+        )
     }
 
     #[inline(always)]
-    pub(crate) fn shard_of(probe: &Probe<'_>) -> usize {
-        probe.part(SHARDS)
-    }
-
-    #[inline(always)]
-    pub(crate) fn pin(&self, shard: usize) -> Keys<'_> {
-        self.shards[shard].table.pin()
-    }
-
-    pub(crate) fn refund(
-        &self,
-        probe: &Probe<'_>,
-        ticket: &Ticket,
-        units: u32,
-        when: When,
-    ) -> Result<u32, Error> {
-        let keys = self.pin(Self::shard_of(probe));
-        let refund = keys
-            .cell(probe)
-            .and_then(|cell| cell.refund(ticket, units, when));
-        refund.unwrap_or(Ok(0))
-    }
-
-    /// Forgets a key's usage. False if it had none.
-    pub(crate) fn reset(&self, probe: &Probe<'_>) -> bool {
-        let shard = Self::shard_of(probe);
-        let keys = self.pin(shard);
-        self.lock(shard).discard(&keys, probe)
+    fn pinned_by<'g>(&'g self, guard: &'g Guard) -> Pinned<'g> {
+        Pinned { store: self, guard }
     }
 
     /// The rules for keys with no override.
     pub(crate) fn rules(&self) -> Arc<Rules> {
-        Arc::clone(self.rules.load().latest())
+        self.current.get()
     }
 
     pub(crate) fn policy(&self) -> Policy {
         (self.rules().policy.clone()).expect("only an override is an exemption")
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.population.load(Relaxed)
-    }
-
-    /// How many keys have been evicted, and how many requests have met the key cap.
+    /// How many keys have been evicted, and how many requests have met the cap.
     pub(crate) fn evictions_and_refusals(&self) -> (u64, u64) {
-        (0..SHARDS).fold((0, 0), |(evictions, refusals), shard| {
-            let ledger = &self.lock(shard).ledger;
-            (evictions + ledger.evictions, refusals + ledger.refusals)
+        self.pinned(|store| {
+            (0..SHARDS).fold((0, 0), |(evictions, refusals), shard| {
+                let ledger = &store.lock(shard).ledger;
+                (evictions + ledger.evictions, refusals + ledger.refusals)
+            })
         })
     }
+}
 
-    /// Which [`route`] most requests take. Only a hint: each key checks it.
+impl Drop for Store {
+    /// What it has retired holds its rules, and perhaps a custom strategy.
+    fn drop(&mut self) {
+        sync::reclaim();
+    }
+}
+
+impl<'g> Pinned<'g> {
     #[inline(always)]
-    pub(crate) fn route(&self, when: When) -> u8 {
-        let routes = self.routes.load(Relaxed).to_le_bytes();
-        routes[usize::from(matches!(when, When::At(_)))]
+    #[allow(unsafe_code)]
+    pub(crate) fn find(self, key: &HashedKey) -> Option<Entry<'g>> {
+        // SAFETY: a table is chosen by width, both here and when a segment is put in it.
+        unsafe { self.table(key).find(key, self.guard) }
+    }
+
+    /// As [`find`](Self::find), with the search compiled apart for each width.
+    #[inline(always)]
+    pub(crate) fn find_key(self, key: &KeyRef<'_>) -> Option<Entry<'g>> {
+        self.store.hasher.with_hashed(
+            key,
+            #[inline(always)]
+            |key| self.find(&key),
+        )
+    }
+
+    /// Starts loading the slot at which the search for a key begins.
+    #[inline(always)]
+    pub(crate) fn prefetch_slot(self, key: &KeyRef<'_>) {
+        self.store.hasher.with_hashed(
+            key,
+            #[inline(always)]
+            |key| {
+                if let Some(segment) = self.table(&key).segment(Position::of(key.hash), self.guard)
+                {
+                    segment.prefetch(&key);
+                }
+            },
+        );
     }
 
     #[inline(always)]
-    pub(crate) fn guess(&self) -> RulesGuess {
-        RulesGuess(self.guess.load(Relaxed))
+    fn table(self, key: &HashedKey) -> &'g Table {
+        &self.store.tables[key.width as usize][shard_of(key)]
     }
+}
 
-    #[inline]
-    fn lock(&self, shard: usize) -> Locked<'_> {
-        self.shards[shard].lock(&self.population)
-    }
+#[inline(always)]
+pub(crate) fn shard_of(key: &HashedKey) -> usize {
+    (key.hash >> u32::BITS) as usize % SHARDS
 }

@@ -3,6 +3,7 @@
 use super::rules::{Rules, unique_id};
 use crate::model::decision::Decision;
 use crate::strategies::counter::{Counter, DRAINED_UNIT};
+use crate::strategies::{Assessment, Demand};
 
 /// The identity of one key's usage. It survives updates and rewrites, and ends when the key is
 /// reset, evicted or started afresh. A key gets one at its first reservation or override.
@@ -58,7 +59,7 @@ pub(crate) struct Charged {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     pub(crate) charged: Charged,
-    /// As of the charge. `None` while the holder keeps the key's cell pinned instead.
+    /// As of the charge. `None` while the holder keeps the key's entry pinned instead.
     lineage: Option<Lineage>,
 }
 
@@ -118,7 +119,7 @@ impl Receipt for Ticket {
 
     fn issue(rules: &Rules, lineage: Option<&Lineage>, at: u64, cost: u32) -> Self {
         let mut lineage = lineage.copied();
-        if let (Some(lineage), Some(counter)) = (&mut lineage, rules.engine.counter()) {
+        if let (Some(lineage), Some(counter)) = (&mut lineage, rules.algorithm.counter()) {
             lineage.advance(counter, at);
         }
         Self {
@@ -129,12 +130,27 @@ impl Receipt for Ticket {
 }
 
 /// A decision, with a receipt if it charged anything.
-pub(crate) struct Answer<R> {
+pub(crate) struct Decided<R> {
     pub(crate) decision: Decision,
     pub(crate) receipt: Option<R>,
 }
 
-impl<R> From<Decision> for Answer<R> {
+impl<R: Receipt> Decided<R> {
+    #[inline(always)]
+    pub(super) fn new(
+        rules: &Rules,
+        lineage: Option<&Lineage>,
+        assessment: Assessment,
+        demand: Demand,
+    ) -> Self {
+        Self {
+            decision: assessment.decision(rules.info),
+            receipt: (assessment.charged_at).map(|at| R::issue(rules, lineage, at, demand.cost)),
+        }
+    }
+}
+
+impl<R> From<Decision> for Decided<R> {
     #[inline(always)]
     fn from(decision: Decision) -> Self {
         Self {

@@ -1,54 +1,55 @@
 //! A policy made ready to decide, and the chain of its successors.
 //!
-//! Each key's state points to the rules it was written under. A policy changes by linking those
-//! rules to a successor. That one write is the point at which the change takes effect for all
-//! keys; each key converts its state when it is next touched. Rules are freed when the last key
-//! has left them.
+//! A segment names the rules of the keys in it, and a key with a node of its own names its own.
+//! A policy changes by linking those rules to a successor. That one write is the point at which the
+//! change takes effect for all keys; their states are converted afterwards. Rules are freed when
+//! the last segment and node have left them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::ring;
-use crate::model::decision::Terms;
+use crate::model::decision::PolicyInfo;
 use crate::model::policy::{Policy, StrategyKind};
-use crate::model::time::{Clock, When};
+use crate::model::time::Now;
 use crate::strategies::bit_width;
 use crate::strategies::counter::Counter;
 use crate::strategies::custom::Custom;
 use crate::strategies::fixed_window::FixedWindow;
-use crate::strategies::sliding_log::SlidingLog;
+use crate::strategies::sliding_log::{SlidingLog, TICK_BITS};
 use crate::strategies::token_bucket::TokenBucket;
 use crate::sync::OnceLock;
 
-/// The specialised paths that a request can take. They are integers so that code can be generic
-/// over them.
-pub(crate) mod route {
-    pub(crate) const FIXED_WINDOW: u8 = 0;
-    pub(crate) const TOKEN_BUCKET: u8 = 1;
-    pub(crate) const SLIDING_LOG: u8 = 2;
-    pub(crate) const ANY: u8 = 3;
-}
+/// The most that a log's limit times its window may come to, for both to share a word.
+const MAX_UNIT_TICKS: u128 = 1 << 60;
+
+/// A wider value leaves a word less than a minute of time. Its slot would need a new base so often
+/// that the key is better off with a node of its own.
+const MAX_PLAIN_VALUE_BITS: u32 = 46;
 
 #[repr(u8)]
-pub(super) enum Engine {
+pub(super) enum Algorithm {
     FixedWindow(FixedWindow),
     TokenBucket(TokenBucket),
     SlidingLog(SlidingLog),
-    Custom(Custom),
+    Custom(Box<Custom>),
     Exempt,
 }
 
-impl Engine {
-    #[inline(always)]
-    pub(super) fn route(&self) -> u8 {
-        match self {
-            Self::FixedWindow(_) => route::FIXED_WINDOW,
-            Self::TokenBucket(_) => route::TOKEN_BUCKET,
-            Self::SlidingLog(_) => route::SLIDING_LOG,
-            Self::Custom(_) | Self::Exempt => route::ANY,
+impl Algorithm {
+    fn of(policy: &Policy) -> Self {
+        match policy.strategy() {
+            StrategyKind::FixedWindow => Self::FixedWindow(FixedWindow::new(policy)),
+            StrategyKind::SlidingWindow => Self::SlidingLog(SlidingLog::new(policy)),
+            StrategyKind::TokenBucket => Self::TokenBucket(TokenBucket::new(policy)),
+            StrategyKind::Custom(strategy) => {
+                let (strategy, policy) = (strategy.clone(), policy.clone());
+                Self::Custom(Box::new(Custom { strategy, policy }))
+            }
         }
     }
 
+    #[inline]
     pub(super) fn counter(&self) -> Option<&dyn Counter> {
         match self {
             Self::FixedWindow(counter) => Some(counter),
@@ -63,19 +64,26 @@ impl Engine {
 pub(crate) enum Handover {
     Afresh,
     /// What counts at this time, or at the key's newest request if that is later, goes on
-    /// counting if the strategy is the same.
-    CarryAt(u64),
+    /// counting if the strategy is the same. A live time holds only for keys on the live clock.
+    Carry(Now),
 }
 
-/// Aligned so that the `Arc` counts, which inserts write, have a cache line of their own.
-#[repr(align(128))]
+/// Aligned so that the `Arc` counts, which nodes write, have a cache line of their own.
+#[repr(C, align(64))]
 pub(crate) struct Rules {
-    successor: OnceLock<(Arc<Rules>, Handover)>,
-    pub(super) engine: Engine,
-    /// The width of the value in a state word, unless a state needs another.
+    pub(super) algorithm: Algorithm,
+    pub(crate) info: PolicyInfo,
+    /// The width of the value in a state of one word.
     pub(super) value_bits: u32,
-    pub(super) clock: Clock,
-    pub(crate) terms: Terms,
+    /// The bits that a log's window takes in milliseconds, for its [`deadline`](super::deadline).
+    pub(super) window_bits: u32,
+    successor: OnceLock<(Arc<Rules>, Handover)>,
+    /// The width of the running total in a log's ring.
+    pub(super) total_bits: u32,
+    /// The low bits of a tick that a log's ring has no room for.
+    pub(super) dropped_bits: u32,
+    /// Whether a segment can stand for these rules, so that a key needs no node of its own.
+    pub(super) allows_plain: bool,
     /// `None` for an exemption.
     pub(super) policy: Option<Policy>,
     /// The same along a chain for as long as usage carries over.
@@ -85,25 +93,41 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn new(policy: Option<Policy>) -> Self {
-        let (engine, clock) = match &policy {
-            Some(policy) => prepare(policy),
-            None => (Engine::Exempt, Clock::resolving(u64::MAX)),
-        };
-        let value_bits = match &engine {
-            Engine::SlidingLog(log) => ring::total_bits(log),
-            other => other.counter().map_or(0, |c| bit_width(c.max_used())),
-        };
-        Self {
+    /// The rules for keys with no override.
+    pub(super) fn for_all(policy: Policy) -> Self {
+        let mut rules = Self::for_one_key(Some(policy));
+        let is_custom = matches!(rules.algorithm, Algorithm::Custom(_));
+        rules.allows_plain =
+            !is_custom && rules.dropped_bits == 0 && rules.value_bits <= MAX_PLAIN_VALUE_BITS;
+        rules
+    }
+
+    /// The rules of an override or, with no policy, of an exemption.
+    pub(super) fn for_one_key(policy: Option<Policy>) -> Self {
+        let mut rules = Self {
+            algorithm: policy.as_ref().map_or(Algorithm::Exempt, Algorithm::of),
+            info: policy.as_ref().map_or(PolicyInfo::EXEMPT, PolicyInfo::of),
+            value_bits: 0,
+            window_bits: 0,
             successor: OnceLock::new(),
-            engine,
-            value_bits,
-            clock,
-            terms: policy.as_ref().map_or(Terms::EXEMPT, Terms::of),
+            total_bits: 0,
+            dropped_bits: 0,
+            allows_plain: false,
             policy,
             epoch: unique_id(),
             serial: 0,
+        };
+        if let Some(counter) = rules.algorithm.counter() {
+            rules.value_bits = bit_width(counter.max_used()) + counter.fraction_bits();
+        } else if let Algorithm::SlidingLog(SlidingLog { limit, window }) = rules.algorithm {
+            if u128::from(limit) * u128::from(window) > MAX_UNIT_TICKS {
+                rules.dropped_bits = TICK_BITS;
+            }
+            rules.value_bits = bit_width(limit);
+            rules.window_bits = bit_width(window >> TICK_BITS);
+            rules.total_bits = ring::total_bits(limit, window >> rules.dropped_bits);
         }
+        rules
     }
 
     #[inline(always)]
@@ -111,13 +135,12 @@ impl Rules {
         self.successor.get()
     }
 
-    /// The route on the live clock in the low byte, and at the caller's time in the next.
-    pub(super) fn routes(&self) -> usize {
-        let route = self.engine.route();
-        let is_coarse = self.clock.lag_millis(When::Live) != 0;
-        u16::from_le_bytes([if is_coarse { route } else { route::ANY }, route]).into()
+    #[inline(always)]
+    pub(super) fn is_outdated(&self) -> bool {
+        self.successor().is_some()
     }
 
+    #[inline]
     pub(super) fn latest(self: &Arc<Self>) -> &Arc<Self> {
         let mut rules = self;
         while let Some((next, _)) = rules.successor() {
@@ -136,7 +159,7 @@ impl Rules {
         if wanted != Handover::Afresh && self.policy.as_ref() == Some(policy) {
             return None;
         }
-        let mut next = Self::new(Some(policy.clone()));
+        let mut next = Self::for_all(policy.clone());
         next.serial = self.serial + 1;
         let mut handover = Handover::Afresh;
         if wanted != Handover::Afresh && self.carries_over_to(Some(policy)) {
@@ -153,26 +176,6 @@ impl Drop for Rules {
         let mut link = self.successor.take();
         while let Some(mut next) = link.and_then(|(next, _)| Arc::into_inner(next)) {
             link = next.successor.take();
-        }
-    }
-}
-
-/// The engine for a policy, and a clock that resolves the shortest interval it depends on.
-fn prepare(policy: &Policy) -> (Engine, Clock) {
-    let by_window = Clock::resolving(policy.window_millis());
-    match policy.strategy() {
-        StrategyKind::FixedWindow => (Engine::FixedWindow(FixedWindow::new(policy)), by_window),
-        StrategyKind::SlidingWindow => (Engine::SlidingLog(SlidingLog::new(policy)), by_window),
-        StrategyKind::TokenBucket => (
-            Engine::TokenBucket(TokenBucket::new(policy)),
-            Clock::resolving(TokenBucket::refill_millis(policy)),
-        ),
-        StrategyKind::Custom(strategy) => {
-            let (strategy, policy) = (strategy.clone(), policy.clone());
-            (
-                Engine::Custom(Custom { strategy, policy }),
-                Clock::precise(),
-            )
         }
     }
 }

@@ -1,249 +1,175 @@
-//! One shard: a table of keys, and the ledger of what enters and leaves it.
+//! A shard's lock, and adding and removing keys under it.
 //!
-//! Known keys are decided through the table alone, with no lock. Adding or removing a key holds
-//! the ledger's lock. That makes "the key is absent" and "nothing later than the floor was
-//! evicted" one fact, and lets overrides be looked up once for each key and not for each request.
+//! Known keys are decided with no lock. Whatever changes which keys a table holds, or where, holds
+//! its shard's lock. That makes "the key is absent" a stable fact for the holder, and lets
+//! overrides be looked up once for each key and not for each request.
 //!
-//! A key is removed by marking its cell gone and then taking it out of the table. A request that
-//! meets the mark is one for a new key: it takes the lock and so finds the key absent.
+//! A key is removed at the swap that marks its state so. A request that meets the mark is one for
+//! a new key: it takes the lock and so finds the key absent.
 
-use std::collections::HashMap;
-use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, PoisonError};
+use std::sync::{PoisonError, TryLockError};
 
-use crossbeam_utils::CachePadded;
-use smallvec::SmallVec;
+use super::Pinned;
+use super::budget::extra_slot_bytes;
+use super::encode::{Destination, Encoded};
+use super::entry::{Entry, View};
+use super::key::{HashedKey, Width};
+use super::segment::Segment;
+use super::slot::{REMOVED, Tag};
+use super::table::{Position, Table};
+use super::usage::Usage;
+use crate::sync::{AtomicU64, MIN_SLOTS, Mutex, MutexGuard};
 
-use super::cell::Cell;
-use super::expiry::{Due, Reminders};
-use super::horizon::Horizon;
-use super::probe::{Probe, StoredKey, widen};
-use super::rules::Rules;
-use crate::sync::{AtomicU64, AtomicUsize, Held, Mutex, MutexGuard, Pinned, Table};
-
-/// A resize retires the old table. Flushing this often frees it soon, at little cost.
-const INSERTS_PER_FLUSH: u64 = 1_024;
-
-pub(crate) type Keys<'s> = Pinned<'s, StoredKey, Cell>;
-
-impl Keys<'_> {
-    #[inline(always)]
-    pub(crate) fn cell(&self, probe: &Probe<'_>) -> Option<Held<'_, Cell>> {
-        let (_, cell) = self.find(probe.wide_hash(), |key| probe.matches(key))?;
-        Some(cell)
-    }
-}
-
+#[repr(align(64))]
 pub(super) struct Shard {
-    pub(super) table: Table<StoredKey, Cell>,
-    membership: CachePadded<Membership>,
-}
-
-struct Membership {
     ledger: Mutex<Ledger>,
-    /// A copy of [`Reminders::earliest`] that can be read without the lock.
-    /// It publishes the population, so whoever finds nothing to evict sees the room that was made.
+    /// No key of the shard expires before this. It is written under the lock, and publishes the
+    /// count of keys, so whoever finds nothing to evict sees the room that was made.
     earliest_expiry: AtomicU64,
 }
 
+#[derive(Default)]
 pub(super) struct Ledger {
-    /// The rules for keys with no override.
-    pub(super) rules: Arc<Rules>,
-    pub(super) overrides: HashMap<StoredKey, Arc<Rules>>,
-    pub(super) horizon: Horizon,
-    pub(super) reminders: Reminders,
     pub(super) evictions: u64,
     pub(super) refusals: u64,
-    keys: usize,
-    most_keys: usize,
-    inserts: u64,
+    /// The segment whose turn for upkeep is next: an index into [`Width::ALL`], and a position.
+    pub(super) turn: (usize, Position),
 }
 
 impl Shard {
-    pub(super) fn new(rules: Arc<Rules>) -> Self {
-        let ledger = Ledger {
-            rules,
-            overrides: HashMap::new(),
-            horizon: Horizon::default(),
-            reminders: Reminders::default(),
-            evictions: 0,
-            refusals: 0,
-            keys: 0,
-            most_keys: 0,
-            inserts: 0,
-        };
+    pub(super) fn new() -> Self {
         Self {
-            table: Table::new(),
-            membership: CachePadded::new(Membership {
-                ledger: Mutex::new(ledger),
-                earliest_expiry: AtomicU64::new(u64::MAX),
-            }),
+            ledger: Mutex::new(Ledger::default()),
+            earliest_expiry: AtomicU64::new(u64::MAX),
         }
     }
 
     pub(super) fn earliest_expiry(&self) -> u64 {
-        self.membership.earliest_expiry.load(Acquire)
-    }
-
-    /// `population` counts the keys of all shards.
-    #[inline]
-    pub(super) fn lock<'s>(&'s self, population: &'s AtomicUsize) -> Locked<'s> {
-        // Only a custom strategy can panic here, and it runs between changes to the ledger.
-        let mut ledger = (self.membership.ledger.lock()).unwrap_or_else(PoisonError::into_inner);
-        if ledger.rules.successor().is_some() {
-            ledger.follow_policy();
-        }
-        Locked {
-            ledger,
-            earliest_expiry: &self.membership.earliest_expiry,
-            population,
-        }
+        self.earliest_expiry.load(Acquire)
     }
 }
 
-impl Ledger {
+/// A shard whose tables only this thread changes.
+pub(super) struct Locked<'g> {
+    pub(super) pinned: Pinned<'g>,
+    pub(super) ledger: MutexGuard<'g, Ledger>,
+    shard: usize,
+}
+
+// Only a custom strategy can panic under the lock, and it runs between changes to the tables.
+impl<'g> Pinned<'g> {
     #[inline]
-    pub(super) fn override_for(&self, probe: &Probe<'_>) -> Option<&Arc<Rules>> {
-        if self.overrides.is_empty() {
-            return None;
+    pub(super) fn lock(self, shard: usize) -> Locked<'g> {
+        let ledger = self.store.shards[shard].ledger.lock();
+        Locked {
+            pinned: self,
+            ledger: ledger.unwrap_or_else(PoisonError::into_inner),
+            shard,
         }
-        self.overrides.get(&probe.to_stored())
+    }
+
+    pub(super) fn try_lock(self, shard: usize) -> Option<Locked<'g>> {
+        let ledger = match self.store.shards[shard].ledger.try_lock() {
+            Ok(ledger) => ledger,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(Locked {
+            pinned: self,
+            ledger,
+            shard,
+        })
+    }
+}
+
+impl<'g> Locked<'g> {
+    #[inline(always)]
+    pub(super) fn table(&self, width: Width) -> &'g Table {
+        &self.pinned.store.tables[width as usize][self.shard]
+    }
+
+    #[inline(always)]
+    pub(super) fn segment(&self, width: Width, position: Position) -> Option<Segment<'g>> {
+        self.table(width).segment(position, self.pinned.guard)
+    }
+
+    /// Adds an absent key, which the caller has counted in the budget.
+    #[inline(always)]
+    pub(super) fn insert(
+        &mut self,
+        key: &HashedKey,
+        usage: &Usage<'_>,
+        expires_at: u64,
+    ) -> Entry<'g> {
+        let segment = match self.segment(key.width, Position::of(key.hash)) {
+            Some(segment) if !segment.is_full() => segment,
+            _ => self.segment_with_room(key.width, Position::of(key.hash)),
+        };
+        let destination = Destination::new_slot(segment.rules(), usage);
+        let state = Encoded::new(usage, destination);
+        let slot = segment.slot(segment.vacancy(key.hash));
+        let tag = Tag::new(key.shape, usage.timeline, destination.base);
+        (self.pinned.store.budget).resize(0, extra_slot_bytes(key.width) + state.bytes());
+        slot.fill(key, tag, state.word());
+        state.leak();
+        segment.count_key();
+        self.expect_expiry(segment, expires_at);
+        Entry { segment, slot, tag }
     }
 
     #[cold]
-    fn follow_policy(&mut self) {
-        let latest = Arc::clone(self.rules.latest());
-        if latest.epoch != self.rules.epoch {
-            self.horizon = Horizon::default();
-        }
-        self.rules = latest;
-        self.reminders.distrust();
-    }
-}
-
-/// A shard whose keys only this thread adds and removes. `keys` is always that shard's table.
-pub(super) struct Locked<'s> {
-    pub(super) ledger: MutexGuard<'s, Ledger>,
-    earliest_expiry: &'s AtomicU64,
-    population: &'s AtomicUsize,
-}
-
-impl Locked<'_> {
-    /// Adds an absent key, which the caller has counted in the population.
-    #[inline]
-    pub(super) fn insert<'g>(
-        &mut self,
-        keys: &'g Keys<'_>,
-        probe: &Probe<'_>,
-        cell: Cell,
-        expires_at: u64,
-    ) -> Held<'g, Cell> {
-        let cell = keys.insert(probe.to_stored(), cell);
-        if !probe.is_whole() {
-            let (at, hash) = (expires_at, probe.hash());
-            self.ledger.reminders.push(Due { at, hash });
-            self.ledger.keys += 1;
-            if self.ledger.keys > self.ledger.most_keys {
-                self.ledger.most_keys = self.ledger.keys;
-                keys.grew_to(self.ledger.keys);
+    fn segment_with_room(&mut self, width: Width, position: Position) -> Segment<'g> {
+        loop {
+            match self.segment(width, position) {
+                Some(segment) if segment.is_full() => self.make_room(segment, position),
+                Some(segment) => return segment,
+                None => {
+                    let first = Segment::new(&self.pinned.store.rules(), width, MIN_SLOTS, 0);
+                    (self.table(width)).install(position, &[first], self.pinned.guard);
+                }
             }
         }
-        self.ledger.inserts += 1;
-        if self.ledger.inserts.is_multiple_of(INSERTS_PER_FLUSH) {
-            keys.flush();
-        }
-        cell
     }
 
     /// Removes a key whatever its state. False if it was absent.
-    pub(super) fn discard(&mut self, keys: &Keys<'_>, probe: &Probe<'_>) -> bool {
-        let Some((key, cell)) = keys.find(probe.wide_hash(), |key| probe.matches(key)) else {
-            return false;
-        };
-        cell.discard();
-        self.unlink(keys, key);
-        self.drop_spare_reminders(keys);
-        true
-    }
-
-    /// Has a key examined soon, since it may now expire sooner than its reminder says.
-    pub(super) fn remind(&mut self, keys: &Keys<'_>, probe: &Probe<'_>) {
-        let hash = probe.hash();
-        self.ledger.reminders.push(Due { at: 0, hash });
-        self.drop_spare_reminders(keys);
-    }
-
-    #[inline]
-    pub(super) fn has_due(&self, horizon: u64) -> bool {
-        self.ledger.reminders.earliest() <= horizon
-    }
-
-    /// Acts on at most `budget` reminders that are due, and says how many keys that evicted.
-    #[inline]
-    pub(super) fn evict(&mut self, keys: &Keys<'_>, horizon: u64, budget: usize) -> usize {
-        let mut evicted = 0;
-        for _ in 0..budget {
-            if !self.has_due(horizon) {
-                break;
-            }
-            if let Some(due) = self.ledger.reminders.pop_due(horizon) {
-                evicted += self.examine(keys, due.hash, horizon).0;
+    pub(super) fn discard(&mut self, key: &HashedKey) -> bool {
+        let entry = self.pinned.find(key);
+        while let Some(view) = entry.and_then(Entry::view) {
+            view.seal();
+            if let Some(bytes) = self.remove(view) {
+                self.pinned.store.budget.remove_keys(1, bytes);
+                return true;
             }
         }
-        evicted
+        false
     }
 
-    /// Renews one reminder that is due, and says whether its key has expired. The key stays.
-    pub(super) fn finds_expired(&mut self, keys: &Keys<'_>, horizon: u64) -> bool {
-        self.ledger.reminders.pop_due(horizon).is_some_and(|due| {
-            let (evicted, next_expiry) = self.examine(keys, due.hash, 0);
-            evicted != 0 || next_expiry <= horizon
-        })
-    }
-
-    /// Evicts the expired keys that have this hash. Gives their number, and when the next expires.
-    fn examine(&mut self, keys: &Keys<'_>, hash: u32, horizon: u64) -> (usize, u64) {
-        let mut alive = SmallVec::<[&StoredKey; 2]>::new();
-        let (mut evicted, mut next) = (0, u64::MAX);
-        while let Some((key, cell)) = keys.find(widen(hash), |key| {
-            key.hash() == hash && !key.is_whole() && !alive.iter().any(|&seen| ptr::eq(seen, key))
-        }) {
-            let expires_at = cell.expire(horizon).unwrap_or(0);
-            if expires_at <= horizon {
-                self.ledger.horizon.floor = self.ledger.horizon.floor.max(expires_at);
-                self.unlink(keys, key);
-                evicted += 1;
-            } else {
-                alive.push(key);
-                next = next.min(expires_at);
-            }
-        }
-        if !alive.is_empty() {
-            self.ledger.reminders.push(Due { at: next, hash });
-        }
-        self.ledger.evictions += evicted as u64;
-        (evicted, next)
-    }
-
-    fn unlink(&mut self, keys: &Keys<'_>, key: &StoredKey) {
-        keys.remove(key);
-        self.ledger.keys -= 1;
-        self.population.fetch_sub(1, Relaxed);
-    }
-
-    /// Resets leave reminders behind. Dropping them in bulk keeps each at constant cost.
-    fn drop_spare_reminders(&mut self, keys: &Keys<'_>) {
-        if self.ledger.reminders.len() > 2 * self.ledger.keys + 64 {
-            let in_use = |hash| keys.find(widen(hash), |key| key.hash() == hash).is_some();
-            self.ledger.reminders.compact(in_use);
-        }
-    }
-}
-
-impl Drop for Locked<'_> {
+    /// Removes a key whose sealed state is still the one in view. Gives the extra bytes that it counted
+    /// for, which the caller takes off the budget together with the key.
     #[inline]
-    fn drop(&mut self) {
-        (self.earliest_expiry).store(self.ledger.reminders.earliest(), Release);
+    pub(super) fn remove(&mut self, view: View<'g>) -> Option<usize> {
+        let Entry { segment, slot, .. } = view.entry;
+        let node_bytes = view.supplant(REMOVED, self.pinned.guard)?;
+        slot.bury();
+        (segment.counts().keys).store(segment.keys() as u32 - 1, Relaxed);
+        Some(extra_slot_bytes(segment.width()) + node_bytes)
+    }
+
+    /// Notes that a key of this segment may expire as early as `at`.
+    #[inline]
+    pub(super) fn expect_expiry(&mut self, segment: Segment<'g>, at: u64) {
+        segment.expect_expiry(at);
+        if at
+            < self.pinned.store.shards[self.shard]
+                .earliest_expiry
+                .load(Relaxed)
+        {
+            self.set_earliest_expiry(at);
+        }
+    }
+
+    pub(super) fn set_earliest_expiry(&mut self, at: u64) {
+        (self.pinned.store.shards[self.shard].earliest_expiry).store(at, Release);
     }
 }

@@ -1,191 +1,132 @@
-//! What operators do to a store: change its policy, override keys and sweep.
+//! Looking after the tables a segment at a time, on the back of requests.
+//!
+//! Nothing here waits for a lock: if a shard is busy, its turn is skipped.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, PoisonError};
 
-use super::Store;
-use super::horizon::trailing;
-use super::probe::{Probe, StoredKey};
-use super::rules::{Handover, Rules};
-use crate::model::policy::Policy;
-use crate::model::time::Clock;
-use crate::sync::{MutexGuard, SHARDS};
+use super::entry::Entry;
+use super::eviction::{Action, Cutoff};
+use super::key::{HashedKey, Width};
+use super::shard::Locked;
+use super::table::Position;
+use super::{Pinned, shard_of};
+use crate::clock;
+use crate::sync::SHARDS;
 
-/// Keys examined under one hold of a shard's lock, so that a new key need not sleep on it.
-const SWEEP_BATCH: usize = 8;
+/// A turn comes each millisecond while there is work, and ever less often when there is none.
+const MAX_INTERVAL_MILLIS: u64 = 256;
 
-/// Keys that an update examines, in one shard after another. Without it, a key that stays idle
-/// through endless updates would keep all their rules alive.
-const EXAMINED_PER_UPDATE: usize = 4;
+/// The keys that a turn examines to see whether a segment is worth a full scan.
+const SAMPLE: usize = 32;
 
-/// How one key is treated.
-pub(crate) enum Treatment {
-    Default,
-    Own(Policy),
-    Exempt,
+/// A segment is rebuilt once it has had a detour for one key in this many, and a few more.
+/// The detours have then cost about as much as the rebuild will.
+const KEYS_PER_DETOUR: usize = 8;
+const FEW_DETOURS: usize = 4;
+
+/// When the next turn is due. These order nothing, and a lost write only moves a turn.
+pub(super) struct Schedule {
+    due_millis: AtomicU64,
+    interval_millis: AtomicU64,
+    turns: AtomicU64,
 }
 
-impl Store {
-    /// Changes the policy and keeps usage, unless the strategy changes.
-    pub(crate) fn update(&self, policy: &Policy, at: Option<u64>) {
-        let handover = self.supersede(&self.begin_change(), policy, self.carry_at(at));
-        match handover {
-            Some(Handover::CarryAt(_)) => {
-                let (turn, horizon) = (self.rules().serial as usize, self.now().map(trailing));
-                for shard in 0..SHARDS {
-                    // Even with nothing to examine, the shard learns of the change.
-                    let is_turn = shard == turn % SHARDS;
-                    self.evict(
-                        shard,
-                        horizon,
-                        if is_turn { EXAMINED_PER_UPDATE } else { 0 },
-                    );
-                }
-                self.flush(turn % SHARDS);
-            }
-            Some(Handover::Afresh) => drop(self.evict_all(Some(0))),
-            None => {}
+impl Schedule {
+    pub(super) fn new() -> Self {
+        Self {
+            due_millis: AtomicU64::new(clock::now().steady.millis + 1),
+            interval_millis: AtomicU64::new(1),
+            turns: AtomicU64::new(0),
         }
     }
+}
 
-    /// Changes the policy and forgets all usage. The caller frees it, so that no request does.
-    pub(crate) fn replace(&self, policy: &Policy) {
-        let change = self.begin_change();
-        self.supersede(&change, policy, Handover::Afresh);
-        for shard in 0..SHARDS {
-            let overridden: Vec<StoredKey> =
-                self.lock(shard).ledger.overrides.keys().cloned().collect();
-            for key in &overridden {
-                self.reset(&self.hasher.reprobe(key));
-            }
-        }
-        drop(change);
-        self.evict_all(Some(0));
+impl<'g> Pinned<'g> {
+    /// Whether a turn was due when this thread last read the clock.
+    #[inline(always)]
+    pub(super) fn is_upkeep_due(self) -> bool {
+        clock::last_read_millis() >= self.store.schedule.due_millis.load(Relaxed)
     }
 
-    /// Changes how one key is treated, and keeps its usage unless the strategy changes.
-    pub(crate) fn treat(&self, probe: &Probe<'_>, treatment: Treatment, at: Option<u64>) {
-        let _change = self.begin_change();
-        let shard = Self::shard_of(probe);
-        let (keys, mut locked) = (self.pin(shard), self.lock(shard));
-        let ledger = &mut *locked.ledger;
-        let own_policy = match treatment {
-            Treatment::Default => None,
-            Treatment::Own(policy) => Some(Some(policy)),
-            Treatment::Exempt => Some(None),
-        };
-        if ledger.override_for(probe).map(|rules| &rules.policy) == own_policy.as_ref() {
+    /// Takes the turn that is due, unless another thread has.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn take_turn(self) {
+        let (schedule, now) = (&self.store.schedule, clock::now());
+        let interval = (2 * schedule.interval_millis.load(Relaxed)).clamp(1, MAX_INTERVAL_MILLIS);
+        let claim = |due| (now.steady.millis >= due).then_some(now.steady.millis + interval);
+        if schedule
+            .due_millis
+            .fetch_update(Relaxed, Relaxed, claim)
+            .is_err()
+        {
             return;
         }
-        let own_rules = own_policy.map(|policy| Arc::new(Rules::new(policy)));
-        let rules = Arc::clone(own_rules.as_ref().unwrap_or(&ledger.rules));
-        let (key, overridden) = (probe.to_stored(), self.overridden.pin());
-        if let Some(rules) = own_rules {
-            if ledger.overrides.insert(key.clone(), rules).is_none() {
-                overridden.insert(key, ());
-            }
-        } else {
-            ledger.overrides.remove(&key);
-            overridden.remove(&key);
+        let is_busy = self.tend_next(Cutoff::idle(now), |shard| self.try_lock(shard));
+        if is_busy {
+            schedule.due_millis.store(now.steady.millis + 1, Relaxed);
         }
-        if let Some(cell) = keys.cell(probe) {
-            cell.move_to(&rules, self.carry_at(at));
-            locked.remind(&keys, probe);
-        }
+        (schedule.interval_millis).store(if is_busy { 1 } else { interval }, Relaxed);
+        self.guard.flush_on_leaving();
     }
 
-    #[cfg(any(feature = "tower", feature = "pingora"))]
-    pub(crate) fn has_override(&self, probe: &Probe<'_>) -> bool {
-        let is_it = |key: &StoredKey| probe.matches(key);
-        (self.overridden.pin_if_used())
-            .is_some_and(|keys| keys.find(probe.wide_hash(), is_it).is_some())
-    }
-
-    /// Evicts every expired key, and says how many there were.
-    pub(crate) fn sweep(&self, at: Option<u64>) -> usize {
-        for shard in 0..SHARDS {
-            self.lock(shard).ledger.reminders.distrust();
-        }
-        self.evict_all(at.or_else(|| self.now()).map(trailing))
-    }
-
-    /// The present, if the time line is the live clock's.
-    fn now(&self) -> Option<u64> {
-        (self.is_live.load(Relaxed)).then(|| Clock::precise().exactly().millis)
-    }
-
-    /// With no time to go by, each key carries over as of its own newest request.
-    fn carry_at(&self, at: Option<u64>) -> Handover {
-        Handover::CarryAt(at.or_else(|| self.now()).unwrap_or(0))
-    }
-
-    fn begin_change(&self) -> MutexGuard<'_, ()> {
-        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn supersede(
-        &self,
-        _: &MutexGuard<'_, ()>,
-        policy: &Policy,
-        wanted: Handover,
-    ) -> Option<Handover> {
-        let handover = self.rules().supersede(policy, wanted)?;
-        let rules = self.rules();
-        self.routes.store(rules.routes(), Relaxed);
-        self.guess.store(Arc::as_ptr(&rules).addr(), Relaxed);
-        self.rules.store(rules);
-        // No reminder leads to the state of the whole resource.
-        let whole = self.hasher.whole();
-        if let Some(keys) = self.shards[Self::shard_of(&whole)].table.pin_if_used()
-            && let Some(cell) = keys.cell(&whole)
-        {
-            cell.catch_up();
-        }
-        Some(handover)
-    }
-
-    /// Acts on every reminder that is due, with the shards taking turns.
-    fn evict_all(&self, horizon: Option<u64>) -> usize {
-        // Twice over, for reminders that are distrusted a second time. The bound ends the work
-        // even if other threads keep adding to it.
-        let batches = |shard| {
-            2 * self
-                .lock(shard)
-                .ledger
-                .reminders
-                .len()
-                .div_ceil(SWEEP_BATCH)
+    /// Tends the segment whose turn it is. False if that had nothing to do.
+    pub(super) fn tend_next(
+        self,
+        cutoff: Cutoff,
+        lock: impl Fn(usize) -> Option<Locked<'g>>,
+    ) -> bool {
+        let is_used = |&shard: &usize| {
+            let mut tables = self.store.tables.iter().map(|tables| &tables[shard]);
+            tables.any(|table| table.segment(Position::default(), self.guard).is_some())
         };
-        let mut batches_left: [usize; SHARDS] = std::array::from_fn(batches);
-        let mut evicted = 0;
-        while batches_left.iter().any(|&left| left != 0) {
-            for (shard, left) in batches_left
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, left)| **left != 0)
-            {
-                let (count, is_done) = self.evict(shard, horizon, SWEEP_BATCH);
-                evicted += count;
-                *left = if is_done { 0 } else { *left - 1 };
+        let next_shard = |_| self.store.schedule.turns.fetch_add(1, Relaxed) as usize % SHARDS;
+        let shard = (0..SHARDS).map(next_shard).find(is_used);
+        shard
+            .and_then(lock)
+            .is_some_and(|mut locked| locked.tend_next(cutoff))
+    }
+
+    /// Counts a request that used a temporary node, and rebuilds its segment if that now pays.
+    #[inline]
+    pub(super) fn note_detour(self, key: &HashedKey, entry: Entry<'g>) {
+        let Some(view) = entry
+            .view()
+            .filter(|view| view.own().is_some_and(|own| own.is_temporary))
+        else {
+            return;
+        };
+        let segment = view.entry.segment;
+        let detours = segment.counts().detours.fetch_add(1, Relaxed) as usize;
+        if detours >= segment.keys() / KEYS_PER_DETOUR + FEW_DETOURS
+            && let Some(mut locked) = self.try_lock(shard_of(key))
+        {
+            locked.tidy(key.width, Position::of(key.hash));
+        }
+    }
+}
+
+impl Locked<'_> {
+    fn tend_next(&mut self, cutoff: Cutoff) -> bool {
+        for _ in Width::ALL {
+            let (index, position) = self.ledger.turn;
+            let segment = self.segment(Width::ALL[index], position);
+            self.ledger.turn = match segment.and_then(|segment| position.after(segment.depth())) {
+                Some(next) => (index, next),
+                None => ((index + 1) % Width::ALL.len(), Position::default()),
+            };
+            if let Some(segment) = segment {
+                let sample = self.scan(segment, cutoff, Action::Evict, |seen| {
+                    seen.examined == SAMPLE
+                });
+                let is_mostly_idle = 2 * sample.expired > sample.examined;
+                if is_mostly_idle {
+                    self.evict_all(segment, cutoff);
+                }
+                return self.tidy(segment.width(), position) || is_mostly_idle;
             }
         }
-        (0..SHARDS).for_each(|shard| self.flush(shard));
-        evicted
-    }
-
-    fn flush(&self, shard: usize) {
-        if let Some(keys) = self.shards[shard].table.pin_if_used() {
-            keys.flush();
-        }
-    }
-
-    /// Gives the number of keys evicted, and whether nothing more is due.
-    /// With no horizon given, the shard goes by the times of its own inserts.
-    fn evict(&self, shard: usize, horizon: Option<u64>, budget: usize) -> (usize, bool) {
-        let keys = self.shards[shard].table.pin_if_used();
-        let mut locked = self.lock(shard);
-        let horizon = horizon.unwrap_or(locked.ledger.horizon.get());
-        let evicted = keys.map_or(0, |keys| locked.evict(&keys, horizon, budget));
-        (evicted, !locked.has_due(horizon))
+        false
     }
 }

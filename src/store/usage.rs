@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use super::receipt::{Answer, Lineage, Receipt, Ticket};
-use super::rules::{Engine, Handover, Rules};
+use super::receipt::{Decided, Lineage, Receipt, Ticket};
+use super::rules::{Algorithm, Handover, Rules};
+use super::timeline::Timeline;
+use crate::clock;
 use crate::model::error::Error;
-use crate::model::time::{Moment, When};
+use crate::model::time::{Moment, Now};
 use crate::strategies::counter::{Counter, Tally};
-use crate::strategies::custom::Opaque;
-use crate::strategies::sliding_log::Log;
-use crate::strategies::{Demand, Ruling};
+use crate::strategies::custom::CustomState;
+use crate::strategies::log::Log;
+use crate::strategies::sliding_log::{TICK_BITS, ticks};
+use crate::strategies::{Assessment, Demand};
 
-/// Always of the kind that its rules' engine works on.
+/// Always of the kind that its rules' algorithm works on.
 pub(super) enum State<'a> {
     Tally(Tally),
     Log(Log),
-    Opaque(Opaque<'a>),
+    Custom(CustomState<'a>),
     Exempt,
 }
 
@@ -23,57 +26,92 @@ pub(super) struct Usage<'a> {
     pub(super) rules: &'a Arc<Rules>,
     pub(super) state: State<'a>,
     pub(super) lineage: Option<Lineage>,
+    pub(super) timeline: Timeline,
 }
 
 impl<'a> Usage<'a> {
-    /// No usage, and no request decided before `floor`.
-    #[inline]
-    pub(super) fn fresh(rules: &'a Arc<Rules>, floor: u64) -> Self {
-        let state = match rules.engine {
-            Engine::FixedWindow(_) | Engine::TokenBucket(_) => {
-                State::Tally(Tally { at: floor, used: 0 })
+    /// No usage.
+    #[inline(always)]
+    pub(super) fn fresh(rules: &'a Arc<Rules>, timeline: Timeline) -> Self {
+        let tally = |at| {
+            let at = Moment::at(at);
+            State::Tally(Tally { at, used: 0 })
+        };
+        let state = match rules.algorithm {
+            // After a step back, a key that has been evicted must not get an earlier window again.
+            Algorithm::FixedWindow(_) if timeline == Timeline::Live => {
+                tally(clock::highest_wall_millis())
             }
-            Engine::SlidingLog(_) => State::Log(Log::starting_at(floor, 0)),
-            Engine::Custom(_) => State::Opaque(Opaque { floor, state: None }),
-            Engine::Exempt => State::Exempt,
+            Algorithm::FixedWindow(_) | Algorithm::TokenBucket(_) => tally(0),
+            Algorithm::SlidingLog(_) => State::Log(Log::default()),
+            Algorithm::Custom(_) => State::Custom(CustomState {
+                floor: 0,
+                state: None,
+            }),
+            Algorithm::Exempt => State::Exempt,
         };
         Self {
             rules,
             state,
             lineage: None,
+            timeline,
         }
     }
 
-    /// Goes through every change of policy since the state was written.
-    pub(super) fn catch_up(&mut self) {
-        while let Some((next, handover)) = self.rules.successor() {
+    /// Goes through every change of policy up to `target`, if its rules lead there.
+    #[inline]
+    pub(super) fn catch_up(&mut self, target: &'a Arc<Rules>) {
+        while self.rules.serial < target.serial
+            && let Some((next, handover)) = self.rules.successor()
+        {
+            if self.rules.epoch != target.epoch {
+                return self.hand_over(target, Handover::Afresh);
+            }
             self.hand_over(next, *handover);
+            if self.rules.serial < target.serial && self.has_nothing_to_carry() {
+                return self.hand_over(target, Handover::Afresh);
+            }
         }
     }
 
     pub(super) fn hand_over(&mut self, next: &'a Arc<Rules>, handover: Handover) {
-        let at = match handover {
-            Handover::CarryAt(at) if self.rules.carries_over_to(next.policy.as_ref()) => {
-                at.max(self.floor())
-            }
-            _ => return *self = Self::fresh(next, 0),
+        let now = match handover {
+            Handover::Carry(now) if self.rules.carries_over_to(next.policy.as_ref()) => now,
+            _ => return *self = Self::fresh(next, self.timeline),
         };
-        match (&mut self.state, &self.rules.engine, &next.engine) {
+        let now = match self.timeline {
+            Timeline::Live if now.is_live => now,
+            // The real clock says nothing about this key, so it goes by its own newest request.
+            _ if now.is_live => Now::at(0),
+            timeline => {
+                self.timeline = timeline.max(Timeline::Near);
+                now
+            }
+        };
+        match (&mut self.state, &self.rules.algorithm, &next.algorithm) {
             (State::Tally(tally), old, new) => {
                 if let (Some(old), Some(new)) = (old.counter(), new.counter()) {
-                    *tally = old.carry_over(*tally, at, new);
+                    // Each fixed window has its own time once the wall clock has been set back.
+                    let (left, entered) = (old.time(now), new.time(now));
+                    *tally = old.carry_over(*tally, left, new);
                     if let Some(lineage) = &mut self.lineage {
-                        lineage.advance(old, at);
+                        lineage.advance(old, tally.at.millis);
+                    }
+                    if entered > left {
+                        tally.at = tally.at.max(entered);
                     }
                 }
             }
-            (State::Log(entries), Engine::SlidingLog(old), Engine::SlidingLog(new)) => {
-                entries.advance(old, at);
-                entries.advance(new, at);
+            (State::Log(entries), Algorithm::SlidingLog(old), _) => {
+                entries.drop_expired(old, ticks(now.steady));
+                // No later request on the live clock is earlier, so it needs no floor.
+                if !now.is_live {
+                    entries.raise_floor(ticks(now.steady));
+                }
             }
-            (State::Opaque(opaque), Engine::Custom(old), Engine::Custom(new)) => {
-                old.carry_over(opaque, at, new);
-                if opaque.state.is_none() {
+            (State::Custom(custom), Algorithm::Custom(old), Algorithm::Custom(new)) => {
+                old.carry_over(custom, now.steady.millis.max(custom.floor), new);
+                if custom.state.is_none() {
                     self.lineage = None;
                 }
             }
@@ -82,97 +120,93 @@ impl<'a> Usage<'a> {
         self.rules = next;
     }
 
+    /// Whether the rest of a chain of rules can be skipped. A time that a caller gave might be
+    /// needed as a floor.
+    fn has_nothing_to_carry(&self) -> bool {
+        let is_empty = match &self.state {
+            State::Tally(tally) => tally.used == 0,
+            State::Log(entries) => entries.entries().len() == 0,
+            State::Custom(_) | State::Exempt => false,
+        };
+        is_empty && self.timeline == Timeline::Live
+    }
+
     pub(super) fn start_lineage(&mut self) {
         if self.lineage.is_none() {
-            self.lineage = Some(Lineage::new(self.rules, self.floor()));
+            self.lineage = Some(Lineage::new(self.rules, self.floor_millis()));
         }
     }
 
     /// Decides a request and records it if it is charged.
-    #[inline]
-    pub(super) fn decide<R: Receipt>(&mut self, demand: Demand, now: Moment) -> Answer<R> {
+    #[inline(always)]
+    pub(super) fn decide<R: Receipt>(&mut self, demand: Demand, now: Now) -> Decided<R> {
         if R::NEEDS_LINEAGE {
             self.start_lineage();
         }
-        let ruling = match (&mut self.state, &self.rules.engine) {
-            (State::Tally(tally), Engine::FixedWindow(c)) => count(c, tally, now, demand),
-            (State::Tally(tally), Engine::TokenBucket(c)) => count(c, tally, now, demand),
-            (State::Log(entries), Engine::SlidingLog(log)) => {
-                entries.decide(log, now.millis, demand)
+        let assessment = match (&mut self.state, &self.rules.algorithm) {
+            (State::Tally(tally), Algorithm::FixedWindow(c)) => count(c, tally, now, demand),
+            (State::Tally(tally), Algorithm::TokenBucket(c)) => count(c, tally, now, demand),
+            (State::Log(entries), Algorithm::SlidingLog(log)) => entries.decide(log, now, demand),
+            (State::Custom(custom), Algorithm::Custom(strategy)) => {
+                strategy.decide(custom, now.steady.millis, demand)
             }
-            (State::Opaque(opaque), Engine::Custom(c)) => c.decide(opaque, now.millis, demand),
-            _ => Ruling::EXEMPT,
+            _ => Assessment::EXEMPT,
         };
-        answer(self.rules, self.lineage.as_ref(), ruling, now, demand)
+        Decided::new(self.rules, self.lineage.as_ref(), assessment, demand)
     }
 
     /// Gives back up to `units` of a charge, and says how many whole units that came to.
-    pub(super) fn refund(&mut self, ticket: &Ticket, units: u32, when: When) -> Result<u32, Error> {
+    pub(super) fn refund(&mut self, ticket: &Ticket, units: u32, now: Now) -> Result<u32, Error> {
         if !ticket.belongs_to(self.rules, self.lineage.as_ref()) {
             return Ok(0);
         }
-        let (now, charged_at) = (self.rules.clock.read(when), ticket.charged.at);
-        match (&mut self.state, &self.rules.engine) {
-            (State::Tally(tally), engine) => {
+        let charged_at = ticket.charged.at;
+        match (&mut self.state, &self.rules.algorithm) {
+            (State::Tally(tally), algorithm) => {
                 let (outstanding, since) = ticket.outstanding(self.lineage.as_ref());
                 let refund = |c: &dyn Counter| c.refund(tally, outstanding, since, now, units);
-                Ok(engine.counter().map_or(0, refund))
+                Ok(algorithm.counter().map_or(0, refund))
             }
-            (State::Log(entries), Engine::SlidingLog(log)) => {
-                Ok(entries.refund(log, charged_at, now.millis, units))
+            (State::Log(entries), Algorithm::SlidingLog(log)) => {
+                Ok(entries.refund(log, charged_at, now, units))
             }
-            (State::Opaque(opaque), Engine::Custom(custom)) => {
-                custom.refund(opaque, charged_at, now.millis, units)
+            (State::Custom(custom), Algorithm::Custom(strategy)) => {
+                strategy.refund(custom, charged_at, now.steady.millis, units)
             }
             _ => Ok(0),
         }
     }
 
-    /// From when this decides like no state at all.
-    #[inline]
+    /// The millisecond from which this decides like no state at all.
+    #[inline(always)]
     pub(super) fn expires_at(&self) -> u64 {
-        match (&self.state, &self.rules.engine) {
-            (State::Tally(tally), engine) => {
-                let counter = engine.counter().filter(|_| tally.used != 0);
-                counter.map_or(tally.at, |counter| counter.expires_at(*tally))
-            }
-            (State::Log(entries), Engine::SlidingLog(log)) => entries.expires_at(log),
-            (State::Opaque(opaque), Engine::Custom(custom)) => custom.expires_at(opaque),
+        match (&self.state, &self.rules.algorithm) {
+            (State::Tally(tally), _) if tally.used == 0 => tally.at.millis,
+            (State::Tally(tally), Algorithm::FixedWindow(c)) => c.expires_at(*tally),
+            (State::Tally(tally), Algorithm::TokenBucket(c)) => c.expires_at(*tally),
+            (State::Log(entries), Algorithm::SlidingLog(log)) => entries.expires_at(log),
+            (State::Custom(custom), Algorithm::Custom(strategy)) => strategy.expires_at(custom),
             _ => u64::MAX,
         }
     }
 
-    /// No request is decided before this time.
-    #[inline]
-    pub(super) fn floor(&self) -> u64 {
+    /// No request is decided before this millisecond.
+    #[inline(always)]
+    pub(super) fn floor_millis(&self) -> u64 {
         match &self.state {
-            State::Tally(tally) => tally.at,
-            State::Log(entries) => entries.floor(),
-            State::Opaque(opaque) => opaque.floor,
+            State::Tally(tally) => tally.at.millis,
+            State::Log(entries) => entries.floor() >> TICK_BITS,
+            State::Custom(custom) => custom.floor,
             State::Exempt => 0,
         }
     }
 }
 
-#[inline]
-fn count(counter: &impl Counter, tally: &mut Tally, now: Moment, demand: Demand) -> Ruling {
-    let (ruling, charged) = counter.assess(*tally, now, demand);
-    if ruling.charged_at.is_some() {
+#[inline(always)]
+fn count(counter: &impl Counter, tally: &mut Tally, now: Now, demand: Demand) -> Assessment {
+    let (assessment, charged) = counter.assess(*tally, now, demand);
+    if assessment.charged_at.is_some() {
         *tally = charged;
     }
-    ruling
-}
-
-#[inline(always)]
-pub(super) fn answer<R: Receipt>(
-    rules: &Rules,
-    lineage: Option<&Lineage>,
-    ruling: Ruling,
-    now: Moment,
-    demand: Demand,
-) -> Answer<R> {
-    Answer {
-        decision: ruling.decision(rules.terms, now.millis),
-        receipt: (ruling.charged_at).map(|at| R::issue(rules, lineage, at, demand.cost)),
-    }
+    assessment
 }

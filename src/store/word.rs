@@ -1,70 +1,130 @@
-//! The protocol of the fixed window and the token bucket: one word, one compare-and-swap.
+//! The protocol of a state that fits one word: a counter, or a log of at most one entry.
 //!
-//! The word (see [`frame`](super::frame)) holds a whole [`Tally`], so it publishes no other
-//! memory and a repeated value is harmless. An admitted request takes effect at its swap, and a
-//! denied one at its load, with no write. A swap fails only if another thread's succeeded.
+//! The word (see [`frame`](super::frame)) holds the whole state, so it publishes no other memory
+//! and a repeated value is harmless. An admitted request takes effect at its compare-and-swap, and
+//! a denied one at its load, with no write. A swap fails only if another thread's succeeded.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::frame::{Frame, SEALED, Setback};
-use crate::model::time::Moment;
+use super::frame::{Frame, RetryReason, SEALED, require};
+use super::swap::{Commit, Swap};
+use crate::model::time::{FRACTION_BITS, Moment, Now};
 use crate::strategies::counter::{Counter, Tally};
-use crate::strategies::{Demand, Ruling};
+use crate::strategies::log::Log;
+use crate::strategies::sliding_log::{SlidingLog, Summary, decision_time, is_same_milli};
+use crate::strategies::{Assessment, Demand};
 use crate::sync::AtomicU64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Word<'g> {
     pub(super) atomic: &'g AtomicU64,
+    /// What it held when it was loaded.
+    pub(super) seen: u64,
     pub(super) frame: Frame,
 }
 
-impl Word<'_> {
+/// The value that a word holds for a tally: its amount, and then its fraction of a millisecond.
+#[inline(always)]
+pub(super) fn tally_value(tally: Tally, fraction_bits: u32) -> u64 {
+    tally.used << fraction_bits | u64::from(tally.at.fraction) << fraction_bits >> FRACTION_BITS
+}
+
+impl<'g> Word<'g> {
     #[inline(always)]
-    pub(super) fn attempt<T>(
+    pub(super) fn attempt_counter(
         self,
         counter: &impl Counter,
-        clock: impl Fn() -> Moment,
+        now: Now,
         demand: Demand,
-        finish: impl Fn(Ruling, Moment) -> Result<T, Setback>,
-    ) -> Result<T, Setback> {
-        let word = self.atomic.load(Relaxed);
-        // Read after the load, so that no racing request seems to come from the future.
-        let now = clock();
-        let (ruling, tally) = counter.assess(self.unpack(word), now, demand);
-        if ruling.charged_at.is_none() {
-            return finish(ruling, now);
+        commit: impl Commit<'g>,
+    ) -> Result<Assessment, RetryReason> {
+        let (assessment, tally) = counter.assess(self.tally(counter), now, demand);
+        if assessment.charged_at.is_none() {
+            return Ok(assessment);
         }
-        let next = self.frame.pack_time(tally.at, tally.used);
-        let next = next
-            .filter(|_| word & SEALED == 0)
-            .ok_or(Setback::NeedsRewrite)?;
-        match self.atomic.compare_exchange(word, next, Relaxed, Relaxed) {
-            // A charge is never a denial. Saying so lets the compiler drop the tests for one.
-            Ok(_) => finish(
-                Ruling {
-                    denial: None,
-                    ..ruling
-                },
-                now,
-            ),
-            Err(_) => Err(Setback::LostRace),
+        let value = tally_value(tally, counter.fraction_bits());
+        self.charge(
+            self.frame.pack_time(tally.at.millis, value),
+            assessment,
+            commit,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn attempt_log(
+        self,
+        log: &SlidingLog,
+        now: Now,
+        demand: Demand,
+        commit: impl Commit<'g>,
+    ) -> Result<Assessment, RetryReason> {
+        let newest = self.frame.time(self.seen);
+        let at = decision_time(now, newest);
+        let is_live = at - newest < log.window;
+        let used = if is_live {
+            self.frame.value(self.seen)
+        } else {
+            0
+        };
+        let entry = Summary {
+            used,
+            awaited_at: newest,
+            newest_at: newest,
+        };
+        let assessment = log.assess(&entry, at, now, demand);
+        if assessment.charged_at.is_none() {
+            return Ok(assessment);
+        }
+        let stays_one_entry = used == 0 || is_same_milli(newest, at);
+        let next = self.frame.pack_time(at, used + u64::from(demand.cost));
+        self.charge(next.filter(|_| stays_one_entry), assessment, commit)
+    }
+
+    #[inline(always)]
+    pub(super) fn tally(self, counter: &(impl Counter + ?Sized)) -> Tally {
+        let (value, fraction_bits) = (self.frame.value(self.seen), counter.fraction_bits());
+        let fraction = (value << (FRACTION_BITS - fraction_bits)) as u32;
+        let millis = self.frame.time(self.seen);
+        Tally {
+            at: Moment { millis, fraction },
+            used: value >> fraction_bits,
         }
     }
 
-    pub(super) fn read(self) -> Tally {
-        self.unpack(self.atomic.load(Relaxed))
+    #[inline]
+    pub(super) fn log(self) -> Log {
+        let (at, cost) = (self.frame.time(self.seen), self.frame.value(self.seen));
+        let mut log = Log::starting_at(at, 0);
+        if cost != 0 {
+            log.record(at, cost);
+        }
+        log
     }
 
-    /// Freezes the word.
+    /// Freezes a word in a node.
     pub(super) fn seal(self) {
         self.atomic.fetch_or(SEALED, Relaxed);
     }
 
     #[inline(always)]
-    fn unpack(self, word: u64) -> Tally {
-        Tally {
-            at: self.frame.time(word),
-            used: self.frame.value(word),
-        }
+    fn charge(
+        self,
+        next: Option<u64>,
+        assessment: Assessment,
+        commit: impl Commit<'g>,
+    ) -> Result<Assessment, RetryReason> {
+        let next = next.filter(|_| self.seen & SEALED == 0);
+        let swap = Swap {
+            atomic: self.atomic,
+            old: self.seen,
+            new: next.ok_or(RetryReason::NeedsRewrite)?,
+            hints: None,
+        };
+        require(commit(swap), RetryReason::LostRace)?;
+        // A charge is never a denial. Saying so lets the compiler drop the tests for one.
+        Ok(Assessment {
+            denial: None,
+            ..assessment
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Demand, Ruling};
+use super::{Assessment, Demand};
 use crate::model::custom::{AnyState, CustomStrategy, Verdict};
 use crate::model::decision::Denial;
 use crate::model::error::Error;
@@ -15,7 +15,7 @@ pub(crate) struct Custom {
 }
 
 /// A key's usage under a custom strategy.
-pub(crate) struct Opaque<'a> {
+pub(crate) struct CustomState<'a> {
     /// No request is decided before this time.
     pub(crate) floor: u64,
     /// Borrowed until it changes, so that a denial writes to no reference count.
@@ -23,7 +23,12 @@ pub(crate) struct Opaque<'a> {
 }
 
 impl Custom {
-    pub(crate) fn decide(&self, usage: &mut Opaque<'_>, now: u64, demand: Demand) -> Ruling {
+    pub(crate) fn decide(
+        &self,
+        usage: &mut CustomState<'_>,
+        now: u64,
+        demand: Demand,
+    ) -> Assessment {
         let at = now.max(usage.floor);
         let ask = |cost| {
             let state = usage.state.as_deref();
@@ -49,20 +54,20 @@ impl Custom {
             Verdict::Never { remaining } => (Some(Denial::NeverFits), remaining),
         };
         let whole_at = self.whole_at(usage);
-        Ruling {
+        Assessment {
             denial,
             remaining,
-            refills_at: retry_at.unwrap_or(whole_at),
-            whole_at,
+            wait_millis: retry_at.unwrap_or(whole_at).saturating_sub(now),
+            reset_millis: whole_at.saturating_sub(now),
             charged_at,
         }
     }
 
-    pub(crate) fn expires_at(&self, usage: &Opaque<'_>) -> u64 {
+    pub(crate) fn expires_at(&self, usage: &CustomState<'_>) -> u64 {
         self.whole_at(usage).max(usage.floor)
     }
 
-    pub(crate) fn carry_over(&self, usage: &mut Opaque<'_>, at: u64, next: &Self) {
+    pub(crate) fn carry_over(&self, usage: &mut CustomState<'_>, at: u64, next: &Self) {
         let strategy = self.strategy.erased();
         let carry = |state: Cow<'_, _>| strategy.carry_over(&self.policy, &next.policy, &state, at);
         usage.floor = at;
@@ -71,7 +76,7 @@ impl Custom {
 
     pub(crate) fn refund(
         &self,
-        usage: &mut Opaque<'_>,
+        usage: &mut CustomState<'_>,
         charged_at: u64,
         now: u64,
         units: u32,
@@ -87,7 +92,7 @@ impl Custom {
         Ok(returned)
     }
 
-    fn whole_at(&self, usage: &Opaque<'_>) -> u64 {
+    fn whole_at(&self, usage: &CustomState<'_>) -> u64 {
         let state = usage.state.as_deref();
         state.map_or(0, |state| {
             self.strategy.erased().expires_at(&self.policy, state)

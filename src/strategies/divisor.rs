@@ -28,10 +28,6 @@ impl Divisor {
 
     #[inline(always)]
     pub(super) fn floor(self, numerator: u64) -> u64 {
-        // Of a bucket's two divisors one is mostly 1, and the branch is cheaper than the work.
-        if self.value == 1 {
-            return numerator;
-        }
         let product = u128::from(numerator << 1) * u128::from(self.multiplier);
         (product >> 64) as u64 >> self.shift
     }

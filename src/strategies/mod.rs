@@ -4,10 +4,11 @@ pub(crate) mod counter;
 pub(crate) mod custom;
 mod divisor;
 pub(crate) mod fixed_window;
+pub(crate) mod log;
 pub(crate) mod sliding_log;
 pub(crate) mod token_bucket;
 
-use crate::model::decision::{Decision, Denial, Terms};
+use crate::model::decision::{Decision, Denial, PolicyInfo};
 
 /// What a request asks of a strategy.
 #[derive(Clone, Copy, Debug)]
@@ -45,46 +46,52 @@ fn denial(used: u64, cost: u64, capacity: u64) -> Option<Denial> {
     }
 }
 
-/// A strategy's answer, with its deadlines as points in time. A deadline of 0 has passed.
+/// What a strategy makes of a request. Waits count from the request's time, rounded up.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ruling {
+pub(crate) struct Assessment {
     pub(crate) denial: Option<Denial>,
     pub(crate) remaining: u32,
-    /// When a request that is over the limit fits or, for any other, when `remaining` grows.
-    pub(crate) refills_at: u64,
-    pub(crate) whole_at: u64,
-    /// When the request is to be recorded, if it is.
+    /// Until a request that is over the limit fits or, for any other, until `remaining` grows.
+    pub(crate) wait_millis: u64,
+    /// Until the quota is whole.
+    pub(crate) reset_millis: u64,
+    /// The millisecond in which the request is to be recorded, if it is.
     pub(crate) charged_at: Option<u64>,
 }
 
-impl Ruling {
+impl Assessment {
     pub(crate) const EXEMPT: Self = Self {
         denial: None,
         remaining: u32::MAX,
-        refills_at: 0,
-        whole_at: 0,
+        wait_millis: 0,
+        reset_millis: 0,
         charged_at: None,
     };
 
-    /// Whether the request is over the limit but would fit at `time`.
     #[inline(always)]
-    pub(crate) fn fits_by(&self, time: u64) -> bool {
-        self.denial == Some(Denial::OverLimit) && self.refills_at <= time
-    }
-
-    /// Waits count from the request's own time, even if it was late and decided at a later one.
-    #[inline(always)]
-    pub(crate) fn decision(self, terms: Terms, now: u64) -> Decision {
-        terms.decision(
+    pub(crate) fn decision(self, policy: PolicyInfo) -> Decision {
+        policy.decision(
             self.denial,
             self.remaining,
-            self.refills_at.saturating_sub(now),
-            self.whole_at.saturating_sub(now),
+            self.wait_millis,
+            self.reset_millis,
         )
     }
 }
 
+/// A late request is decided at the time of the key's newest one.
+#[inline(always)]
+fn no_earlier_than(time: u64, newest: u64) -> u64 {
+    if time < newest {
+        // As a branch, it lets work on the time start before the key's state has loaded.
+        std::hint::cold_path();
+        return std::hint::black_box(newest);
+    }
+    time
+}
+
 /// How many bits `value` needs.
+#[inline]
 pub(crate) fn bit_width(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
 }

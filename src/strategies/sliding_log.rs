@@ -1,13 +1,25 @@
-//! The exact sliding window: a log of admitted requests.
+//! The rule of the exact sliding window, for a log that is kept in any form.
+//!
+//! A log counts time in *ticks*: a millisecond, followed by [`TICK_BITS`] bits for the steps of
+//! 4 µs within it.
 
-use smallvec::SmallVec;
-
-use super::{Demand, Ruling, denial};
+use super::{Assessment, Demand, denial, no_earlier_than};
 use crate::model::decision::Denial;
 use crate::model::policy::Policy;
+use crate::model::time::{FRACTION_BITS, Moment, Now};
+
+pub(crate) const TICK_BITS: u32 = 8;
+
+/// The ticks from one millisecond to the next.
+pub(crate) const MILLI: u64 = 1 << TICK_BITS;
+
+#[inline(always)]
+pub(crate) fn ticks(time: Moment) -> u64 {
+    time.millis << TICK_BITS | u64::from(time.fraction >> (FRACTION_BITS - TICK_BITS))
+}
 
 /// The entries of a log that count at one time.
-pub(crate) trait Live {
+pub(crate) trait Entries {
     /// The sum of their costs.
     fn used(&self) -> u64;
 
@@ -18,9 +30,41 @@ pub(crate) trait Live {
     fn frees(&self, units: u64) -> u64;
 }
 
+/// All that one request needs to know of a log's entries.
+pub(crate) struct Summary {
+    pub(crate) used: u64,
+    /// The time of the entry whose expiry the request waits for.
+    pub(crate) awaited_at: u64,
+    pub(crate) newest_at: u64,
+}
+
+impl Entries for Summary {
+    #[inline(always)]
+    fn used(&self) -> u64 {
+        self.used
+    }
+
+    #[inline(always)]
+    fn newest_at(&self) -> u64 {
+        self.newest_at
+    }
+
+    #[inline(always)]
+    fn frees(&self, _: u64) -> u64 {
+        self.awaited_at
+    }
+}
+
+/// The time at which a request is decided, which is no earlier than the log's floor.
+#[inline(always)]
+pub(crate) fn decision_time(now: Now, floor: u64) -> u64 {
+    no_earlier_than(ticks(now.steady), floor)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SlidingLog {
     pub(crate) limit: u64,
+    /// In ticks.
     pub(crate) window: u64,
 }
 
@@ -28,8 +72,16 @@ impl SlidingLog {
     pub(crate) fn new(policy: &Policy) -> Self {
         Self {
             limit: policy.limit().into(),
-            window: policy.window_millis(),
+            window: policy.window_millis() * MILLI,
         }
+    }
+
+    /// The rule for a log whose times may have been rounded down to milliseconds. Its entries
+    /// count for one more, so that none expires early.
+    #[inline(always)]
+    pub(crate) fn padded_if(self, is_rounded: bool) -> Self {
+        let window = self.window + u64::from(is_rounded) * MILLI;
+        Self { window, ..self }
     }
 
     /// The latest time whose entries no longer count at `at`.
@@ -38,214 +90,61 @@ impl SlidingLog {
         at.checked_sub(self.window)
     }
 
-    /// Decides a request at `at`, given the entries that count then.
+    /// The millisecond from which a log decides like an empty one.
     #[inline(always)]
-    pub(crate) fn assess(&self, live: &impl Live, at: u64, demand: Demand) -> Ruling {
+    pub(crate) fn expires_at(&self, newest_at: Option<u64>, floor: u64) -> u64 {
+        let last_entry = newest_at.map_or(0, |at| at + self.window);
+        last_entry.max(floor).div_ceil(MILLI)
+    }
+
+    /// Decides a request of `now` at the time `at`, given the entries that count then.
+    #[inline(always)]
+    pub(crate) fn assess(
+        &self,
+        live: &impl Entries,
+        at: u64,
+        now: Now,
+        demand: Demand,
+    ) -> Assessment {
         let (used, cost) = (live.used(), u64::from(demand.cost));
-        let expiry = |admitted_at| admitted_at + self.window;
+        let start = if now.is_live { at } else { ticks(now.steady) };
+        let wait_for = |entry_at: u64| {
+            let wait = (entry_at + self.window).saturating_sub(start);
+            (wait + MILLI - 1) >> TICK_BITS
+        };
         let denial = denial(used, cost, self.limit);
         if demand.spends && denial.is_none() {
-            return Ruling {
+            return Assessment {
                 denial,
                 remaining: (self.limit - used - cost) as u32,
-                refills_at: expiry(if used == 0 { at } else { live.frees(1) }),
-                whole_at: expiry(at),
-                charged_at: Some(at),
+                wait_millis: wait_for(if used == 0 { at } else { live.frees(1) }),
+                reset_millis: wait_for(at),
+                charged_at: Some(at >> TICK_BITS),
             };
         }
-        let (mut refills_at, mut whole_at) = (0, 0);
+        let (mut wait_millis, mut reset_millis) = (0, 0);
         if used != 0 {
             let to_free = match denial {
                 Some(Denial::OverLimit) => used + cost - self.limit,
                 _ => (used + 1).saturating_sub(self.limit).clamp(1, used),
             };
-            (refills_at, whole_at) = (expiry(live.frees(to_free)), expiry(live.newest_at()));
+            wait_millis = wait_for(live.frees(to_free));
+            reset_millis = wait_for(live.newest_at());
         }
-        Ruling {
+        Assessment {
             denial,
             remaining: self.limit.saturating_sub(used) as u32,
-            refills_at,
-            whole_at,
+            wait_millis,
+            reset_millis,
             charged_at: None,
         }
     }
 }
 
-/// The requests admitted in one millisecond.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
-    pub(crate) at: u64,
-    /// The running total of cost, up to and including this entry.
-    pub(crate) total: u64,
-}
-
-/// A log that one thread owns.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Log {
-    /// No request is decided before this time. It is never earlier than the newest entry.
-    floor: u64,
-    /// The running total before the first entry that is kept.
-    baseline: u64,
-    /// How many of `entries` are dropped. They are removed in bulk, to make room.
-    dropped: usize,
-    entries: SmallVec<[Entry; 4]>,
-}
-
-impl Log {
-    pub(crate) fn starting_at(floor: u64, room: usize) -> Self {
-        Self {
-            floor,
-            entries: SmallVec::with_capacity(room),
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn floor(&self) -> u64 {
-        self.floor
-    }
-
-    /// The entries, oldest first, with totals that count from 0.
-    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = Entry> + ExactSizeIterator {
-        self.kept().entries.iter().map(|entry| Entry {
-            at: entry.at,
-            total: entry.total - self.baseline,
-        })
-    }
-
-    /// Records `cost` at a time no earlier than the newest entry.
-    #[inline]
-    pub(crate) fn record(&mut self, at: u64, cost: u64) {
-        self.floor = self.floor.max(at);
-        match self.entries[self.dropped..].last_mut() {
-            Some(newest) if newest.at == at => newest.total += cost,
-            newest => {
-                let total = newest.map_or(self.baseline, |newest| newest.total) + cost;
-                self.entries.push(Entry { at, total });
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn decide(&mut self, log: &SlidingLog, now: u64, demand: Demand) -> Ruling {
-        let at = now.max(self.floor);
-        let live = self.live_at(log, at);
-        let ruling = log.assess(&live, at, demand);
-        if ruling.charged_at.is_some() {
-            self.keep_only(live.entries.len(), live.baseline);
-            self.record(at, demand.cost.into());
-        }
-        ruling
-    }
-
-    /// Forgets what has expired at `at`, for good.
-    pub(crate) fn advance(&mut self, log: &SlidingLog, at: u64) {
-        self.floor = self.floor.max(at);
-        let live = self.live_at(log, self.floor);
-        self.keep_only(live.entries.len(), live.baseline);
-    }
-
-    /// Takes up to `units` off the entry made at `charged_at`, if that still counts at `now`.
-    pub(crate) fn refund(
-        &mut self,
-        log: &SlidingLog,
-        charged_at: u64,
-        now: u64,
-        units: u32,
-    ) -> u32 {
-        let live = self.live_at(log, now.max(self.floor));
-        let Ok(index) = live
-            .entries
-            .binary_search_by_key(&charged_at, |entry| entry.at)
-        else {
-            return 0;
-        };
-        let cost = live.entries[index].total - live.skip(index).baseline;
-        let returned = cost.min(units.into());
-
-        let index = self.entries.len() - live.entries.len() + index;
-        for entry in &mut self.entries[index..] {
-            entry.total -= returned;
-        }
-        if returned == cost {
-            self.entries.remove(index);
-        }
-        returned as u32
-    }
-
-    pub(crate) fn expires_at(&self, log: &SlidingLog) -> u64 {
-        let newest = self.kept().entries.last();
-        newest
-            .map_or(0, |newest| newest.at + log.window)
-            .max(self.floor)
-    }
-
-    #[inline]
-    fn kept(&self) -> Span<'_> {
-        Span {
-            baseline: self.baseline,
-            entries: &self.entries[self.dropped..],
-        }
-    }
-
-    #[inline]
-    fn live_at(&self, log: &SlidingLog, at: u64) -> Span<'_> {
-        let kept = self.kept();
-        let Some(cutoff) = log.expired_through(at) else {
-            return kept;
-        };
-        let is_expired = |i: usize| kept.entries[i - 1].at <= cutoff;
-        kept.skip(gallop(0, kept.entries.len(), is_expired))
-    }
-
-    #[inline]
-    fn keep_only(&mut self, newest: usize, baseline: u64) {
-        self.baseline = baseline;
-        self.dropped = self.entries.len() - newest;
-        if self.dropped > newest && self.entries.len() == self.entries.capacity() {
-            self.entries.copy_within(self.dropped.., 0);
-            self.entries.truncate(newest);
-            self.dropped = 0;
-        }
-    }
-}
-
-/// Consecutive entries and the running total before them.
-#[derive(Clone, Copy)]
-struct Span<'a> {
-    baseline: u64,
-    entries: &'a [Entry],
-}
-
-impl Span<'_> {
-    #[inline]
-    fn skip(self, count: usize) -> Self {
-        let (skipped, entries) = self.entries.split_at(count);
-        Self {
-            baseline: skipped.last().map_or(self.baseline, |entry| entry.total),
-            entries,
-        }
-    }
-}
-
-impl Live for Span<'_> {
-    #[inline]
-    fn used(&self) -> u64 {
-        self.entries
-            .last()
-            .map_or(0, |newest| newest.total - self.baseline)
-    }
-
-    #[inline]
-    fn newest_at(&self) -> u64 {
-        self.entries.last().map_or(0, |newest| newest.at)
-    }
-
-    #[inline]
-    fn frees(&self, units: u64) -> u64 {
-        let falls_short = |i: usize| self.entries[i - 1].total - self.baseline < units;
-        let index = gallop(0, self.entries.len(), falls_short);
-        self.entries.get(index).map_or(0, |entry| entry.at)
-    }
+/// Whether two requests may share an entry, which then expires with the later one.
+#[inline(always)]
+pub(crate) fn is_same_milli(earlier: u64, later: u64) -> bool {
+    earlier ^ later < MILLI
 }
 
 /// The last index in `first..=last` at which `holds` is true, given that it is true up to some

@@ -1,114 +1,189 @@
 //! The token bucket, kept as the debt that is still to refill.
 //!
 //! Debt is measured in a fraction of a token chosen so that both a token and a millisecond of
-//! refill are whole numbers. Nothing is rounded, so nothing drifts.
+//! refill are whole numbers. A tally's time moves on in whole milliseconds from the moment at
+//! which the bucket was last full. So nothing is rounded but that moment, and nothing drifts.
 
 use super::counter::{Counter, DRAINED_UNIT, Tally};
 use super::divisor::Divisor;
-use super::{Demand, Ruling, denial};
+use super::{Assessment, Demand, bit_width, denial};
 use crate::model::decision::Denial;
 use crate::model::policy::Policy;
-use crate::model::time::{Moment, NANOS_PER_MILLI};
+use crate::model::time::{FRACTION_BITS, Moment, Now};
 
-/// A bucket that refills faster than this would fall short of its rate in whole milliseconds.
+/// A bucket that refills faster than this is full so often that rounding would change its rate.
 const FAST_REFILL_MILLIS: u64 = 100;
+
+/// What a bucket keeps of a moment's fraction: steps of 1 ns if it is fast, and else of 4 µs.
+const FAST_FRACTION_BITS: u32 = 20;
+const USUAL_FRACTION_BITS: u32 = 8;
+
+/// The bits of a state word that debt and fraction may take. The rest count milliseconds, and a
+/// key must be rewritten when they run out: after an hour, or a second for the largest fast bucket.
+const USUAL_VALUE_BITS: u32 = 40;
+const FAST_VALUE_BITS: u32 = 52;
 
 #[derive(Debug)]
 pub(crate) struct TokenBucket {
     capacity: u64,
     per_token: Divisor,
     per_milli: Divisor,
-    /// 0 unless the bucket is fast.
-    per_nano: u64,
+    fraction_bits: u32,
+    fraction_mask: u32,
 }
 
 impl TokenBucket {
     pub(crate) fn new(policy: &Policy) -> Self {
         // A limit of 0 holds no tokens. Debt carried into it still has to run out some time.
         let limit = u64::from(policy.limit().max(1));
-        let burst = policy.capacity();
         let common = gcd(limit, policy.window_millis());
         let (per_token, per_milli) = (policy.window_millis() / common, limit / common);
+        let capacity = u64::from(policy.capacity()) * per_token;
 
-        let is_fast = burst != 0 && Self::refill_millis(policy) < FAST_REFILL_MILLIS;
-        let scale = if is_fast { NANOS_PER_MILLI.into() } else { 1 };
+        let debt_bits = bit_width(capacity + per_milli);
+        let fraction_bits = if Self::is_fast(policy) {
+            FAST_FRACTION_BITS.min(FAST_VALUE_BITS - debt_bits)
+        } else if debt_bits + USUAL_FRACTION_BITS <= USUAL_VALUE_BITS {
+            USUAL_FRACTION_BITS
+        } else {
+            0
+        };
         Self {
-            capacity: u64::from(burst) * per_token * scale,
-            per_token: Divisor::new(per_token * scale),
-            per_milli: Divisor::new(per_milli * scale),
-            per_nano: if is_fast { per_milli } else { 0 },
+            capacity,
+            per_token: Divisor::new(per_token),
+            per_milli: Divisor::new(per_milli),
+            fraction_bits,
+            fraction_mask: !(u32::MAX >> fraction_bits),
         }
     }
 
-    /// The time that an empty bucket takes to fill.
-    pub(crate) fn refill_millis(policy: &Policy) -> u64 {
-        u64::from(policy.burst()) * policy.window_millis() / u64::from(policy.limit().max(1))
+    /// Whether an empty bucket fills so soon that parts of a millisecond matter to its rate.
+    pub(crate) fn is_fast(policy: &Policy) -> bool {
+        let token_millis = u64::from(policy.capacity()) * policy.window_millis();
+        token_millis != 0 && token_millis / u64::from(policy.limit()) < FAST_REFILL_MILLIS
     }
 
-    /// The capacity, and what a token, a millisecond and a nanosecond come to.
+    /// The capacity, and what a token and a millisecond come to.
     #[cfg(feature = "redis")]
-    pub(crate) fn measures(&self) -> [u64; 4] {
-        [
-            self.capacity,
-            self.per_token.get(),
-            self.per_milli.get(),
-            self.per_nano,
-        ]
+    pub(crate) fn measures(&self) -> [u64; 3] {
+        [self.capacity, self.per_token.get(), self.per_milli.get()]
     }
 
-    /// What has refilled since the start of the current millisecond.
     #[inline(always)]
-    fn refilled_this_milli(&self, now: Moment) -> u64 {
-        u64::from(now.nanos) * self.per_nano
+    fn assess_owing(
+        &self,
+        mut tally: Tally,
+        owed: u64,
+        now: Now,
+        demand: Demand,
+    ) -> (Assessment, Tally) {
+        let late_millis = if now.is_live && self.fraction_bits != 0 {
+            0
+        } else {
+            now.steady.millis_until(tally.at)
+        };
+        let price = u64::from(demand.cost).saturating_mul(self.per_token.get());
+        match denial(owed, price, self.capacity) {
+            None if demand.spends => {
+                tally.used += price;
+                let assessment = Assessment {
+                    charged_at: Some(now.steady.millis.max(tally.at.millis)),
+                    ..self.report(owed + price, late_millis, None, price)
+                };
+                (assessment, tally)
+            }
+            denial => (self.report(owed, late_millis, denial, price), tally),
+        }
     }
 
-    /// The ruling for a key that is left owing `owed`. `price` is what a denied request waits for.
+    /// The assessment for a key that is left owing `owed`, `late_millis` after the request's own
+    /// time. `price` is what a denied request waits for.
     #[inline(always)]
-    fn rule(&self, owed: u64, now: Moment, denial: Option<Denial>, price: u64) -> (Ruling, Tally) {
-        let room = self.capacity.saturating_sub(owed);
-        let remaining = self.per_token.floor(room);
-        // A tally's time is a whole millisecond, so its debt is as of that millisecond's start.
-        let (at, used) = (now.millis, owed + self.refilled_this_milli(now));
-        let (mut refills_at, mut whole_at) = (0, 0);
+    fn report(
+        &self,
+        owed: u64,
+        late_millis: u64,
+        denial: Option<Denial>,
+        price: u64,
+    ) -> Assessment {
+        let remaining = match denial {
+            Some(Denial::OverLimit) if price == self.per_token.get() => 0,
+            _ => self.per_token.floor(self.capacity.saturating_sub(owed)),
+        };
+        let (mut wait_millis, mut reset_millis) = (0, 0);
         if owed != 0 {
             let wanted = match denial {
                 Some(Denial::OverLimit) => price,
                 _ => ((remaining + 1) * self.per_token.get()).min(self.capacity),
             };
-            refills_at = at + self.per_milli.ceil(used + wanted - self.capacity);
-            whole_at = self.expires_at(Tally { at, used });
+            (wait_millis, reset_millis) = (owed + wanted - self.capacity, owed);
+            // It is 1 whenever the limit divides the window, and the branch is cheaper than the work.
+            if self.per_milli.get() != 1 {
+                wait_millis = self.per_milli.ceil(wait_millis);
+                reset_millis = self.per_milli.ceil(reset_millis);
+            }
+            (wait_millis, reset_millis) = (late_millis + wait_millis, late_millis + reset_millis);
         }
-        let ruling = Ruling {
+        Assessment {
             denial,
             remaining: remaining as u32,
-            refills_at,
-            whole_at,
+            wait_millis,
+            reset_millis,
             charged_at: None,
-        };
-        (ruling, Tally { at, used })
+        }
     }
 }
 
 impl Counter for TokenBucket {
     #[inline(always)]
-    fn assess(&self, tally: Tally, now: Moment, demand: Demand) -> (Ruling, Tally) {
-        let now = now.no_earlier_than(tally.at);
-        let owed = self.used_at(tally, now);
-        let price = u64::from(demand.cost).saturating_mul(self.per_token.get());
-        match denial(owed, price, self.capacity) {
-            None if demand.spends => {
-                let (ruling, tally) = self.rule(owed + price, now, None, price);
-                let charged_at = Some(now.millis);
-                (
-                    Ruling {
-                        charged_at,
-                        ..ruling
-                    },
-                    tally,
-                )
-            }
-            denial => self.rule(owed, now, denial, price),
+    fn assess(&self, tally: Tally, now: Now, demand: Demand) -> (Assessment, Tally) {
+        match self.advance(tally, now.steady) {
+            // Compiled apart, as the answer of a full bucket need not wait for its state to load.
+            (tally, 0) => self.assess_owing(tally, 0, now, demand),
+            (tally, owed) => self.assess_owing(tally, owed, now, demand),
         }
+    }
+
+    #[inline(always)]
+    fn time(&self, now: Now) -> Moment {
+        now.steady
+    }
+
+    #[inline(always)]
+    fn advance(&self, tally: Tally, now: Moment) -> (Tally, u64) {
+        let (fraction, borrow) = now.fraction.overflowing_sub(tally.at.fraction);
+        let Some(millis) = now.millis.checked_sub(tally.at.millis + u64::from(borrow)) else {
+            std::hint::cold_path();
+            return (tally, tally.used);
+        };
+        let per_milli = self.per_milli.get();
+        let used = tally.used.saturating_sub(millis.saturating_mul(per_milli));
+        let owed = used.saturating_sub((u64::from(fraction) * per_milli) >> FRACTION_BITS);
+        if owed == 0 {
+            let at = self.round(now);
+            return (Tally { at, used: 0 }, 0);
+        }
+        let at = Moment {
+            millis: tally.at.millis + millis,
+            ..tally.at
+        };
+        (Tally { at, used }, owed)
+    }
+
+    #[inline(always)]
+    fn fraction_bits(&self) -> u32 {
+        self.fraction_bits
+    }
+
+    /// Down by at most 4 µs. A bucket too large to keep a fraction rounds up, towards denying.
+    #[inline(always)]
+    fn round(&self, time: Moment) -> Moment {
+        if self.fraction_bits == 0 {
+            std::hint::cold_path();
+            return Moment::at(time.ceil_millis());
+        }
+        let fraction = time.fraction & self.fraction_mask;
+        Moment { fraction, ..time }
     }
 
     fn per_unit(&self) -> u64 {
@@ -116,21 +191,12 @@ impl Counter for TokenBucket {
     }
 
     fn max_used(&self) -> u64 {
-        self.capacity + self.per_nano * u64::from(NANOS_PER_MILLI)
-    }
-
-    #[inline(always)]
-    fn used_at(&self, tally: Tally, now: Moment) -> u64 {
-        let elapsed = now.millis - tally.at;
-        tally
-            .used
-            .saturating_sub(elapsed.saturating_mul(self.per_milli.get()))
-            .saturating_sub(self.refilled_this_milli(now))
+        self.capacity + self.per_milli.get()
     }
 
     #[inline(always)]
     fn expires_at(&self, tally: Tally) -> u64 {
-        tally.at + self.per_milli.ceil(tally.used)
+        tally.at.ceil_millis() + self.per_milli.ceil(tally.used)
     }
 
     fn drained(&self, from: u64, to: u64) -> u128 {

@@ -1,17 +1,26 @@
 //! Everything that the store shares between threads goes through this module, so that
-//! `loom-tests` can compile the store's own files against a model of it.
+//! `loom-tests` can compile the store's own files against a model of it, with tiny sizes.
 
-mod retired;
-mod table;
+mod collector;
+mod map;
+mod os;
 
 pub(crate) use std::sync::OnceLock;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 pub(crate) use std::sync::{Mutex, MutexGuard};
 
 pub(crate) use arc_swap::ArcSwap;
 pub(crate) use crossbeam_utils::Backoff;
 
-pub(crate) use table::{Held, Pinned, Reclaim, Table};
+pub(crate) use self::collector::{Guard, pinned, reclaim};
+pub(crate) use self::map::Map;
+pub(crate) use self::os::{prefetch, release_pages};
 
-/// A power of two, at most 256.
 pub(crate) const SHARDS: usize = 16;
+
+/// The sizes of a segment, as powers of two. The largest bounds the pause of a rebuild.
+pub(crate) const MIN_SLOTS: usize = 8;
+pub(crate) const MAX_SLOTS: usize = 2_048;
+
+/// Segments of less than this depth are kept a third full, and others three quarters.
+pub(crate) const DENSE_DEPTH: u32 = 2;

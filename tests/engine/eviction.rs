@@ -1,20 +1,27 @@
-//! Idle keys, wrong timestamps and the key cap.
+//! Idle keys, the key cap and the byte budget.
 
-use ringlimit::{Denial, RateLimiter, WhenFull};
+use std::ops::Range;
+use std::thread::sleep;
+
+use ringlimit::{Denial, Error, RateLimiter, WhenFull};
 
 use crate::support::*;
 
-const MILLIS_GIVEN_AS_SECONDS: u64 = 1_800_000_000_000;
-
 #[test]
 fn idle_keys_go_by_themselves_as_new_ones_come() {
-    for strategy in STRATEGIES {
-        let limiter = limiter(strategy, "1/1s");
-        for key in 0..30_000_u64 {
-            assert!(limiter.allow(key, key / 100));
-            assert!(limiter.len() < 3_000, "{strategy}");
+    let limiters = STRATEGIES.map(|strategy| limiter(strategy, "1/1ms"));
+    let add = |keys: Range<u32>| {
+        for limiter in &limiters {
+            assert!(keys.clone().all(|key| limiter.check(key).is_allowed()));
         }
-    }
+    };
+    add(0..20_000);
+    sleep(millis(1_010));
+    add(20_000..50_000);
+    assert!(
+        limiters.iter().all(|limiter| limiter.len() <= 32_000),
+        "{limiters:?}"
+    );
 }
 
 #[test]
@@ -27,36 +34,6 @@ fn a_sweep_takes_keys_a_second_after_they_expire_and_no_others() {
         assert_eq!(limiter.at(secs(11)).sweep(), 600);
         assert!((0..400).all(|key| !limiter.allow(key, 11)));
     }
-}
-
-#[test]
-fn a_late_request_for_an_evicted_key_gains_no_quota() {
-    for strategy in STRATEGIES {
-        let limiter = limiter(strategy, "1/10s");
-        assert!(limiter.allow("a", 0));
-        assert_eq!(limiter.at(secs(11)).sweep(), 1);
-        let allowed = [5, 5, 15].map(|time| limiter.allow("a", time));
-        assert_eq!(allowed, [true, false, false], "{strategy}");
-    }
-}
-
-#[test]
-fn one_far_future_timestamp_neither_resets_nor_freezes_other_keys() {
-    let (limiter, keys) = (limiter(LOG, "2/10s"), 0..100_000);
-    let spend = |key, time| limiter.at(secs(time)).check_n(key, 2).is_allowed();
-    assert!(keys.clone().all(|key| spend(key, 1_000)));
-    assert!(limiter.allow("stray", MILLIS_GIVEN_AS_SECONDS));
-    assert_eq!(limiter.sweep(), 0);
-    assert!(keys.clone().all(|key| !limiter.allow(key, 1_001)));
-    assert!(keys.clone().all(|key| spend(key, 1_010)));
-}
-
-#[test]
-fn one_far_future_timestamp_evicts_nothing_at_the_cap() {
-    let limiter = capped(LOG, "1/10s", 100);
-    assert!((0..100).all(|key| limiter.allow(key, 1_000)));
-    assert!((0..5).all(|_| !limiter.allow("stray", MILLIS_GIVEN_AS_SECONDS)));
-    assert!((0..100).all(|key| !limiter.allow(key, 1_001)));
 }
 
 #[test]
@@ -124,4 +101,56 @@ fn the_cap_changes_in_place_and_live_keys_stay() {
     limiter.set_max_keys(1, WhenFull::Deny).unwrap();
     assert_eq!((0..9).filter(|key| limiter.allow(key, 1)).count(), 0);
     assert_eq!((10..19).filter(|key| limiter.allow(key, 20)).count(), 1);
+}
+
+#[test]
+fn a_live_request_finds_room_under_a_cap_that_is_far_exceeded() {
+    let limiter = limiter(LOG, "1/1ms");
+    assert!((0..50).all(|key| limiter.check(key).is_allowed()));
+    limiter.set_max_keys(1, WhenFull::Deny).unwrap();
+    sleep(millis(2));
+    assert!(limiter.check("new").is_allowed());
+    assert_eq!(limiter.len(), 1);
+}
+
+#[test]
+fn past_the_byte_budget_new_keys_are_refused_and_known_keys_stay_exact() {
+    let settings = RateLimiter::builder(policy(LOG, "100/1h")).max_bytes(100_000);
+    let limiter = settings.build().unwrap();
+    let fill = |key: u32, start: u64| {
+        (start..start + 101)
+            .filter(|&time| limiter.allow(key, time))
+            .count()
+    };
+    assert!(limiter.allow(u32::MAX, 0));
+    let held = (0..1_000).filter(|&key| fill(key, 0) == 100).count();
+    assert!((90..120).contains(&held), "{held} full logs");
+    let refusal = limiter.at(secs(200)).check("new");
+    assert_eq!(refusal.denial(), Some(Denial::KeyCapReached));
+    assert_eq!(fill(u32::MAX, 200), 99);
+
+    assert!((1_000..1_050).all(|key| limiter.at(secs(9_000)).peek(key).is_allowed()));
+    assert!(
+        (1_000..1_050)
+            .filter(|&key| limiter.allow(key, 9_000))
+            .count()
+            >= 48
+    );
+    limiter.at(secs(20_000)).sweep();
+    assert_eq!(limiter.stats().live_bytes, 0);
+}
+
+#[test]
+fn long_keys_count_for_more_bytes_and_the_budget_changes_in_place() {
+    let held = |length: usize| {
+        let limiter = limiter(FIXED, "1/1h");
+        limiter.set_max_bytes(85_000).unwrap();
+        assert_eq!(limiter.set_max_bytes(0), Err(Error::ZeroMaxBytes));
+        (0..2_000)
+            .filter(|key| limiter.allow(format!("{key:>length$}"), 0))
+            .count()
+    };
+    assert_eq!([16, 40, 64, 4_000].map(held), [1_000, 500, 400, 1_000]);
+    let settings = RateLimiter::builder(policy(LOG, "1/1h")).max_bytes(0);
+    assert_eq!(settings.build().err(), Some(Error::ZeroMaxBytes));
 }

@@ -8,6 +8,7 @@ mod eviction;
 mod groups;
 mod keys;
 mod overrides;
+mod panics;
 mod refunds;
 mod registry;
 mod simulation;
@@ -16,6 +17,7 @@ mod solution;
 mod statistics;
 mod support;
 mod threads;
+mod timelines;
 mod updates;
 #[path = "../../examples/weighted_window.rs"]
 mod weighted_window;

@@ -97,6 +97,44 @@ fn a_handle_sees_new_policies_and_outlives_its_resource() {
 }
 
 #[test]
+fn a_handle_follows_its_id_through_add_limiter() {
+    let registry = registry_with(LOG, "50/1m");
+    let handle = registry.resource("api").unwrap();
+    handle.exempt("a");
+    assert!(handle.check("b").is_allowed());
+    let settings = RateLimiter::builder(policy(LOG, "1/1m")).max_keys(1);
+    assert_eq!(
+        registry.add_limiter("api", settings.clone().max_keys(0)),
+        Err(Error::ZeroMaxKeys)
+    );
+    assert_eq!(handle.peek("b").remaining(), 49);
+
+    registry.add_limiter("api", settings).unwrap();
+    assert_eq!((handle.stats(), handle.name()), (Default::default(), "api"));
+    assert_eq!(
+        ["a", "b"].map(|key| passes(handle.at(secs(0)), key, 50)),
+        [1, 0]
+    );
+}
+
+#[test]
+fn a_handle_follows_its_id_through_a_removal_and_a_later_adding() {
+    let registry = registry_with(LOG, "50/1h");
+    let handle = registry.resource("api").unwrap();
+    assert!(registry.remove_resource("api"));
+    for id in (0..100).map(|n| n.to_string()) {
+        registry.add_resource(&id, LOG, "1/1h").unwrap();
+        assert!(registry.remove_resource(&id));
+    }
+    registry.add_resource("api", LOG, "2/1h").unwrap();
+    assert!(registry.check("api", "a").unwrap().is_allowed());
+    assert_eq!(
+        (0..50).filter(|_| handle.check("a").is_allowed()).count(),
+        1
+    );
+}
+
+#[test]
 fn a_resource_is_never_unknown_while_it_is_being_replaced() {
     let registry = registry_with("token-bucket", "5/1m");
     let settings = RateLimiter::builder(registry.resource("api").unwrap().policy());

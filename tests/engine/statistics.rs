@@ -35,6 +35,18 @@ fn counts_of_threads_that_have_ended_are_kept() {
 }
 
 #[test]
+fn a_hundred_threads_at_once_lose_no_count() {
+    let (limiter, all_alive) = (limiter(FIXED, "100/1h"), std::sync::Barrier::new(100));
+    race(100, |_| {
+        let first = passes(limiter.at(secs(0)), "a", 1);
+        all_alive.wait();
+        first + passes(limiter.at(secs(0)), "a", 1_999)
+    });
+    let stats = limiter.stats();
+    assert_eq!((stats.allowed, stats.denied), (100, 199_900));
+}
+
+#[test]
 fn each_resource_counts_for_itself_across_changes_of_policy() {
     let registry = Registry::new();
     registry.add_resource("idle", LOG, "1/1h").unwrap();

@@ -163,3 +163,41 @@ fn racing_new_keys_fill_the_cap_exactly() {
         assert_eq!((passed, limiter.len()), (1_000, 1_000));
     }
 }
+
+#[test]
+fn no_charge_is_lost_while_tables_grow_shrink_and_change_their_policy() {
+    const KNOWN: u32 = 64;
+    for strategy in STRATEGIES {
+        let policies = ["300/1d", "300/2d"].map(|limits| policy(strategy, limits));
+        let limiter = ringlimit::RateLimiter::with_policy(policies[0].clone());
+        let passed = race(4, |thread| match thread {
+            0 => {
+                for round in 0..3 {
+                    let keys = || (0..20_000).map(|key| format!("{round}-{key}"));
+                    assert!(
+                        keys().all(|key| limiter.allow(key, 0))
+                            && keys().all(|key| limiter.reset(key))
+                    );
+                    limiter.sweep();
+                }
+                0
+            }
+            1 => {
+                (0..300).for_each(|n| limiter.update(policies[n % 2].clone()));
+                0
+            }
+            // Each request is in a millisecond of its own, so that logs grow their rings.
+            _ => (0..400)
+                .map(|time| {
+                    (0..KNOWN)
+                        .filter(|key| limiter.at(millis(time)).check(key).is_allowed())
+                        .count()
+                })
+                .sum(),
+        });
+        assert_eq!(
+            (passed, limiter.len()),
+            (300 * KNOWN as usize, KNOWN as usize)
+        );
+    }
+}

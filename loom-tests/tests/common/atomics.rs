@@ -1,8 +1,15 @@
 //! Atomics that tell an observer of each step.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
 use crate::sync::{Observer, inner};
+
+std::thread_local! {
+    /// How many atomics this system thread has made, which it does for each node and segment.
+    /// All of loom's threads run on one.
+    pub(crate) static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
 
 macro_rules! observed {
     ($name:ident $(<$target:ident>)?: $value:ty $(, $write:ident)*) => {
@@ -11,6 +18,7 @@ macro_rules! observed {
         #[allow(dead_code, reason = "every type gets every method")]
         impl$(<$target>)? $name$(<$target>)? {
             pub(crate) fn new(value: $value) -> Self {
+                ALLOCATIONS.set(ALLOCATIONS.get() + 1);
                 Self(inner::$name::new(value), Observer::default())
             }
 

@@ -3,55 +3,67 @@
 use std::iter;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use super::clock;
 use super::scenario::{Key, Op, Outcome, Reply, Scenario};
+use super::stand_ins::{Garbage, RETIRED, pinned};
 use crate::model::decision::Decision;
 use crate::model::key::KeyRef;
 use crate::model::policy::Policy;
 use crate::model::time::{MAX_TIME_MILLIS, When};
-use crate::store::joint::{Claim, decide_jointly};
-use crate::store::probe::{KeyHasher, Probe};
-use crate::store::receipt::{Answer, Receipt, Ticket};
-use crate::store::upkeep::Treatment;
-use crate::store::{Store, WhenFull};
+use crate::store::group::{Claim, decide_group};
+use crate::store::key::{HashedKey, KeyHasher};
+use crate::store::receipt::{Decided, Receipt, Ticket};
+use crate::store::{Budget, Override, Store, WhenFull, path, shard_of};
 use crate::strategies::Demand;
 
 /// How many refills of each key's quota are looked at after a race.
 const REFILLS_AUDITED: usize = 6;
 
-/// Loom repeats a run and needs the same steps, so each key is always in the same shard.
+/// Loom repeats a run and needs the same steps, so each key is always in the same place.
 static HASHER: LazyLock<KeyHasher> = LazyLock::new(|| {
-    iter::repeat_with(KeyHasher::new)
-        .take(10_000)
-        .find(|hasher| {
-            let shard = |key| Store::shard_of(&probe_with(hasher, key));
-            [Key::A, Key::B, Key::C, Key::Whole].map(shard) == [0, 0, 1, 1]
-        })
-        .expect("one hasher in 16 places the keys so")
+    let mut hashers = iter::repeat_with(KeyHasher::new);
+    hashers
+        .find(|hasher| place(&hasher.whole()) == (1, 0, 0))
+        .unwrap()
 });
 
-fn probe_with(hasher: &KeyHasher, key: Key) -> Probe<'static> {
-    match key {
-        Key::Whole => hasher.whole(),
-        Key::Tenant => probe_with(hasher, Key::A),
-        key => hasher.probe(KeyRef::Unsigned(key as u128)),
-    }
+/// A key's shard, its half of a split, and its first slot of four.
+fn place(key: &HashedKey) -> (usize, u64, u64) {
+    (shard_of(key), key.hash >> 31 & 1, key.hash >> 62)
 }
 
-fn probe(key: Key) -> Probe<'static> {
-    probe_with(&HASHER, key)
+fn key_ref(key: Key) -> KeyRef<'static> {
+    static NUMBERS: LazyLock<[u128; 5]> = LazyLock::new(|| {
+        [(0, 0, 3), (0, 1, 3), (1, 0, 2), (0, 0, 1), (0, 1, 2)].map(|wanted| {
+            let is_there =
+                |&number: &u128| place(&HASHER.hash(&KeyRef::Unsigned(number))) == wanted;
+            (0..).find(is_there).unwrap()
+        })
+    });
+    let key = if key == Key::Tenant { Key::A } else { key };
+    KeyRef::Unsigned(NUMBERS[key as usize])
+}
+
+fn hashed(key: Key) -> HashedKey {
+    match key {
+        Key::Whole => HASHER.whole(),
+        key => HASHER.hash(&key_ref(key)),
+    }
 }
 
 pub(crate) struct Driver {
     stores: Vec<Store>,
     keys: Vec<Key>,
     reservation: Mutex<Option<(Key, Ticket)>>,
+    garbage: Mutex<Garbage>,
 }
 
 impl Driver {
     /// The stores as the scenario's threads find them.
     pub(crate) fn new(scenario: &Scenario) -> Self {
         let store = |policy: &Policy| {
-            let mut store = Store::new(policy.clone(), scenario.max_keys, WhenFull::Deny);
+            let budget = Budget::new(scenario.max_keys, usize::MAX, WhenFull::Deny);
+            let mut store = Store::new(policy.clone(), budget);
             store.hasher = HASHER.clone();
             store
         };
@@ -60,34 +72,47 @@ impl Driver {
             stores: policies.map(store).collect(),
             keys: scenario.keys(),
             reservation: Mutex::default(),
+            garbage: Mutex::default(),
         };
         driver.run(&scenario.before);
         driver
     }
 
     pub(crate) fn run(&self, ops: &[Op]) -> Vec<Reply> {
-        ops.iter().map(|op| self.apply(op)).collect()
+        let replies = ops.iter().map(|op| self.apply(op)).collect();
+        self.garbage.lock().unwrap().extend(RETIRED.take());
+        replies
     }
 
     pub(crate) fn apply(&self, op: &Op) -> Reply {
         let first = &self.stores[0];
-        let treat = |key, treatment, at| self.store(key).treat(&probe(key), treatment, at);
+        let set = |key, wanted, at| {
+            self.store(key)
+                .set_override(&hashed(key), wanted, When::At(at))
+        };
         match *op {
             Op::Check(key, cost, at) => {
-                return Reply::Checked(self.decide::<()>(key, Demand::spend(cost), at).decision);
+                return Reply::Checked(
+                    self.decide::<()>(key, Demand::spend(cost), When::At(at))
+                        .decision,
+                );
+            }
+            Op::Live(key, after) => {
+                let decide = || self.decide::<()>(key, Demand::spend(1), When::Live);
+                return Reply::Checked(clock::later_by(after, decide).decision);
             }
             Op::Peek(key, at) => return Reply::Peeked(self.peek(key, at)),
             Op::Reserve(key, cost, at) => return Reply::Checked(self.reserve(key, cost, at)),
             Op::Refund(units, at) => return Reply::Count(self.refund(units, at) as usize),
-            Op::Reset(key) => return Reply::Count(self.store(key).reset(&probe(key)).into()),
-            Op::Sweep(at) => return Reply::Count(first.sweep(Some(at))),
+            Op::Reset(key) => return Reply::Count(self.store(key).reset(&hashed(key)).into()),
+            Op::Sweep(at) => return Reply::Count(first.sweep(When::At(at))),
             Op::Group(keys, at) => return Reply::Group(self.group(keys, at)),
             Op::DeniedGroup => return Reply::Group(false),
-            Op::Update(ref policy, at) => first.update(policy, Some(at)),
+            Op::Update(ref policy, at) => first.update(policy, When::At(at)),
             Op::Replace(ref policy) => first.replace(policy),
-            Op::Override(key, ref own, at) => treat(key, Treatment::Own(own.clone()), Some(at)),
-            Op::Exempt(key) => treat(key, Treatment::Exempt, None),
-            Op::ClearOverride(key, at) => treat(key, Treatment::Default, Some(at)),
+            Op::Override(key, ref own, at) => set(key, Some(Override::Policy(own.clone())), at),
+            Op::Exempt(key) => set(key, Some(Override::Exempt), 0),
+            Op::ClearOverride(key, at) => set(key, None, at),
         }
         Reply::Done
     }
@@ -109,14 +134,24 @@ impl Driver {
             }
             afterwards.push(self.apply(&Op::Check(key, 1, 0)));
         }
+        let mut last_rules = Vec::new();
         for store in self.stores {
-            let counts = [store.len(), store.sweep(Some(MAX_TIME_MILLIS)), store.len()];
+            let counts = [
+                store.budget.keys(),
+                store.sweep(When::At(MAX_TIME_MILLIS)),
+                store.budget.keys(),
+            ];
             afterwards.extend(counts.map(Reply::Count));
-            // Every state holds its rules, and they hold their successors.
-            let rules = Arc::downgrade(&store.rules());
-            drop(store);
-            assert_eq!(rules.strong_count(), 0, "a state was never freed");
+            if store.budget.keys() == 0 && !self.keys.contains(&Key::Whole) {
+                assert_eq!(store.budget.bytes(), 0, "bytes are counted for no key");
+            }
+            last_rules.push(Arc::downgrade(&store.rules()));
         }
+        let garbage = self.garbage.into_inner().unwrap().into_iter();
+        garbage.chain(RETIRED.take()).for_each(|free| free());
+        // Every segment and every node of a key's own holds its rules, and they hold their successors.
+        let is_leaked = last_rules.iter().any(|rules| rules.strong_count() != 0);
+        assert!(!is_leaked, "a segment or a node was never freed");
         Outcome {
             replies,
             afterwards,
@@ -127,41 +162,60 @@ impl Driver {
         &self.stores[usize::from(key == Key::Tenant)]
     }
 
-    fn decide<R: Receipt>(&self, key: Key, demand: Demand, at: u64) -> Answer<R> {
-        let (store, probe) = (self.store(key), probe(key));
-        let keys = store.pin(Store::shard_of(&probe));
-        let found = (&keys, &probe, &mut keys.cell(&probe));
-        store.decide_found(found, demand, When::At(at), |answer| answer)
+    /// The fast path and then the general one, as a limiter takes them.
+    fn decide<R: Receipt>(&self, key: Key, demand: Demand, when: When) -> Decided<R> {
+        let (store, key) = (self.store(key), hashed(key));
+        store.pinned(|pinned| {
+            let found = pinned.find(&key);
+            let decided = found.and_then(|entry| {
+                let now = clock::read(when);
+                match store.current.path() {
+                    path::FIXED_WINDOW => {
+                        pinned.try_decide::<{ path::FIXED_WINDOW }, R>(entry, demand, now)
+                    }
+                    path::TOKEN_BUCKET => {
+                        pinned.try_decide::<{ path::TOKEN_BUCKET }, R>(entry, demand, now)
+                    }
+                    path::SLIDING_LOG => {
+                        pinned.try_decide::<{ path::SLIDING_LOG }, R>(entry, demand, now)
+                    }
+                    _ => None,
+                }
+            });
+            decided.unwrap_or_else(|| pinned.decide(&key, found, demand, when).0)
+        })
     }
 
     fn peek(&self, key: Key, at: u64) -> Decision {
-        self.decide::<()>(key, Demand::peek(1), at).decision
+        self.decide::<()>(key, Demand::peek(1), When::At(at))
+            .decision
     }
 
     fn reserve(&self, key: Key, cost: u32, at: u64) -> Decision {
-        let answer = self.decide(key, Demand::spend(cost), at);
-        *self.reservation.lock().unwrap() = answer.receipt.map(|ticket| (key, ticket));
-        answer.decision
+        let decided = self.decide(key, Demand::spend(cost), When::At(at));
+        *self.reservation.lock().unwrap() = decided.receipt.map(|ticket| (key, ticket));
+        decided.decision
     }
 
     fn refund(&self, units: u32, at: u64) -> u32 {
         let reservation = self.reservation.lock().unwrap().take();
         reservation.map_or(0, |(key, ticket)| {
-            let store = self.store(key);
-            (store.refund(&probe(key), &ticket, units, When::At(at))).unwrap()
+            self.store(key).pinned(|store| {
+                (store.refund(store.find(&hashed(key)), &ticket, units, When::At(at))).unwrap()
+            })
         })
     }
 
     fn group(&self, keys: &[Key], at: u64) -> bool {
         let claim = |&key| Claim {
             store: self.store(key),
-            probe: probe(key),
+            key: key_ref(key),
             cost: 1,
             when: When::At(at),
         };
         let claims: Vec<_> = keys.iter().map(claim).collect();
-        let mut decisions = Default::default();
-        decide_jointly(claims.iter(), &mut decisions);
+        let mut decisions = vec![Decision::PLACEHOLDER; claims.len()];
+        pinned(|guard| decide_group(claims.iter(), &mut decisions, guard));
         decisions.iter().all(Decision::is_allowed)
     }
 }

@@ -1,6 +1,7 @@
 //! What both test crates share. Only `driver` calls the store.
 
 pub(crate) mod atomics;
+pub(crate) mod clock;
 pub(crate) mod driver;
 mod quota;
 pub(crate) mod scenario;

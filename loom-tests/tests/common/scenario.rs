@@ -42,10 +42,13 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     A,
-    /// In the same shard as `A`.
+    /// In the same shard as `A`, and its search starts at the same slot. A split parts them.
     B,
     /// In the other shard.
     C,
+    /// These two fill the shard of `A` and `B`. A split leaves `D` with `A`, and `E` with `B`.
+    D,
+    E,
     /// The resource as a whole.
     Whole,
     /// In a second store.
@@ -56,6 +59,8 @@ pub(crate) enum Key {
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     Check(Key, u32, u64),
+    /// One unit on the live clock, so long after its start. From 1 ms on, upkeep is due.
+    Live(Key, u64),
     Peek(Key, u64),
     Reserve(Key, u32, u64),
     /// Of the latest reservation.
@@ -141,6 +146,13 @@ impl Scenario {
         self
     }
 
+    /// An update that leaves the shard of `A` as it is, for requests to convert. Each update
+    /// rebuilds a segment of the next shard in turn, so this takes two, and a key in the other.
+    pub(crate) fn given_a_pending_update(self, policy: Policy, at: u64) -> Self {
+        let first = Op::Update(self.policy.clone().with_shadow(true), 0);
+        self.given([Op::Check(Key::C, 1, 0), first, Op::Update(policy, at)])
+    }
+
     pub(crate) fn thread(mut self, ops: impl IntoIterator<Item = Op>) -> Self {
         self.threads.push(ops.into_iter().collect());
         self
@@ -151,7 +163,9 @@ impl Scenario {
         let ops = self.before.iter().chain(self.threads.iter().flatten());
         let mut keys: Vec<Key> = ops
             .flat_map(|op| match op {
-                Op::Check(key, ..) | Op::Reserve(key, ..) => std::slice::from_ref(key),
+                Op::Check(key, ..) | Op::Live(key, _) | Op::Reserve(key, ..) => {
+                    std::slice::from_ref(key)
+                }
                 Op::Group(keys, _) => keys,
                 _ => &[],
             })

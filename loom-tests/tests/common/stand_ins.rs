@@ -1,22 +1,22 @@
-//! Small stand-ins for papaya, arc-swap and `OnceLock`, built on the test crate's own atomics.
+//! Small stand-ins for the collector, papaya, arc-swap and `OnceLock`, and tiny sizes for the table.
 //!
 //! They promise no more ordering than the real ones. Their `std` locks only hold data: none is
 //! held across an atomic step, and loom does not see them, so they order nothing.
 
-use std::cell::Cell;
-use std::iter;
-use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex};
 
-use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize};
+use super::atomics::{AtomicBool, AtomicUsize};
 
 /// The fewest at which one shard can make room for another.
 pub(crate) const SHARDS: usize = 2;
 
-thread_local! {
-    /// How many states this system thread has replaced. All of loom's threads run on one.
-    pub(crate) static REWRITES: Cell<usize> = const { Cell::new(0) };
-}
+/// A shard's second key rebuilds its segment, and the fourth splits it. Two merge at one key.
+pub(crate) const MIN_SLOTS: usize = 2;
+pub(crate) const MAX_SLOTS: usize = 4;
+pub(crate) const DENSE_DEPTH: u32 = 0;
 
 /// Never yields, so that a loop which waits for another thread fails instead of being helped.
 pub(crate) struct Backoff;
@@ -85,154 +85,65 @@ impl<T> ArcSwap<T> {
     }
 }
 
-#[allow(unsafe_code)]
-pub(crate) trait Reclaim {
-    /// # Safety
-    ///
-    /// `pointer` came from such a value, and nothing uses it any more.
-    unsafe fn reclaim(pointer: *mut ());
-}
+/// The store reads and writes it only under its own locks.
+pub(crate) struct Map<K, V>(Mutex<BTreeMap<K, V>>);
 
-type Garbage = Mutex<Vec<Box<dyn FnOnce() + Send>>>;
-
-/// A list that only grows. What is removed or retired is freed with the table.
-pub(crate) struct Table<K, V> {
-    first: OnceLock<Box<Entry<K, V>>>,
-    garbage: Garbage,
-}
-
-struct Entry<K, V> {
-    key: K,
-    value: V,
-    is_removed: AtomicBool,
-    next: OnceLock<Box<Self>>,
-}
-
-impl<K, V> Table<K, V> {
+impl<K: Ord + Clone, V: Clone> Map<K, V> {
     pub(crate) fn new() -> Self {
-        Self {
-            first: OnceLock::new(),
-            garbage: Garbage::default(),
-        }
+        Self(Mutex::default())
     }
 
-    pub(crate) fn pin(&self) -> Pinned<'_, K, V> {
-        Pinned(self)
+    pub(crate) fn get(&self, key: &K) -> Option<V> {
+        self.0.lock().unwrap().get(key).cloned()
     }
 
-    pub(crate) fn pin_if_used(&self) -> Option<Pinned<'_, K, V>> {
-        self.first.get().map(|_| self.pin())
+    pub(crate) fn set(&self, key: &K, value: Option<V>) {
+        let mut map = self.0.lock().unwrap();
+        match value {
+            Some(value) => map.insert(key.clone(), value),
+            None => map.remove(key),
+        };
     }
-}
 
-impl<K, V> Drop for Table<K, V> {
-    fn drop(&mut self) {
-        for free in self.garbage.get_mut().unwrap().drain(..) {
-            free();
-        }
+    pub(crate) fn keys(&self) -> Vec<K> {
+        self.0.lock().unwrap().keys().cloned().collect()
     }
 }
 
-pub(crate) struct Pinned<'t, K, V>(&'t Table<K, V>);
+/// Calls that free what has been retired. The driver makes them when a run is over.
+pub(crate) type Garbage = Vec<Box<dyn FnOnce() + Send>>;
 
-impl<K: Eq, V> Pinned<'_, K, V> {
-    pub(crate) fn find(&self, _: u64, is_it: impl Fn(&K) -> bool) -> Option<(&K, Held<'_, V>)> {
-        self.entry(is_it)
-            .map(|entry| (&entry.key, self.hold(entry)))
-    }
-
-    /// As papaya's `get_or_insert`, it keeps the value of a key that is present.
-    pub(crate) fn insert(&self, key: K, value: V) -> Held<'_, V> {
-        if let Some(present) = self.entry(|other| *other == key) {
-            return self.hold(present);
-        }
-        let end = self.entries().last();
-        let end = end.map_or(&self.0.first, |last| &last.next);
-        let entry = Box::new(Entry {
-            key,
-            value,
-            is_removed: AtomicBool::new(false),
-            next: OnceLock::new(),
-        });
-        assert!(end.set(entry).is_ok(), "inserts are not serialised");
-        self.hold(end.value.get().unwrap())
-    }
-
-    pub(crate) fn remove(&self, key: &K) {
-        if let Some(entry) = self.entry(|other| other == key) {
-            entry.is_removed.store(true, Release);
-        }
-    }
-
-    pub(crate) fn grew_to(&self, _: usize) {}
-
-    pub(crate) fn flush(&self) {}
-
-    fn entries(&self) -> impl Iterator<Item = &Entry<K, V>> {
-        let mut link = &self.0.first;
-        iter::from_fn(move || {
-            let entry = link.get()?;
-            link = &entry.next;
-            Some(&**entry)
-        })
-    }
-
-    fn entry(&self, is_it: impl Fn(&K) -> bool) -> Option<&Entry<K, V>> {
-        self.entries()
-            .find(|entry| is_it(&entry.key) && !entry.is_removed.load(Acquire))
-    }
-
-    fn hold<'g>(&'g self, entry: &'g Entry<K, V>) -> Held<'g, V> {
-        Held(&entry.value, &self.0.garbage)
-    }
+std::thread_local! {
+    pub(crate) static RETIRED: RefCell<Garbage> = const { RefCell::new(Vec::new()) };
 }
 
-pub(crate) struct Held<'g, V>(&'g V, &'g Garbage);
+pub(crate) struct Guard;
 
-impl<V> Clone for Held<'_, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
+pub(crate) fn pinned<T>(work: impl FnOnce(&Guard) -> T) -> T {
+    work(&Guard)
 }
 
-impl<V> Copy for Held<'_, V> {}
-
-impl<'g, V> Held<'g, V> {
-    pub(crate) fn value(self) -> &'g V {
-        self.0
-    }
-
-    /// Unlike seize, which strengthens it, this uses just the ordering that it is given.
-    pub(crate) fn protect<T>(self, pointer: &AtomicPtr<T>, order: Ordering) -> *mut T {
-        pointer.load(order)
-    }
-
-    pub(crate) fn replace<T>(
-        self,
-        pointer: &AtomicPtr<T>,
-        old: *mut T,
-        new: *mut T,
-        order: Ordering,
-    ) -> bool {
-        let is_replaced = pointer.compare_exchange(old, new, order, Relaxed).is_ok();
-        REWRITES.set(REWRITES.get() + usize::from(is_replaced && !new.is_null()));
-        is_replaced
-    }
-
+#[allow(unsafe_code)]
+impl Guard {
     /// # Safety
     ///
-    /// `pointer` is retired once, and is one that `V::reclaim` accepts.
-    #[allow(unsafe_code)]
-    pub(crate) unsafe fn retire(self, pointer: *mut ())
-    where
-        V: Reclaim,
-    {
-        let reclaim: unsafe fn(*mut ()) = V::reclaim;
+    /// `free(pointer)` is sound once the run is over.
+    pub(crate) unsafe fn retire(&self, pointer: *mut (), free: unsafe fn(*mut ()), _: usize) {
         let pointer = std::sync::atomic::AtomicPtr::new(pointer);
-        // SAFETY: as the caller promises, and nothing is pinned when the table is dropped.
-        let free = move || unsafe { reclaim(pointer.into_inner()) };
-        self.1.lock().unwrap().push(Box::new(free));
+        // SAFETY: as the caller promises.
+        let free = move || unsafe { free(pointer.into_inner()) };
+        RETIRED.with_borrow_mut(|retired| retired.push(Box::new(free)));
     }
 
-    pub(crate) fn flush(self) {}
+    pub(crate) fn flush_on_leaving(&self) {}
 }
+
+pub(crate) fn reclaim() {}
+
+pub(crate) fn prefetch<T>(_: *const T) {}
+
+/// # Safety
+///
+/// None is needed: it only has the real function's signature.
+#[allow(unsafe_code)]
+pub(crate) unsafe fn release_pages(_: *mut u8, _: usize) {}

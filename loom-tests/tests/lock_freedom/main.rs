@@ -17,8 +17,11 @@ mod common;
 mod parking;
 mod sync;
 
-use common::scenario::Key::{A, B, Whole};
-use common::scenario::Op::{self, Check, Override, Peek, Refund, Replace, Reserve, Sweep, Update};
+use common::clock;
+use common::scenario::Key::{A, B, D, E, Whole};
+use common::scenario::Op::{
+    self, Check, Live, Override, Peek, Refund, Replace, Reserve, Sweep, Update,
+};
 use common::scenario::{Kind, Scenario, WINDOW, admit};
 use parking::Work::{InPlace, Rewrite};
 
@@ -37,11 +40,10 @@ fn two_units_left(kind: Kind) -> Scenario {
 #[test]
 fn an_admit_holds_nobody_up() {
     for kind in Kind::ALL {
-        // Each change to a custom state is a new state.
-        let work = if kind == Kind::Custom {
-            Rewrite
-        } else {
-            InPlace
+        // Each change to a custom state is a new state, and a log's second entry needs a ring.
+        let work = match kind {
+            Kind::Custom | Kind::Log => Rewrite,
+            Kind::Fixed | Kind::Bucket => InPlace,
         };
         contested(two_units_left(kind), admit(1), 2, 2).never_waits(work, &[2]);
     }
@@ -63,7 +65,7 @@ fn an_admit_on_an_open_entry_holds_nobody_up() {
 
 #[test]
 fn an_admit_that_grows_a_ring_holds_nobody_up() {
-    for entries in [2, 8] {
+    for entries in [1, 8] {
         let full = Scenario::new(Kind::Log.limit(entries + 2));
         let full = full.given((0..entries.into()).map(admit));
         contested(full, admit(10), 2, 11).never_waits(Rewrite, &[2]);
@@ -89,7 +91,7 @@ fn an_admit_that_outgrows_a_frame_holds_nobody_up() {
 #[test]
 fn an_admit_that_converts_a_key_after_an_update_holds_nobody_up() {
     for kind in Kind::ALL {
-        let updated = two_units_left(kind).given([Update(kind.limit(4), 0)]);
+        let updated = two_units_left(kind).given_a_pending_update(kind.limit(4), 0);
         contested(updated, admit(1), 3, 2).never_waits(Rewrite, &[3]);
     }
 }
@@ -98,7 +100,7 @@ fn an_admit_that_converts_a_key_after_an_update_holds_nobody_up() {
 fn an_update_holds_nobody_up() {
     for kind in Kind::ALL {
         let update = Update(kind.limit(4), 1);
-        contested(two_units_left(kind), update, 2, 2).never_waits(InPlace, &[2, 3]);
+        contested(two_units_left(kind), update, 2, 2).never_waits(Rewrite, &[2, 3]);
     }
 }
 
@@ -132,12 +134,24 @@ fn a_refund_holds_nobody_up() {
 }
 
 #[test]
-fn adding_or_evicting_another_key_of_the_shard_holds_nobody_up() {
+fn growing_splitting_or_merging_a_segment_holds_nobody_up() {
     let now = 3 * WINDOW;
     for kind in Kind::ALL {
-        let busy = Scenario::new(kind.limit(3)).given([admit(now)]);
-        contested(busy.clone(), Check(B, 1, now), 2, now).never_waits(InPlace, &[3]);
-        let beside_an_idle_key = busy.given([Check(B, 1, 0)]);
-        contested(beside_an_idle_key, Sweep(now), 2, now).never_waits(InPlace, &[2]);
+        let alone = Scenario::new(kind.limit(3)).given([admit(now)]);
+        contested(alone.clone(), Check(B, 1, now), 2, now).never_waits(Rewrite, &[3]);
+        let full = alone.given([Check(B, 1, 0), Check(D, 1, 0)]);
+        contested(full.clone(), Check(E, 1, 0), 2, now).never_waits(Rewrite, &[3]);
+        let split = full.given([Check(E, 1, 0)]);
+        contested(split, Sweep(now), 2, now).never_waits(Rewrite, &[2]);
     }
+}
+
+#[test]
+fn a_request_that_would_rebuild_a_segment_does_not_wait_for_its_lock() {
+    // Five requests on a temporary node call for a rebuild, and so does upkeep that is due.
+    let (parked, kind) = (Check(B, 1, 0), Kind::Fixed);
+    let outdated = two_units_left(kind).given_a_pending_update(kind.limit(6), 0);
+    (outdated.thread([parked.clone()]).thread(vec![admit(1); 6])).never_waits(Rewrite, &[6]);
+    let live = Scenario::new(kind.limit(2)).given([Live(A, 0)]);
+    (live.thread([parked]).thread([Live(A, 5), Live(A, 5)])).never_waits(Rewrite, &[2]);
 }

@@ -4,10 +4,10 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use crate::common::atomics::ALLOCATIONS;
 use crate::common::driver::Driver;
 use crate::common::scenario::{Outcome, Reply, Scenario};
 use crate::common::serial;
-use crate::common::stand_ins::REWRITES;
 use crate::sync::{Step, before_each_step};
 
 /// A thread that needs more steps than this is waiting for the parked one.
@@ -60,7 +60,7 @@ impl Scenario {
             });
             let replies = own_driver.run(&ops);
             before_each_step(drop);
-            (replies, REWRITES.get())
+            (replies, ALLOCATIONS.get())
         });
 
         let is_parked = parked.recv().is_ok();

@@ -1,14 +1,13 @@
 //! The store's `crate::sync`, on real atomics, with a hook before each step.
 
 use std::cell::RefCell;
-use std::sync::LockResult;
 pub(crate) use std::sync::MutexGuard;
 pub(crate) use std::sync::atomic as inner;
+use std::sync::{LockResult, TryLockResult};
+pub(crate) use std::thread_local;
 
-pub(crate) use crate::common::atomics::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-pub(crate) use crate::common::stand_ins::{
-    ArcSwap, Backoff, Held, OnceLock, Pinned, Reclaim, SHARDS, Table,
-};
+pub(crate) use crate::common::atomics::{AtomicPtr, AtomicU64, AtomicUsize};
+pub(crate) use crate::common::stand_ins::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -54,5 +53,9 @@ impl<T> Mutex<T> {
 
     pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
         take(Step::Lock, || self.0.lock())
+    }
+
+    pub(crate) fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
+        take(Step::Atomic, || self.0.try_lock())
     }
 }

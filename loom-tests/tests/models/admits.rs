@@ -37,7 +37,7 @@ fn the_whole_resource_is_counted_exactly() {
             .thread([Check(Whole, 1, 1), Check(Whole, 1, 2)])
             .thread([Check(Whole, 1, 3)])
             .model()
-            .preemptions_for(Kind::Custom, 4)
+            .preemptions(3)
             .admits(&[2]);
     }
 }

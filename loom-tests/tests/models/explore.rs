@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use loom::model::Builder;
 use loom::thread::JoinHandle;
 
+use crate::common::atomics::ALLOCATIONS;
 use crate::common::driver::Driver;
 use crate::common::scenario::{Kind, Op, Outcome, Scenario};
 use crate::common::serial;
-use crate::common::stand_ins::REWRITES;
 use crate::sync::racing_as;
 
 /// A run with more steps than this fails, so a thread that spins is a failure.
@@ -52,13 +52,13 @@ impl Model {
         self
     }
 
-    /// Fails if no run replaces a state, since the model then misses what it is there for.
+    /// Fails if no run makes a node or a segment, since the model then misses what it is there for.
     pub(crate) fn rewriting(mut self) -> Self {
         self.rewrites = Some(true);
         self
     }
 
-    /// Fails if any run replaces a state.
+    /// Fails if any run makes a node or a segment.
     pub(crate) fn in_place(mut self) -> Self {
         self.rewrites = Some(false);
         self
@@ -110,10 +110,10 @@ fn serial_outcomes(scenario: &Arc<Scenario>) -> Vec<Outcome> {
     serial::orders(scenario).into_iter().flat_map(run).collect()
 }
 
-/// The outcome, and whether the threads replaced a state.
+/// The outcome, and whether the threads made a node or a segment.
 fn race(scenario: &Arc<Scenario>) -> (Outcome, bool) {
     let driver = Arc::new(Driver::new(scenario));
-    REWRITES.set(0);
+    ALLOCATIONS.set(0);
     let start = |thread| {
         let (driver, scenario) = (Arc::clone(&driver), Arc::clone(scenario));
         spawn(move || racing_as(thread, || driver.run(&scenario.threads[thread])))
@@ -121,7 +121,7 @@ fn race(scenario: &Arc<Scenario>) -> (Outcome, bool) {
     let others: Vec<_> = (1..scenario.threads.len()).map(start).collect();
     let mut replies = vec![racing_as(0, || driver.run(&scenario.threads[0]))];
     replies.extend(others.into_iter().map(|other| other.join().unwrap()));
-    let rewrites = REWRITES.get() != 0;
+    let rewrites = ALLOCATIONS.get() != 0;
     (Arc::into_inner(driver).unwrap().finish(replies), rewrites)
 }
 

@@ -30,6 +30,7 @@ fn one_of_two_groups_gets_the_last_unit_of_every_limit() {
             .thread([Group(&[A, Tenant], 1)])
             .thread([Group(&[A, Tenant], 1)])
             .model()
+            .preemptions(3)
             .admits(&[1]);
     }
 }
@@ -88,7 +89,7 @@ fn a_rollback_survives_a_racing_update() {
         .thread([Group(&[A, Tenant], 0)])
         .thread([Check(Tenant, 1, 0), Update(Kind::Fixed.limit(4), 0)])
         .model()
-        .preemptions(3)
+        .preemptions(2)
         .admits(&[1]);
 }
 

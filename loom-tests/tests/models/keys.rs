@@ -1,6 +1,6 @@
 //! Keys coming and going: the first insert, eviction and the key cap.
 
-use crate::common::scenario::Key::{A, B, C};
+use crate::common::scenario::Key::{A, B, C, D};
 use crate::common::scenario::Op::{Check, Peek, Reset, Sweep};
 use crate::common::scenario::{Kind, Scenario, WINDOW, admit};
 
@@ -32,6 +32,7 @@ fn new_keys_of_one_shard_do_not_meet() {
             .thread([admit(1), Check(B, 1, 1)])
             .thread([Check(B, 1, 2), admit(2)])
             .model()
+            .preemptions(3)
             .admits(&[2]);
     }
 }
@@ -50,7 +51,18 @@ fn eviction_spares_a_key_that_has_just_been_charged() {
 }
 
 #[test]
-fn a_late_request_for_an_evicted_key_is_decided_after_its_expiry() {
+fn eviction_spares_a_ring_that_has_just_been_charged() {
+    Scenario::new(Kind::Log.limit(2))
+        .given([0, 10].map(admit))
+        .thread([Sweep(IDLE)])
+        .thread([admit(IDLE)])
+        .model()
+        .preemptions(3)
+        .admits(&[1]);
+}
+
+#[test]
+fn a_late_request_finds_its_key_whole_or_evicted() {
     for kind in Kind::ALL {
         // The earliest sweep that evicts the key. A later one could evict it a second time.
         let expiry = if kind == Kind::Bucket {
@@ -155,4 +167,16 @@ fn a_peek_at_the_cap_finds_the_room_that_a_sweep_makes() {
         .model()
         .preemptions(2)
         .admits(&[0]);
+}
+
+#[test]
+fn a_request_that_finds_nothing_to_evict_sees_the_room_that_was_made() {
+    // The peek learns that the shard has nothing left to evict, and tells the others.
+    capped(1)
+        .given([admit(0)])
+        .thread([Check(B, 1, IDLE), Peek(D, IDLE), Reset(B)])
+        .thread([Check(C, 1, IDLE)])
+        .model()
+        .preemptions(2)
+        .admits(&[1, 2]);
 }

@@ -7,8 +7,8 @@
 //! in turn to show that a model then fails.
 //!
 //! The serial orders run on the store itself, so the strategies' arithmetic is left to other
-//! tests. So are papaya, seize and arc-swap, which have stand-ins here, the moment at which
-//! retired memory is freed, and the live clock. Loom does not model load buffering.
+//! tests. So are the collector, the live clock, papaya and arc-swap, which have stand-ins here.
+//! Loom does not model load buffering.
 
 #[path = "../../../src/model/mod.rs"]
 #[allow(dead_code, unexpected_cfgs)]
@@ -31,3 +31,6 @@ mod keys;
 mod operations;
 mod policies;
 mod ring;
+mod table;
+
+use common::clock;

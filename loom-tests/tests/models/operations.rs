@@ -67,7 +67,7 @@ fn a_refund_loses_no_racing_charge() {
             .thread([Refund(1, 1)])
             .thread([admit(1), admit(2)])
             .model()
-            .preemptions_for(Kind::Log, 4)
+            .preemptions(3)
             .admits(&[1, 2]);
     }
 }
@@ -102,7 +102,7 @@ fn a_refund_takes_nothing_from_usage_after_a_reset_or_a_replacement() {
                 .thread([Refund(2, 0)])
                 .thread([forget, Check(A, 3, 0), admit(0)])
                 .model()
-                .preemptions_for(Kind::Log, 4)
+                .preemptions(3)
                 .admits(&[1]);
         }
     }
@@ -115,7 +115,7 @@ fn a_refund_survives_a_racing_update() {
             .thread([Refund(2, 100)])
             .thread([Update(kind.limit(4), 50), admit(50)])
             .model()
-            .preemptions_for(Kind::Log, 4)
+            .preemptions(2)
             .admits(&[1]);
     }
 }

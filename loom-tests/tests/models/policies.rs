@@ -2,7 +2,7 @@
 
 use crate::common::scenario::Key::{A, B, Whole};
 use crate::common::scenario::Op::{
-    Check, ClearOverride, Exempt, Override, Peek, Replace, Sweep, Update,
+    Check, ClearOverride, Exempt, Override, Peek, Replace, Reserve, Sweep, Update,
 };
 use crate::common::scenario::{Kind, Scenario, WINDOW, admit};
 
@@ -51,7 +51,7 @@ fn an_update_keeps_a_racing_charge() {
             .thread([Update(kind.limit(3), 1), Check(A, 2, 1)])
             .thread([admit(1)])
             .model()
-            .preemptions(3)
+            .preemptions(2)
             .admits(&[1]);
     }
 }
@@ -93,14 +93,26 @@ fn a_peek_during_an_update_misses_no_charge_from_before_it() {
 }
 
 #[test]
+fn an_update_takes_effect_for_all_keys_at_once() {
+    // A key with a reservation takes the general path, and the other the fast one.
+    half_spent(Kind::Fixed)
+        .given([Reserve(B, 1, 0)])
+        .thread([Update(Kind::Fixed.limit(1), 1)])
+        .thread([Peek(B, 1), admit(1)])
+        .model()
+        .preemptions(2)
+        .admits(&[0, 1]);
+}
+
+#[test]
 fn two_requests_convert_a_key_once() {
     for kind in Kind::ALL {
         half_spent(kind)
-            .given([Update(kind.limit(3), 1)])
+            .given_a_pending_update(kind.limit(3), 1)
             .thread([admit(1)])
             .thread([admit(2)])
             .model()
-            .preemptions_for(Kind::Log, 4)
+            .preemptions(3)
             .rewriting()
             .admits(&[2]);
     }
@@ -114,7 +126,7 @@ fn an_update_converts_the_whole_resource_without_losing_a_charge() {
             .thread([Update(kind.limit(3), 1)])
             .thread([Check(Whole, 1, 1)])
             .model()
-            .preemptions_for(Kind::Log, 4)
+            .preemptions(3)
             .rewriting()
             .admits(&[1]);
     }
@@ -169,6 +181,19 @@ fn an_override_keeps_a_racing_charge() {
             .model()
             .preemptions_for(Kind::Log, 4)
             .admits(&[1, 2]);
+    }
+}
+
+#[test]
+fn an_override_keeps_a_charge_that_races_into_a_node() {
+    for kind in Kind::ALL {
+        Scenario::new(kind.limit(2))
+            .given([Reserve(A, 1, 0)])
+            .thread([Override(A, kind.limit(3), 1)])
+            .thread([admit(1)])
+            .model()
+            .preemptions(3)
+            .admits(&[1]);
     }
 }
 

@@ -1,18 +1,17 @@
-//! The sliding log's ring. A key starts with two slots in its table entry, and gets up to eight
-//! on the heap, with hints, when those run out.
+//! The sliding log's ring. A key's first entry is in its slot. With the second it gets a ring of
+//! up to eight places.
 
 use crate::common::scenario::Key::A;
 use crate::common::scenario::Kind::Log;
-use crate::common::scenario::Op::{Check, Peek, Reserve, Update};
+use crate::common::scenario::Op::{Check, Peek, Reserve};
 use crate::common::scenario::{Scenario, WINDOW, admit};
 
-/// Three entries, which is too many for the table entry.
-fn on_the_heap(limit: u32) -> Scenario {
+fn three_entries(limit: u32) -> Scenario {
     Scenario::new(Log.limit(limit)).given([0, 10, 20].map(admit))
 }
 
 #[test]
-fn the_first_ring_wraps_over_expired_entries() {
+fn a_ring_wraps_over_expired_entries() {
     Scenario::new(Log.limit(2))
         .given([0, 10].map(admit))
         .thread([admit(WINDOW + 10), admit(WINDOW + 30)])
@@ -24,8 +23,8 @@ fn the_first_ring_wraps_over_expired_entries() {
 }
 
 #[test]
-fn a_full_ring_gives_its_one_expired_slot_to_one_request() {
-    on_the_heap(3)
+fn a_full_ring_gives_its_one_expired_place_to_one_request() {
+    three_entries(3)
         .thread([admit(WINDOW)])
         .thread([admit(WINDOW + 5)])
         .model()
@@ -46,8 +45,8 @@ fn a_request_that_is_lapped_starts_again() {
 }
 
 #[test]
-fn a_denial_ignores_slots_overwritten_while_it_reads() {
-    on_the_heap(3)
+fn a_denial_ignores_words_overwritten_while_it_reads() {
+    three_entries(3)
         .thread([Check(A, 3, WINDOW + 5)])
         .thread([admit(WINDOW + 10), admit(WINDOW + 11)])
         .model()
@@ -57,8 +56,8 @@ fn a_denial_ignores_slots_overwritten_while_it_reads() {
 }
 
 #[test]
-fn a_wait_ignores_slots_overwritten_while_it_is_sought() {
-    on_the_heap(3)
+fn a_wait_ignores_words_overwritten_while_it_is_sought() {
+    three_entries(3)
         .thread([Check(A, 2, 30)])
         .thread([admit(WINDOW + 10), admit(WINDOW + 11)])
         .model()
@@ -67,10 +66,10 @@ fn a_wait_ignores_slots_overwritten_while_it_is_sought() {
 }
 
 #[test]
-fn a_copy_ignores_slots_overwritten_while_it_is_made() {
+fn a_copy_ignores_words_overwritten_while_it_is_made() {
     // The peek meets the old policy, and then copies the ring that the other thread converted.
-    on_the_heap(4)
-        .given([Update(Log.limit(3), 20)])
+    three_entries(4)
+        .given_a_pending_update(Log.limit(3), 20)
         .thread([Peek(A, 30)])
         .thread([admit(WINDOW), admit(WINDOW + 15)])
         .model()
@@ -81,7 +80,7 @@ fn a_copy_ignores_slots_overwritten_while_it_is_made() {
 #[test]
 fn whoever_sees_an_entry_sees_those_before_it() {
     // The peek counts from the total of the open entry, so it needs that entry's last value.
-    on_the_heap(8)
+    three_entries(8)
         .given([admit(20)])
         .thread([Peek(A, WINDOW + 30)])
         .thread([20, 60].map(admit))
@@ -91,8 +90,8 @@ fn whoever_sees_an_entry_sees_those_before_it() {
 }
 
 #[test]
-fn a_hint_never_leads_to_a_slot_that_looks_empty() {
-    on_the_heap(5)
+fn a_hint_never_leads_to_a_word_that_looks_empty() {
+    three_entries(5)
         .thread([admit(30)])
         .thread([admit(40)])
         .model()
@@ -103,7 +102,7 @@ fn a_hint_never_leads_to_a_slot_that_looks_empty() {
 #[test]
 fn a_stale_hint_changes_no_decision() {
     // The first thread can write its hints after the second has moved both ends twice.
-    on_the_heap(4)
+    three_entries(4)
         .thread([admit(30)])
         .thread([admit(WINDOW), admit(WINDOW + 10)])
         .model()
@@ -114,17 +113,18 @@ fn a_stale_hint_changes_no_decision() {
 
 #[test]
 fn requests_of_one_millisecond_share_an_entry() {
-    on_the_heap(5)
+    three_entries(5)
         .thread([admit(20), admit(20)])
         .thread([admit(20)])
         .model()
+        .preemptions(4)
         .in_place()
         .admits(&[2]);
 }
 
 #[test]
 fn an_open_entry_is_closed_before_the_next() {
-    on_the_heap(8)
+    three_entries(8)
         .given([admit(20)])
         .thread([admit(20)])
         .thread([admit(30)])
@@ -136,7 +136,7 @@ fn an_open_entry_is_closed_before_the_next() {
 #[test]
 fn an_open_entry_is_closed_by_a_seal() {
     // A key's first reservation rewrites its state.
-    on_the_heap(8)
+    three_entries(8)
         .given([admit(20)])
         .thread([admit(20)])
         .thread([Reserve(A, 1, 30)])
@@ -148,8 +148,8 @@ fn an_open_entry_is_closed_by_a_seal() {
 
 #[test]
 fn a_ring_that_outgrows_its_frame_loses_no_request() {
-    // Under this limit, a slot has no room for this time.
-    let too_late = 1 << 20;
+    // Under this limit, a word has no room for this time.
+    let too_late = 1 << 16;
     Scenario::new(Log.limit(u32::MAX))
         .given([0, 20, 40].map(admit))
         .thread([admit(too_late)])
@@ -163,7 +163,7 @@ fn a_ring_that_outgrows_its_frame_loses_no_request() {
 #[test]
 fn two_requests_grow_a_ring_once() {
     Scenario::new(Log.limit(4))
-        .given([0, 10].map(admit))
+        .given([admit(0)])
         .thread([admit(20)])
         .thread([admit(30)])
         .model()
@@ -174,11 +174,11 @@ fn two_requests_grow_a_ring_once() {
 
 #[test]
 fn growth_loses_no_request_that_still_fits_in_place() {
-    // Two entries of which one costs more than a unit need a third slot.
+    // A request of the same millisecond still fits the slot's one entry.
     Scenario::new(Log.limit(4))
         .given([admit(0)])
         .thread([Check(A, 2, 10)])
-        .thread([admit(20)])
+        .thread([admit(0)])
         .model()
         .preemptions(4)
         .rewriting()
@@ -186,7 +186,7 @@ fn growth_loses_no_request_that_still_fits_in_place() {
 }
 
 #[test]
-fn a_ring_on_the_heap_grows_again() {
+fn a_ring_grows_again() {
     Scenario::new(Log.limit(9))
         .given((0..8).map(admit))
         .thread([admit(10)])
@@ -199,7 +199,7 @@ fn a_ring_on_the_heap_grows_again() {
 
 #[test]
 fn shrinking_loses_no_request() {
-    // The ninth entry brings 32 slots, which are too many once only two entries are live.
+    // The ninth entry brings 32 places, which are too many once only two entries are live.
     Scenario::new(Log.limit(32))
         .given((0..9).map(admit))
         .thread([admit(WINDOW + 7)])

@@ -10,11 +10,10 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use loom::sync::{Mutex, MutexGuard, atomic as inner};
+pub(crate) use loom::thread_local;
 
-pub(crate) use crate::common::atomics::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-pub(crate) use crate::common::stand_ins::{
-    ArcSwap, Backoff, Held, OnceLock, Pinned, Reclaim, SHARDS, Table,
-};
+pub(crate) use crate::common::atomics::{AtomicPtr, AtomicU64, AtomicUsize};
+pub(crate) use crate::common::stand_ins::*;
 
 const MAX_RACERS: usize = 3;
 

@@ -35,6 +35,9 @@ pub fn describe(path: &Path, config: &Config, out: &mut impl Write) -> io::Resul
         if let Some(max_keys) = resource.max_keys() {
             write!(out, ", at most {}", counted(max_keys as u64, "key"))?;
         }
+        if let Some(max_bytes) = resource.max_bytes() {
+            write!(out, ", at most {}", counted(max_bytes as u64, "byte"))?;
+        }
         writeln!(out)?;
     }
     Ok(())

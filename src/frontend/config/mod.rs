@@ -98,6 +98,7 @@ pub struct Resource {
     id: String,
     policy: Policy,
     max_keys: Option<usize>,
+    max_bytes: Option<usize>,
     when_full: Option<WhenFull>,
     /// `None` for an exemption.
     overrides: BTreeMap<OverrideKey, Option<Policy>>,
@@ -117,6 +118,11 @@ impl Resource {
     /// The key cap, if the file sets one.
     pub fn max_keys(&self) -> Option<usize> {
         self.max_keys
+    }
+
+    /// The byte budget, if the file sets one.
+    pub fn max_bytes(&self) -> Option<usize> {
+        self.max_bytes
     }
 
     /// Each key that is treated apart, with its own policy or `None` if it is exempt.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::{Config, ConfigError, Resource};
 use crate::{Builder, RateLimiter, Registry, WhenFull};
 
-const VALIDATED: &str = "a Config holds no blank id and no key cap of 0";
+const VALIDATED: &str = "a Config holds no blank id and no cap of 0";
 
 /// Keeps a registry in step with a file, and remembers what the file put there.
 ///
@@ -125,6 +125,9 @@ fn set_exceptions(limiter: &RateLimiter, resource: &Resource) {
     if has_cap(resource) {
         set_cap(limiter, resource.max_keys, resource.when_full);
     }
+    if let Some(max_bytes) = resource.max_bytes {
+        limiter.set_max_bytes(max_bytes).expect(VALIDATED);
+    }
 }
 
 /// Undoes what `old` set and `new` does not.
@@ -136,6 +139,9 @@ fn withdraw(limiter: &RateLimiter, old: &Resource, new: Option<&Resource>) {
     }
     if has_cap(old) && !new.is_some_and(has_cap) {
         set_cap(limiter, None, None);
+    }
+    if old.max_bytes.is_some() && new.is_none_or(|new| new.max_bytes.is_none()) {
+        (limiter.set_max_bytes(Builder::DEFAULT_MAX_BYTES)).expect(VALIDATED);
     }
 }
 

@@ -22,6 +22,7 @@ pub(super) struct ResourceTable {
     pub(super) burst: Option<Spanned<Count>>,
     pub(super) shadow: Option<bool>,
     pub(super) max_keys: Option<Spanned<Count>>,
+    pub(super) max_bytes: Option<Spanned<Count>>,
     pub(super) when_full: Option<WhenFullName>,
     #[serde(default)]
     pub(super) overrides: Vec<Spanned<OverrideTable>>,

@@ -49,13 +49,18 @@ impl Validator<'_> {
             shadow: table.shadow,
         };
         let policy = self.policy(start, &fields, None)?;
-        let max_keys = self.field(&table.max_keys, |&Count(count)| {
-            let count = usize::try_from(count).ok().filter(|&count| count > 0);
-            count.ok_or(Error::ZeroMaxKeys)
-        })?;
+        let cap = |field, otherwise: Error| {
+            self.field(field, |&Count(count)| {
+                let count = usize::try_from(count).ok().filter(|&count| count > 0);
+                count.ok_or(otherwise)
+            })
+        };
+        let max_keys = cap(&table.max_keys, Error::ZeroMaxKeys)?;
+        let max_bytes = cap(&table.max_bytes, Error::ZeroMaxBytes)?;
         Ok(Resource {
             id,
             max_keys,
+            max_bytes,
             when_full: table.when_full.map(|name| match name {
                 WhenFullName::Deny => WhenFull::Deny,
                 WhenFullName::AllowUntracked => WhenFull::AllowUntracked,

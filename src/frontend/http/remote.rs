@@ -84,7 +84,7 @@ fn is_same(one: KeyRef<'_>, other: KeyRef<'_>) -> bool {
 
 /// A charge that stands unless a later limit refuses the request.
 enum Held<'a> {
-    Local(&'a RateLimiter, Reservation),
+    Local(&'a RateLimiter, Box<Reservation>),
     Redis(&'a RedisLimiter, Box<redis::Reservation>),
 }
 
@@ -93,9 +93,11 @@ impl<'a> Held<'a> {
         let (key, cost) = (part.key.as_key(), part.cost);
         Ok(match (&part.engine.0, now) {
             (Backend::Local(limiter), Some(now)) => {
-                Self::Local(limiter, limiter.at(now).reserve(key, cost)?)
+                Self::Local(limiter, limiter.at(now).reserve(key, cost)?.into())
             }
-            (Backend::Local(limiter), None) => Self::Local(limiter, limiter.reserve(key, cost)?),
+            (Backend::Local(limiter), None) => {
+                Self::Local(limiter, limiter.reserve(key, cost)?.into())
+            }
             (Backend::Redis(limiter), _) => {
                 Self::Redis(limiter, limiter.reserve(key, cost).await?.into())
             }
@@ -115,8 +117,8 @@ impl<'a> Held<'a> {
             Self::Local(limiter, reservation) => {
                 let cost = reservation.cost();
                 let _ = match now {
-                    Some(now) => limiter.at(now).refund(reservation, cost),
-                    None => limiter.refund(reservation, cost),
+                    Some(now) => limiter.at(now).refund(*reservation, cost),
+                    None => limiter.refund(*reservation, cost),
                 };
             }
             Self::Redis(limiter, reservation) => {

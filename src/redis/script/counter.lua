@@ -65,7 +65,11 @@ local function open_tally(key, value, rules, action)
   if span ~= rules.span or per_milli ~= rules.per_milli then
     local changed_at = max(at, rules.since)
     at, used = changed_at, still_counts(used, at, changed_at, span, per_milli)
-    if per_milli ~= 0 then used = rescale(used, rules.span, span) end
+    if per_milli ~= 0 then
+      -- A fast bucket is measured finer here, but a carried debt is rounded as in process.
+      local step = rules.per_nano == 0 and 1 or 1e6
+      used = min(rescale(used, rules.span / step, span) * step, MAX_EXACT)
+    end
     if action ~= PEEK then store_tally(key, rules, at, used, lineage) end
   end
   return at, used, lineage

@@ -5,8 +5,7 @@ use std::sync::{Arc, LazyLock};
 use redis::Cmd;
 use smallvec::SmallVec;
 
-use super::rules::{Report, Rules, local_millis};
-use crate::model::time::Moment;
+use super::rules::{Report, Rules, ServerTime, local_millis};
 
 const SOURCE: &str = concat!(
     include_str!("common.lua"),
@@ -69,7 +68,7 @@ pub(super) type Items = SmallVec<[Item; 1]>;
 
 /// The server's time, and a report for each item of a call.
 pub(super) struct Reply {
-    pub(super) now: Moment,
+    pub(super) now: ServerTime,
     pub(super) reports: SmallVec<[Report; 1]>,
 }
 
@@ -166,7 +165,7 @@ fn pack_numbers<const N: usize>(packed: &mut Vec<u8>, numbers: [f64; N]) {
 
 /// The script's reply to a batch, read one call at a time.
 pub(super) struct Replies<'a> {
-    now: Moment,
+    now: ServerTime,
     rest: &'a [u8],
 }
 
@@ -175,7 +174,7 @@ impl<'a> Replies<'a> {
         let (time, rest) = bytes.split_at_checked(16)?;
         let [millis, nanos] = unpack_numbers(time);
         let nanos = nanos as u32;
-        let now = Moment { millis, nanos };
+        let now = ServerTime { millis, nanos };
         Some(Self { now, rest })
     }
 

@@ -10,7 +10,7 @@ use ringlimit::{Decision, Denial, Policy, StrategyKind};
 
 /// The debt that an update is documented to carry in full, and the same into a bucket that fills
 /// in under 100 ms.
-const MAX_CARRIED: u128 = 1 << 60;
+const MAX_CARRIED: u128 = 1 << 52;
 const MAX_CARRIED_IF_FAST: u128 = 1 << 40;
 
 #[derive(Clone, Debug)]

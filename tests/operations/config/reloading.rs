@@ -102,6 +102,24 @@ fn a_handle_whose_resource_is_gone_keeps_its_last_policy_and_usage() {
 }
 
 #[test]
+fn a_handle_follows_a_resource_that_one_file_drops_and_the_next_restores() {
+    let service = Service::new();
+    let handle = service.api("limits = '9/1h'\noverrides = [{ key = 'a', exempt = true }]");
+    service.apply("[resources]");
+    service.api("limits = '2/1h'\noverrides = [{ key = 'b', limits = '3/1h' }]");
+    assert_eq!(["a", "b"].map(|key| passes(&handle, key)), [2, 3]);
+}
+
+#[test]
+fn a_byte_budget_holds_until_the_file_drops_it() {
+    let service = Service::new();
+    let api = service.api("limits = '1/1h'\nmax_bytes = 1");
+    assert_eq!(["a", "b"].map(|key| passes(&api, key)), [1, 0]);
+    service.api("limits = '1/1h'");
+    assert_eq!(passes(&api, "b"), 1);
+}
+
+#[test]
 fn only_the_files_own_overrides_are_withdrawn() {
     let service = Service::new();
     let api = service.api("limits = '1/1h'\noverrides = [{ key = 'file', exempt = true }]");

@@ -1,0 +1,109 @@
+//! The tables that compare the matrix's cells with their peers.
+
+use crate::contenders::{Algorithm, Setup};
+use crate::keys::Spread;
+use crate::matrix::{Cell, Entrant, GOVERNOR, SPREADS};
+use crate::table::{self, Target};
+use crate::timing::{Calls, Mostly};
+
+pub fn print(cells: &[Cell], pingora_errors: &[(Spread, f64)]) {
+    let is_latency = |cell: &&Cell| cell.calls == Calls::OneAtATime;
+    let (latency, throughput): (Vec<_>, Vec<_>) = cells.iter().partition(is_latency);
+    let (at_least, shipped) = (Target::AtLeast, Setup::AsShipped);
+    let title = "Against the fastest exact peer, as shipped";
+    against_peers(title, &throughput, shipped, [at_least(2.0), at_least(3.0)]);
+    let title = "Like for like: peers with our hasher and clock";
+    against_peers(
+        title,
+        &throughput,
+        Setup::LikeForLike,
+        [at_least(1.0), at_least(1.6)],
+    );
+    let title = "Latency: one call at a time, against the fastest exact peer";
+    against_peers(title, &latency, shipped, [Target::None, at_least(2.0)]);
+    against_governor(&throughput, pingora_errors);
+}
+
+pub fn geometric_mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let logs: Vec<f64> = values.into_iter().map(f64::ln).collect();
+    (logs.iter().sum::<f64>() / logs.len() as f64).exp()
+}
+
+/// Our speed as a multiple of governor's, as shipped.
+fn over_governor(cell: &Cell, algorithm: Algorithm) -> f64 {
+    let governor = Entrant::Peer(GOVERNOR, Algorithm::TokenBucket, Setup::AsShipped);
+    cell.time(governor) / cell.ours(algorithm)
+}
+
+fn against_peers(title: &str, cells: &[&Cell], setup: Setup, [each, on_average]: [Target; 2]) {
+    let names = Algorithm::ALL.map(Algorithm::name).join(" | ");
+    table::begin(title, &format!("Keys | Policy | Threads | {names}"));
+    let ratio =
+        |cell: &Cell, algorithm| cell.fastest_peer(algorithm, setup).1 / cell.ours(algorithm);
+    for cell in cells {
+        let columns = Algorithm::ALL.map(|algorithm| {
+            let (ours, (peer, theirs)) =
+                (cell.ours(algorithm), cell.fastest_peer(algorithm, setup));
+            let ratio = each.judge(theirs / ours, "x");
+            format!("{ratio}: {ours:.0} ns, {peer} {theirs:.0}")
+        });
+        println!(
+            "| {}, {} | {}, {} | {} | {} |",
+            cell.spread.name(),
+            cell.key_type,
+            cell.rate,
+            cell.mostly.name(),
+            cell.calls.threads(),
+            columns.join(" | ")
+        );
+    }
+    let means = Algorithm::ALL.map(|a| geometric_mean(cells.iter().map(|cell| ratio(cell, a))));
+    let columns = means.map(|mean| format!("{mean:.2}x")).join(" | ");
+    println!("| Geometric mean | | | {columns} |");
+    println!(
+        "\nOf all cells: {}.",
+        on_average.judge(geometric_mean(means), "x")
+    );
+}
+
+fn against_governor(cells: &[&Cell], pingora_errors: &[(Spread, f64)]) {
+    table::begin(
+        "Against governor, and beside pingora-limits, which is approximate",
+        "Keys | Our bucket | Our log | A denial by our log | By pingora-limits | It denies wrongly",
+    );
+    let mean = |cells: &[&Cell], algorithm| {
+        geometric_mean(cells.iter().map(|cell| over_governor(cell, algorithm)))
+    };
+    for spread in SPREADS {
+        let cells: Vec<_> = (cells.iter().copied())
+            .filter(|cell| cell.spread == spread)
+            .collect();
+        let Some((_, wrong)) = pingora_errors.iter().find(|(of, _)| *of == spread) else {
+            continue;
+        };
+        let denial = |entrant| {
+            let is_wanted =
+                |cell: &&&Cell| (cell.mostly, cell.calls) == (Mostly::Denied, Calls::Threads(1));
+            geometric_mean(
+                cells
+                    .iter()
+                    .filter(is_wanted)
+                    .map(|cell| cell.time(entrant)),
+            )
+        };
+        println!(
+            "| {} | {:.2}x | {:.2}x | {:.0} ns | {:.0} ns | {:.1}% |",
+            spread.name(),
+            mean(&cells, Algorithm::TokenBucket),
+            mean(&cells, Algorithm::SlidingLog),
+            denial(Entrant::Ours(Algorithm::SlidingLog)),
+            denial(Entrant::Pingora),
+            100.0 * wrong,
+        );
+    }
+    println!(
+        "| Geometric mean | {} | {} | | | |",
+        Target::AtLeast(2.5).judge(mean(cells, Algorithm::TokenBucket), "x"),
+        Target::AtLeast(1.5).judge(mean(cells, Algorithm::SlidingLog), "x"),
+    );
+}

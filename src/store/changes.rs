@@ -1,0 +1,134 @@
+//! What operators do to a store: change its policy, override and reset keys, and sweep.
+
+use std::sync::{Arc, PoisonError};
+
+use super::eviction::Cutoff;
+use super::key::{HashedKey, Width};
+use super::rules::{Handover, Rules};
+use super::table::Position;
+use super::{Store, shard_of};
+use crate::clock;
+use crate::model::policy::Policy;
+use crate::model::time::When;
+use crate::sync::{MutexGuard, SHARDS, reclaim};
+
+/// What one key gets in place of the store's policy.
+pub(crate) enum Override {
+    Policy(Policy),
+    Exempt,
+}
+
+impl Store {
+    /// Changes the policy and keeps usage, unless the strategy changes.
+    pub(crate) fn update(&self, policy: &Policy, when: When) {
+        let change = self.begin_change();
+        let handover = self.supersede(&change, policy, Handover::Carry(clock::read(when)));
+        drop(change);
+        match handover {
+            // Without this, a segment that stays idle through endless updates would keep all
+            // their rules alive.
+            Some(Handover::Carry(_)) => self.pinned(|store| {
+                store.tend_next(Cutoff::ENDED, |shard| Some(store.lock(shard)));
+            }),
+            Some(Handover::Afresh) => drop(self.evict_everywhere(Cutoff::ENDED)),
+            None => return,
+        }
+        reclaim();
+    }
+
+    /// Changes the policy and forgets all usage. The caller frees it, so that no request does.
+    pub(crate) fn replace(&self, policy: &Policy) {
+        let change = self.begin_change();
+        self.supersede(&change, policy, Handover::Afresh);
+        for key in self.overrides.keys() {
+            self.reset(&key);
+        }
+        drop(change);
+        self.evict_everywhere(Cutoff::ENDED);
+        reclaim();
+    }
+
+    /// Sets or ends one key's override, and keeps its usage unless the strategy changes.
+    pub(crate) fn set_override(&self, key: &HashedKey, wanted: Option<Override>, when: When) {
+        let _change = self.begin_change();
+        let policy = wanted.map(|wanted| match wanted {
+            Override::Policy(policy) => Some(policy),
+            Override::Exempt => None,
+        });
+        let present = self.overrides.get(key);
+        if present.as_ref().map(|rules| &rules.policy) == policy.as_ref() {
+            return;
+        }
+        let own_rules = policy.map(|policy| Arc::new(Rules::for_one_key(policy)));
+        let rules = own_rules.clone().unwrap_or_else(|| self.rules());
+        self.pinned(|store| {
+            let mut locked = store.lock(shard_of(key));
+            if let Some(entry) = store.find(key) {
+                store.move_to(entry, &rules, Handover::Carry(clock::read(when)));
+                locked.expect_expiry(entry.segment, 0);
+            }
+            self.overrides.set(key, own_rules);
+        });
+    }
+
+    /// The keys that have an override or an exemption.
+    pub(crate) fn overridden(&self) -> Vec<HashedKey> {
+        self.overrides.keys()
+    }
+
+    #[cfg(any(feature = "tower", feature = "pingora"))]
+    pub(crate) fn has_override(&self, key: &HashedKey) -> bool {
+        self.overrides.contains(key)
+    }
+
+    /// Forgets a key's usage. False if it had none.
+    pub(crate) fn reset(&self, key: &HashedKey) -> bool {
+        self.pinned(|store| store.lock(shard_of(key)).discard(key))
+    }
+
+    /// Evicts every idle key, and says how many there were.
+    pub(crate) fn sweep(&self, when: When) -> usize {
+        let evicted = self.evict_everywhere(Cutoff::idle(clock::read(when)));
+        reclaim();
+        evicted
+    }
+
+    fn begin_change(&self) -> MutexGuard<'_, ()> {
+        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn supersede(
+        &self,
+        _: &MutexGuard<'_, ()>,
+        policy: &Policy,
+        wanted: Handover,
+    ) -> Option<Handover> {
+        self.pinned(|store| {
+            let handover =
+                (self.current).change(store.guard, |rules| rules.supersede(policy, wanted))?;
+            // Keys may expire sooner under the new policy.
+            (0..SHARDS).for_each(|shard| store.lock(shard).set_earliest_expiry(0));
+            Some(handover)
+        })
+    }
+
+    /// Goes through all segments. Each has a hold of the lock to itself, so that new keys get in.
+    fn evict_everywhere(&self, cutoff: Cutoff) -> usize {
+        let mut evicted = 0;
+        for shard in 0..SHARDS {
+            for width in Width::ALL {
+                let mut next = Some(Position::default());
+                while let Some(position) = next {
+                    next = self.pinned(|store| {
+                        let mut locked = store.lock(shard);
+                        let segment = locked.segment(width, position)?;
+                        evicted += locked.evict_all(segment, cutoff);
+                        locked.tidy(width, position);
+                        position.after(segment.depth())
+                    });
+                }
+            }
+        }
+        evicted
+    }
+}

@@ -1,0 +1,93 @@
+//! The rules in force, as the fast path reads them.
+//!
+//! A segment names its rules too, but it is known only after the hash and two loads. With the rules
+//! at hand from the start, the processor works on them during the lookup, and the fast path can be
+//! compiled apart for each algorithm.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::rules::{Algorithm, Rules};
+use crate::sync::{ArcSwap, AtomicPtr, Guard};
+
+/// The algorithms that have a fast path. They are integers so that code can be generic over them.
+pub(crate) mod path {
+    pub(crate) const GENERAL: usize = 0;
+    pub(crate) const FIXED_WINDOW: usize = 1;
+    pub(crate) const TOKEN_BUCKET: usize = 2;
+    pub(crate) const SLIDING_LOG: usize = 3;
+    pub(super) const MASK: usize = 0b11;
+}
+
+pub(crate) struct Current {
+    /// The end of the chain of rules, or close to it.
+    owner: ArcSwap<Rules>,
+    /// The same rules, with their [`path`] in the low bits. Null while they are being superseded,
+    /// so that rules which are found here had no successor at that moment.
+    fast: AtomicPtr<Rules>,
+}
+
+impl Current {
+    pub(super) fn new(rules: Arc<Rules>) -> Self {
+        Self {
+            fast: AtomicPtr::new(with_path(&rules)),
+            owner: ArcSwap::new(rules),
+        }
+    }
+
+    pub(super) fn get(&self) -> Arc<Rules> {
+        Arc::clone(self.owner.load().latest())
+    }
+
+    /// The path that requests are likely to take.
+    #[inline(always)]
+    pub(crate) fn path(&self) -> usize {
+        self.fast.load(Relaxed).addr() & path::MASK
+    }
+
+    /// The rules, if they have this fast path.
+    #[inline(always)]
+    pub(super) fn for_path<'g, const PATH: usize>(&'g self, _: &'g Guard) -> Option<&'g Rules> {
+        let pointer = self.fast.load(Acquire).wrapping_byte_sub(PATH);
+        if PATH == path::GENERAL || pointer.addr() & path::MASK != 0 {
+            return None;
+        }
+        // SAFETY: a count on rules that were stored here is retired, so the guard keeps them alive.
+        Some(unsafe { &*pointer })
+    }
+
+    /// Runs `link`, which may give the rules a successor. Callers take turns.
+    pub(super) fn change<T>(&self, guard: &Guard, link: impl FnOnce(&Rules) -> T) -> T {
+        let old = self.get();
+        self.fast.store(ptr::null_mut(), Relaxed);
+        let result = link(&old);
+        self.fast.store(with_path(old.latest()), Release);
+        self.owner.store(Arc::clone(old.latest()));
+        let release = |rules: *mut ()| {
+            // SAFETY: the pointer is the one below, and it is released once.
+            drop(unsafe { Arc::from_raw(rules.cast::<Rules>()) });
+        };
+        // SAFETY: any thread may release a count, and a thread that pins later finds the owner's.
+        unsafe {
+            guard.retire(
+                Arc::into_raw(old).cast_mut().cast(),
+                release,
+                size_of::<Rules>(),
+            )
+        };
+        result
+    }
+}
+
+fn with_path(rules: &Arc<Rules>) -> *mut Rules {
+    let path = match rules.algorithm {
+        _ if !rules.allows_plain => path::GENERAL,
+        Algorithm::FixedWindow(_) => path::FIXED_WINDOW,
+        Algorithm::TokenBucket(_) => path::TOKEN_BUCKET,
+        _ => path::SLIDING_LOG,
+    };
+    Arc::as_ptr(rules).cast_mut().wrapping_byte_add(path)
+}

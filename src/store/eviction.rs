@@ -1,0 +1,204 @@
+//! Which keys have expired, and evicting them from a segment.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::entry::{Entry, View};
+use super::rules::{Algorithm, Rules};
+use super::segment::Segment;
+use super::shard::Locked;
+use super::timeline::{NEAR_MILLIS, Timeline};
+use crate::model::policy::Policy;
+use crate::model::time::Now;
+use crate::strategies::counter::Counter;
+
+/// An expired key stays this long, so that one which is used now and then is not added each time.
+const IDLE_MILLIS: u64 = 1_000;
+
+/// Which keys may go: those that had expired by some time, which depends on their timeline.
+#[derive(Clone, Copy)]
+pub(super) struct Cutoff {
+    now: Now,
+    live: u64,
+    near: u64,
+    far: u64,
+}
+
+impl Cutoff {
+    /// Only the keys whose usage a change of policy has ended.
+    pub(super) const ENDED: Self = Self::expired(Now::at(0));
+
+    /// The keys that have been idle for a while. The real clock takes no key that is far from it,
+    /// and one that is near only when any time that is still near is past its expiry.
+    pub(super) fn idle(now: Now) -> Self {
+        let before = |millis| now.steady.millis.saturating_sub(millis);
+        let live = before(IDLE_MILLIS);
+        let (near, far) = match now.is_live {
+            true => (before(2 * NEAR_MILLIS), 0),
+            false => (live, live),
+        };
+        Self {
+            now,
+            live,
+            near,
+            far,
+        }
+    }
+
+    /// All keys that have expired.
+    pub(super) const fn expired(now: Now) -> Self {
+        let millis = now.steady.millis;
+        Self {
+            now,
+            live: millis,
+            near: millis,
+            far: millis,
+        }
+    }
+
+    /// Whether any key may go where none expires before `earliest_expiry`.
+    #[inline]
+    pub(super) fn reaches(self, earliest_expiry: u64) -> bool {
+        earliest_expiry <= self.live
+    }
+
+    #[inline]
+    fn takes(self, timeline: Timeline, expires_at: u64) -> bool {
+        expires_at
+            <= match timeline {
+                Timeline::Live => self.live,
+                Timeline::Near => self.near,
+                Timeline::Far => self.far,
+            }
+    }
+}
+
+/// A key's expiry on the steady clock as of `now`, given the one on the clock that it follows.
+#[inline(always)]
+pub(super) fn steady_expiry(expires_at: u64, rules: &Rules, timeline: Timeline, now: Now) -> u64 {
+    let own_time = match (&rules.algorithm, timeline) {
+        (Algorithm::FixedWindow(window), Timeline::Live) => window.time(now).millis,
+        (_, Timeline::Live) => return expires_at,
+        _ => now.wall_millis,
+    };
+    (expires_at.saturating_add(now.steady.millis)).saturating_sub(own_time)
+}
+
+/// What a scan does with an expired key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    Evict,
+    Count,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Scanned {
+    pub(super) examined: usize,
+    pub(super) expired: usize,
+}
+
+impl<'g> Locked<'g> {
+    /// Evicts every key of a segment that may go, and says how many there were.
+    pub(super) fn evict_all(&mut self, segment: Segment<'g>, cutoff: Cutoff) -> usize {
+        (self.scan(segment, cutoff, Action::Evict, |_| false)).expired
+    }
+
+    /// Examines keys from where the last scan stopped, until that `is_enough` or all are seen.
+    #[inline]
+    pub(super) fn scan(
+        &mut self,
+        segment: Segment<'g>,
+        cutoff: Cutoff,
+        action: Action,
+        is_enough: impl Fn(Scanned) -> bool,
+    ) -> Scanned {
+        let counts = segment.counts();
+        let (mut scanned, mut freed, mut earliest) = (Scanned::default(), 0, Some(u64::MAX));
+        for (index, entry) in Entry::all(segment, counts.cursor.load(Relaxed) as usize) {
+            if entry.tag.is_whole() {
+                continue;
+            }
+            scanned.examined += 1;
+            match self.examine(entry, cutoff, action) {
+                Examined::Evicted { bytes } => {
+                    (scanned.expired, freed) = (scanned.expired + 1, freed + bytes)
+                }
+                Examined::Kept { expires_at, may_go } => {
+                    scanned.expired += usize::from(may_go);
+                    earliest = earliest.min(Some(expires_at));
+                }
+            }
+            if is_enough(scanned) {
+                counts
+                    .cursor
+                    .store((index % segment.slots()) as u32, Relaxed);
+                earliest = None;
+                break;
+            }
+        }
+        if action == Action::Evict && scanned.expired != 0 {
+            self.pinned.store.budget.remove_keys(scanned.expired, freed);
+            self.ledger.evictions += scanned.expired as u64;
+        }
+        if let Some(earliest) = earliest {
+            counts.earliest_expiry.store(earliest, Relaxed);
+        }
+        scanned
+    }
+
+    #[inline(always)]
+    fn examine(&mut self, entry: Entry<'g>, cutoff: Cutoff, action: Action) -> Examined {
+        let mut sealed = None;
+        loop {
+            // Under the lock a key is neither moved nor removed.
+            let view = entry.load();
+            let (timeline, expires_at) = view.expiry(cutoff.now);
+            let may_go = cutoff.takes(timeline, expires_at);
+            if !may_go || action == Action::Count {
+                return Examined::Kept { expires_at, may_go };
+            }
+            // A request may come in before the seal, so the sealed state has the last word.
+            if view.node().is_some() && sealed.replace(view.state()) != Some(view.state()) {
+                view.seal();
+            } else if let Some(bytes) = self.remove(view) {
+                return Examined::Evicted { bytes };
+            }
+        }
+    }
+}
+
+enum Examined {
+    Evicted { bytes: usize },
+    Kept { expires_at: u64, may_go: bool },
+}
+
+impl View<'_> {
+    /// The key's timeline, and when it expires on the steady clock. 0 if its usage has been ended.
+    #[inline(always)]
+    fn expiry(self, now: Now) -> (Timeline, u64) {
+        let (rules, mut timeline) = (self.rules(), self.entry.tag.timeline());
+        let latest = rules.latest();
+        if latest.epoch != rules.epoch {
+            return (timeline, 0);
+        }
+        let mut by_copy = || {
+            let mut usage = self.read();
+            usage.catch_up(latest);
+            timeline = usage.timeline;
+            usage.expires_at()
+        };
+        let expires_at = match (&rules.algorithm, self.node()) {
+            // The newest entry is enough, so the ring is not copied.
+            (Algorithm::SlidingLog(log), Some(node)) if !rules.is_outdated() => {
+                (node.ring()).expires_at(&log.padded_if(node.is_rounded()))
+            }
+            // If the strategy panics, only this key's own requests are to fail. It gets a window.
+            (Algorithm::Custom(_), Some(node)) => catch_unwind(AssertUnwindSafe(by_copy))
+                .unwrap_or_else(|_| {
+                    node.floor() + rules.policy.as_ref().map_or(0, Policy::window_millis)
+                }),
+            _ => by_copy(),
+        };
+        (timeline, steady_expiry(expires_at, latest, timeline, now))
+    }
+}

@@ -1,0 +1,186 @@
+//! One request against several stores, all or nothing.
+//!
+//! Assess all, charge in a fixed order, and roll back on a lost race. Each charge is an ordinary
+//! decision, so no limit is ever exceeded. The fixed order means that of two racing requests for
+//! the last units of the same limits, one gets them all.
+
+use std::cmp::Ordering;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{mem, ptr};
+
+use smallvec::SmallVec;
+
+use super::entry::Entry;
+use super::receipt::{Charged, Decided};
+use super::swap::Swap;
+use super::{Pinned, Store};
+use crate::clock;
+use crate::model::decision::Decision;
+use crate::model::key::KeyRef;
+use crate::model::time::{Now, When};
+use crate::strategies::Demand;
+use crate::sync::Guard;
+
+/// Up to this many limits need no allocation.
+pub(crate) const FEW: usize = 4;
+
+/// A cost for one key of one store.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) key: KeyRef<'a>,
+    pub(crate) cost: u32,
+    pub(crate) when: When,
+}
+
+impl Claim<'_> {
+    /// Equal for two claims on the same key of the same store, and an order that all callers share.
+    #[inline(always)]
+    pub(crate) fn cmp_target(&self, other: &Self) -> Ordering {
+        (ptr::from_ref(self.store).cmp(&ptr::from_ref(other.store)))
+            .then_with(|| self.cmp_key(other))
+    }
+
+    #[inline(never)]
+    fn cmp_key(&self, other: &Self) -> Ordering {
+        let hasher = &self.store.hasher;
+        hasher.hash(&self.key).cmp(&hasher.hash(&other.key))
+    }
+}
+
+/// A claim in progress. Its entry stays pinned, so a rollback reaches the state that was charged.
+struct Member<'g> {
+    claim: &'g Claim<'g>,
+    store: Pinned<'g>,
+    entry: Option<Entry<'g>>,
+    progress: Progress<'g>,
+}
+
+enum Progress<'g> {
+    Uncharged,
+    /// The fast path has decided that it passes, and this swap is all that is left to do.
+    Ready(Swap<'g>, Charged),
+    Charged(Charged),
+}
+
+impl Member<'_> {
+    /// Finds out whether the claim fits, and charges nothing. Decisions are written in place,
+    /// which spares a copy.
+    #[inline(always)]
+    fn assess(&mut self, demand: Demand, live: Now, decision: &mut Decision) {
+        let now = match self.claim.when {
+            When::Live => live,
+            When::At(millis) => Now::at(millis),
+        };
+        let mut kept = None;
+        let keep = |swap| kept.replace(swap).is_none();
+        if let Some(entry) = self.entry
+            && let Some(decided) = self.store.try_decide_any(entry, demand, now, keep)
+        {
+            *decision = decided.decision;
+            if let Some((swap, charged)) = kept.zip(decided.receipt) {
+                self.progress = Progress::Ready(swap, charged);
+            }
+        } else {
+            self.decide_generally(Demand::peek(demand.cost), decision);
+        }
+    }
+
+    /// Says whether the claim passes.
+    #[inline(always)]
+    fn charge(&mut self, decision: &mut Decision) -> bool {
+        match self.progress {
+            Progress::Ready(swap, charged) if swap.make() => {
+                self.progress = Progress::Charged(charged)
+            }
+            _ => self.decide_generally(Demand::spend(self.claim.cost), decision),
+        }
+        decision.is_allowed()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn decide_generally(&mut self, demand: Demand, decision: &mut Decision) {
+        let key = self.claim.store.hasher.hash(&self.claim.key);
+        let (decided, entry): (Decided<Charged>, _) =
+            (self.store).decide(&key, self.entry, demand, self.claim.when);
+        (*decision, self.entry) = (decided.decision, entry);
+        self.progress = decided
+            .receipt
+            .map_or(Progress::Uncharged, Progress::Charged);
+    }
+
+    /// Undoes or gives up the charge, and says whether the decision has counted on one.
+    fn withdraw(&mut self) -> bool {
+        let progress = mem::replace(&mut self.progress, Progress::Uncharged);
+        if let Progress::Charged(charged) = progress {
+            // This fails only for a custom strategy with no refund, and those are charged last.
+            let at = When::At(charged.at);
+            let _ = (self.store).refund(self.entry, &charged.into(), charged.cost, at);
+        }
+        !matches!(progress, Progress::Uncharged)
+    }
+}
+
+/// Rolls its members back if a custom strategy panics while they are being charged.
+struct Charging<'m, 'g>(&'m mut [Member<'g>]);
+
+impl Drop for Charging<'_, '_> {
+    fn drop(&mut self) {
+        for member in &mut *self.0 {
+            // A second panic would abort the process.
+            let _ = catch_unwind(AssertUnwindSafe(|| member.withdraw()));
+        }
+    }
+}
+
+/// Gives each claim its decision. The claims were all charged if all are allowed, and none
+/// otherwise. No two claims have the same target.
+#[inline(always)]
+pub(crate) fn decide_group<'a>(
+    claims: impl Iterator<Item = &'a Claim<'a>>,
+    decisions: &mut [Decision],
+    guard: &'a Guard,
+) {
+    let (mut members, mut order) = (SmallVec::<[_; FEW]>::new(), SmallVec::<[_; FEW]>::new());
+    for claim in claims {
+        let store = claim.store.pinned_by(guard);
+        order.push(members.len());
+        members.push(Member {
+            claim,
+            store,
+            entry: store.find_key(&claim.key),
+            progress: Progress::Uncharged,
+        });
+    }
+    let (members, live) = (&mut members[..], clock::now());
+    let mut passes = true;
+    for (member, decision) in members.iter_mut().zip(&mut *decisions) {
+        member.assess(Demand::spend(member.claim.cost), live, decision);
+        passes &= decision.is_allowed();
+    }
+
+    if passes {
+        order.sort_unstable_by(|&a, &b| {
+            (decisions[a].is_custom().cmp(&decisions[b].is_custom()))
+                .then_with(|| members[a].claim.cmp_target(members[b].claim))
+        });
+        let charging = Charging(members);
+        passes = (order.iter()).all(|&index| charging.0[index].charge(&mut decisions[index]));
+        mem::forget(charging);
+    }
+    if !passes {
+        report_uncharged(members, decisions, live);
+    }
+}
+
+/// Withdraws all charges, and says where their keys stand without them.
+#[inline(never)]
+fn report_uncharged(members: &mut [Member<'_>], decisions: &mut [Decision], live: Now) {
+    let counted_on: SmallVec<[_; FEW]> = members.iter_mut().map(Member::withdraw).collect();
+    for ((member, decision), is_outdated) in members.iter_mut().zip(decisions).zip(counted_on) {
+        if is_outdated {
+            member.assess(Demand::peek(member.claim.cost), live, decision);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Deciding a request on a key's state where it lies, with at most one compare-and-swap.
+
+use super::entry::View;
+use super::frame::{Frame, RetryReason, require};
+use super::node::{Node, Own};
+use super::receipt::{Decided, Receipt};
+use super::ring::Ring;
+use super::rules::{Algorithm, Rules};
+use super::slot::Form;
+use super::swap::{Commit, Swap};
+use super::{deadline, path};
+use crate::model::time::Now;
+use crate::strategies::sliding_log::{MILLI, SlidingLog, TICK_BITS, ticks};
+use crate::strategies::{Assessment, Demand};
+
+impl<'g> View<'g> {
+    /// For a state in any form.
+    #[inline(always)]
+    pub(super) fn attempt<R: Receipt>(
+        self,
+        demand: Demand,
+        now: Now,
+    ) -> Result<Decided<R>, RetryReason> {
+        match self.node().zip(self.own()) {
+            Some((node, own)) => self.attempt_own(node, own, demand, now),
+            None => {
+                let rules = self.entry.segment.rules();
+                require(
+                    !rules.is_outdated() && !R::NEEDS_LINEAGE,
+                    RetryReason::NeedsRewrite,
+                )?;
+                Ok(Decided::new(
+                    rules,
+                    None,
+                    self.attempt_plain::<{ path::GENERAL }>(rules, demand, now, Swap::make)?,
+                    demand,
+                ))
+            }
+        }
+    }
+
+    /// For a plain state in a segment with these rules. Only the code for `PATH` is compiled.
+    #[inline(always)]
+    pub(super) fn attempt_plain<const PATH: usize>(
+        self,
+        rules: &Rules,
+        demand: Demand,
+        now: Now,
+        commit: impl Commit<'g>,
+    ) -> Result<Assessment, RetryReason> {
+        let (base, is_inline) = (self.entry.tag.base(), self.form() == Form::Inline);
+        let takes = |path| PATH == path || PATH == path::GENERAL;
+        match &rules.algorithm {
+            Algorithm::FixedWindow(counter) if takes(path::FIXED_WINDOW) && is_inline => {
+                (self.inline_word(base, rules)).attempt_counter(counter, now, demand, commit)
+            }
+            Algorithm::TokenBucket(counter) if takes(path::TOKEN_BUCKET) && is_inline => {
+                (self.inline_word(base, rules)).attempt_counter(counter, now, demand, commit)
+            }
+            Algorithm::SlidingLog(log) if takes(path::SLIDING_LOG) && is_inline => {
+                (self.inline_word(base << TICK_BITS, rules)).attempt_log(log, now, demand, commit)
+            }
+            Algorithm::SlidingLog(log) if takes(path::SLIDING_LOG) && self.form() == Form::Ring => {
+                self.attempt_plain_ring(log, rules.window_bits, demand, now, commit)
+            }
+            _ => Err(RetryReason::NeedsRewrite),
+        }
+    }
+
+    #[inline(always)]
+    fn attempt_plain_ring(
+        self,
+        log: &SlidingLog,
+        window_bits: u32,
+        demand: Demand,
+        now: Now,
+        commit: impl Commit<'g>,
+    ) -> Result<Assessment, RetryReason> {
+        let (entry, uses_deadline) = (self.entry, now.is_live && demand.cost == 1);
+        if uses_deadline && let Some(denial) = deadline::denial(entry, log, window_bits, now) {
+            return Ok(denial);
+        }
+        let node = self.node().ok_or(RetryReason::NeedsRewrite)?;
+        node.prefetch();
+        let ring = node.ring();
+        // A plain ring keeps whole ticks. Saying so spares the shifts.
+        let frame = Frame::new(ring.frame.base, ring.frame.value_bits);
+        Ring { frame, ..ring }.attempt(
+            log,
+            now,
+            demand,
+            commit,
+            #[inline(always)]
+            move |oldest_at, newest_at| {
+                if uses_deadline {
+                    deadline::note(
+                        entry,
+                        window_bits,
+                        oldest_at + log.window,
+                        newest_at - oldest_at,
+                    );
+                }
+            },
+        )
+    }
+
+    #[inline]
+    fn attempt_own<R: Receipt>(
+        self,
+        node: Node<'_>,
+        own: &Own,
+        demand: Demand,
+        now: Now,
+    ) -> Result<Decided<R>, RetryReason> {
+        let lacks_lineage = R::NEEDS_LINEAGE && own.lineage.is_none();
+        require(
+            !own.rules.is_outdated() && !lacks_lineage,
+            RetryReason::NeedsRewrite,
+        )?;
+        let assessment = match &own.rules.algorithm {
+            Algorithm::FixedWindow(counter) => {
+                self.counter_word()
+                    .attempt_counter(counter, now, demand, Swap::make)?
+            }
+            Algorithm::TokenBucket(counter) => {
+                self.counter_word()
+                    .attempt_counter(counter, now, demand, Swap::make)?
+            }
+            Algorithm::SlidingLog(log) => {
+                // A ring must be marked as rounded before it drops part of a request's time.
+                let would_round =
+                    node.frame().dropped_bits != 0 && !ticks(now.steady).is_multiple_of(MILLI);
+                let is_marked = node.is_rounded() || !(would_round && demand.spends);
+                require(is_marked, RetryReason::NeedsRewrite)?;
+                (node.ring()).attempt(
+                    &log.padded_if(node.is_rounded()),
+                    now,
+                    demand,
+                    Swap::make,
+                    |_, _| (),
+                )?
+            }
+            Algorithm::Exempt => Assessment::EXEMPT,
+            Algorithm::Custom(_) => return Err(RetryReason::NeedsRewrite),
+        };
+        Ok(Decided::new(
+            &own.rules,
+            own.lineage.as_ref(),
+            assessment,
+            demand,
+        ))
+    }
+}

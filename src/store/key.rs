@@ -1,0 +1,220 @@
+//! Keys as the table compares and stores them: a shape and a few words.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::net::IpAddr;
+
+use siphasher::sip128::SipHasher24;
+
+use crate::model::key::KeyRef;
+
+/// Longer keys are held as a keyed 128-bit digest.
+const MAX_VERBATIM: usize = 64;
+const MAX_WORDS: usize = MAX_VERBATIM / 8;
+
+/// What a key's words mean. Values from 1 to 65 are one more than a length in bytes.
+pub(super) type Shape = u8;
+const NATURAL: Shape = 66;
+const NEGATIVE: Shape = 67;
+const ADDRESS: Shape = 68;
+const DIGEST: Shape = 69;
+pub(super) const WHOLE: Shape = 70;
+
+/// How many words a key takes. Keys of each width have a table of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Width {
+    /// Up to 16 bytes, integers, addresses and digests.
+    Short,
+    /// Up to 40 bytes, such as a UUID.
+    Medium,
+    Long,
+}
+
+impl Width {
+    pub(super) const ALL: [Self; 3] = [Self::Short, Self::Medium, Self::Long];
+
+    #[inline(always)]
+    pub(super) const fn words(self) -> usize {
+        match self {
+            Self::Short => 2,
+            Self::Medium => 5,
+            Self::Long => MAX_WORDS,
+        }
+    }
+}
+
+/// A key with its hash. Those from one hasher are equal when their keys are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct HashedKey {
+    /// The top bits choose the slot, the next the shard, and the low half the segment.
+    pub(crate) hash: u64,
+    pub(super) shape: Shape,
+    pub(super) width: Width,
+    /// Those past the width are 0.
+    words: [u64; MAX_WORDS],
+}
+
+impl HashedKey {
+    #[inline(always)]
+    pub(super) fn words(&self) -> &[u64] {
+        &self.words[..self.width.words()]
+    }
+
+    /// 0 if the key's words are those that `word` gives.
+    #[inline(always)]
+    pub(super) fn difference(&self, word: impl Fn(usize) -> u64) -> u64 {
+        // Written out, as a loop would keep the key out of registers.
+        let at = |index: usize| self.words[index] ^ word(index);
+        match self.width {
+            Width::Short => at(0) | at(1),
+            Width::Medium => at(0) | at(1) | at(2) | at(3) | at(4),
+            Width::Long => at(0) | at(1) | at(2) | at(3) | at(4) | at(5) | at(6) | at(7),
+        }
+    }
+
+    /// One of `count` parts, by the hash's top bits.
+    #[inline(always)]
+    pub(crate) fn part(&self, count: usize) -> usize {
+        (((self.hash >> 32) * count as u64) >> 32) as usize
+    }
+
+    /// As `==`, but it reads only the words that this key has.
+    #[inline(always)]
+    pub(crate) fn matches(&self, other: &Self) -> bool {
+        self.shape == other.shape && self.difference(|index| other.words[index]) == 0
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.shape == WHOLE
+    }
+}
+
+impl Hash for HashedKey {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+/// Randomly keyed, because keys come from the network.
+#[derive(Clone)]
+pub(crate) struct KeyHasher {
+    table: ahash::RandomState,
+    digest: [u64; 2],
+}
+
+impl KeyHasher {
+    pub(crate) fn new() -> Self {
+        let seed = std::hash::RandomState::new();
+        Self {
+            table: ahash::RandomState::new(),
+            digest: [seed.hash_one(0), seed.hash_one(1)],
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash(&self, key: &KeyRef<'_>) -> HashedKey {
+        self.with_hashed(key, |key| key)
+    }
+
+    /// Gives the hashed key to `then`, which is compiled once for each width if it is inlined.
+    #[inline(always)]
+    pub(crate) fn with_hashed<T>(&self, key: &KeyRef<'_>, then: impl FnOnce(HashedKey) -> T) -> T {
+        let (shape, value) = match *key {
+            KeyRef::Bytes(bytes) => match bytes.len() {
+                ..=16 => (bytes.len() as Shape + 1, pack(bytes)),
+                17..=40 => return then(self.verbatim(Width::Medium, bytes)),
+                41..=MAX_VERBATIM => return then(self.verbatim(Width::Long, bytes)),
+                _ => (DIGEST, self.digest(bytes)),
+            },
+            KeyRef::Unsigned(value) => (NATURAL, value),
+            KeyRef::Signed(value) => (if value < 0 { NEGATIVE } else { NATURAL }, value as u128),
+            KeyRef::Ip(IpAddr::V4(address)) => {
+                let mapped = u128::from(u32::from_le_bytes(address.octets())) << 96;
+                (ADDRESS, mapped | 0xffff << 80)
+            }
+            KeyRef::Ip(IpAddr::V6(address)) => (ADDRESS, u128::from_le_bytes(address.octets())),
+        };
+        let words = [value as u64, (value >> 64) as u64];
+        then(self.of_words(shape, Width::Short, |index| words[index]))
+    }
+
+    /// The key of the resource as a whole, which no [`KeyRef`] names.
+    #[inline(always)]
+    pub(crate) fn whole(&self) -> HashedKey {
+        self.of_words(WHOLE, Width::Short, |_| 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn of_words(
+        &self,
+        shape: Shape,
+        width: Width,
+        word: impl Fn(usize) -> u64,
+    ) -> HashedKey {
+        let at = |index| {
+            if index < width.words() {
+                word(index)
+            } else {
+                0
+            }
+        };
+        let words = [at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)];
+        let mut hasher = self.table.build_hasher();
+        // At most one key of each shape can share this input, which is too few to matter.
+        hasher.write_u128(join(words[0] ^ u64::from(shape), words[1]));
+        if width > Width::Short {
+            hasher.write_u128(join(words[2], words[3]));
+            hasher.write_u128(join(words[4], words[5]));
+        }
+        if width > Width::Medium {
+            hasher.write_u128(join(words[6], words[7]));
+        }
+        HashedKey {
+            hash: hasher.finish(),
+            shape,
+            width,
+            words,
+        }
+    }
+
+    /// The last word that is read overlaps the one before it, and is then repeated.
+    #[inline(always)]
+    fn verbatim(&self, width: Width, bytes: &[u8]) -> HashedKey {
+        self.of_words(bytes.len() as Shape + 1, width, |index| {
+            let rest = &bytes[(8 * index).min(bytes.len() - 8)..];
+            rest.first_chunk()
+                .map_or(0, |&word| u64::from_le_bytes(word))
+        })
+    }
+
+    #[cold]
+    fn digest(&self, bytes: &[u8]) -> u128 {
+        let [first, second] = self.digest;
+        SipHasher24::new_with_keys(first, second)
+            .hash(bytes)
+            .as_u128()
+    }
+}
+
+#[inline(always)]
+fn join(low: u64, high: u64) -> u128 {
+    u128::from(high) << 64 | u128::from(low)
+}
+
+/// Reads up to 16 bytes with loads that overlap, so that nothing is copied. With the length,
+/// the result determines the bytes.
+#[inline(always)]
+fn pack(bytes: &[u8]) -> u128 {
+    if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        join(u64::from_le_bytes(first), u64::from_le_bytes(last))
+    } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        join(
+            u32::from_le_bytes(first).into(),
+            u32::from_le_bytes(last).into(),
+        )
+    } else if let (Some(&first), Some(&last)) = (bytes.first(), bytes.last()) {
+        u32::from_le_bytes([first, bytes[bytes.len() / 2], last, 0]).into()
+    } else {
+        0
+    }
+}

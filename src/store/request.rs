@@ -1,0 +1,140 @@
+//! The two ways in which a request is decided.
+//!
+//! The *fast path* takes a known key in a plain form, and makes one attempt. It costs a hash, a
+//! lookup, a reading of the clock and at most one swap. The *general path* takes any request.
+
+use std::hint::cold_path;
+use std::ptr;
+
+use super::entry::Entry;
+use super::frame::RetryReason;
+use super::key::HashedKey;
+use super::receipt::{Decided, Receipt, Ticket};
+use super::swap::{Commit, Swap};
+use super::timeline::Timeline;
+use super::{Pinned, path};
+use crate::clock;
+use crate::model::error::Error;
+use crate::model::time::{Now, When};
+use crate::strategies::Demand;
+use crate::sync::Backoff;
+
+impl<'g> Pinned<'g> {
+    /// The fast path for one algorithm. `None` if the request needs the general path.
+    #[inline(always)]
+    pub(crate) fn try_decide<const PATH: usize, R: Receipt>(
+        self,
+        entry: Entry<'g>,
+        demand: Demand,
+        now: Now,
+    ) -> Option<Decided<R>> {
+        self.try_with::<PATH, R>(entry, demand, now, Swap::make)
+    }
+
+    /// As [`try_decide`](Self::try_decide), for whichever algorithm is in force.
+    #[inline(always)]
+    pub(super) fn try_decide_any<R: Receipt>(
+        self,
+        entry: Entry<'g>,
+        demand: Demand,
+        now: Now,
+        commit: impl Commit<'g>,
+    ) -> Option<Decided<R>> {
+        match self.store.current.path() {
+            path::FIXED_WINDOW => {
+                self.try_with::<{ path::FIXED_WINDOW }, R>(entry, demand, now, commit)
+            }
+            path::TOKEN_BUCKET => {
+                self.try_with::<{ path::TOKEN_BUCKET }, R>(entry, demand, now, commit)
+            }
+            _ => self.try_with::<{ path::SLIDING_LOG }, R>(entry, demand, now, commit),
+        }
+    }
+
+    #[inline(always)]
+    fn try_with<const PATH: usize, R: Receipt>(
+        self,
+        entry: Entry<'g>,
+        demand: Demand,
+        now: Now,
+        commit: impl Commit<'g>,
+    ) -> Option<Decided<R>> {
+        let rules = self.store.current.for_path::<PATH>(self.guard)?;
+        let is_on_its_timeline = match entry.tag.timeline() {
+            Timeline::Live => now.is_live,
+            Timeline::Near => !now.is_live && is_near(now.steady.millis),
+            Timeline::Far => !now.is_live,
+        };
+        let is_current = ptr::eq(rules, &**entry.segment.rules());
+        if !is_on_its_timeline || !is_current || R::NEEDS_LINEAGE || self.is_upkeep_due() {
+            cold_path();
+            return None;
+        }
+        match entry
+            .load()
+            .attempt_plain::<PATH>(rules, demand, now, commit)
+        {
+            Ok(assessment) => Some(Decided::new(rules, None, assessment, demand)),
+            Err(reason) => {
+                cold_path();
+                if reason == RetryReason::LostRace {
+                    stand_back();
+                }
+                None
+            }
+        }
+    }
+
+    /// The general path, from the result of a lookup. Gives the key's entry too, if it has one
+    /// afterwards.
+    #[inline(always)]
+    pub(crate) fn decide<R: Receipt>(
+        self,
+        key: &HashedKey,
+        found: Option<Entry<'g>>,
+        demand: Demand,
+        when: When,
+    ) -> (Decided<R>, Option<Entry<'g>>) {
+        let known = found.and_then(|entry| {
+            let decided = self.decide_known(entry, demand, clock::read(when))?;
+            Some((decided, Some(entry)))
+        });
+        let (decided, entry) = known.unwrap_or_else(|| self.decide_absent(key, demand, when));
+        if let Some(entry) = entry {
+            self.note_detour(key, entry);
+        }
+        if self.is_upkeep_due() {
+            self.take_turn();
+        }
+        (decided, entry)
+    }
+
+    /// Gives back up to `units` of a charge, and says how many whole units that came to.
+    pub(crate) fn refund(
+        self,
+        entry: Option<Entry<'g>>,
+        ticket: &Ticket,
+        units: u32,
+        when: When,
+    ) -> Result<u32, Error> {
+        let refund = |entry| self.refund_known(entry, ticket, units, clock::read(when));
+        entry.and_then(refund).unwrap_or(Ok(0))
+    }
+}
+
+/// Out of line, as it reads the clock and the fast path has that once already.
+#[inline(never)]
+fn is_near(millis: u64) -> bool {
+    Timeline::of(Now::at(millis)) == Timeline::Near
+}
+
+/// Leaves a contended key to the winner for a moment. Threads that take turns at its cache line
+/// all go at the speed of the line's transfers.
+#[cold]
+#[inline(never)]
+fn stand_back() {
+    let backoff = Backoff::new();
+    for _ in 0..4 {
+        backoff.spin();
+    }
+}

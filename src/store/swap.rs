@@ -1,0 +1,32 @@
+//! The one compare-and-swap at which an admitted request takes effect.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::sync::AtomicU64;
+
+/// A swap that has been worked out. A group works out all of its own before it makes any.
+#[derive(Clone, Copy)]
+pub(super) struct Swap<'g> {
+    pub(super) atomic: &'g AtomicU64,
+    pub(super) old: u64,
+    pub(super) new: u64,
+    /// A ring's hints, and what they are to say afterwards.
+    pub(super) hints: Option<(&'g AtomicU64, u64)>,
+}
+
+impl Swap<'_> {
+    /// False if another thread changed the word first.
+    #[inline(always)]
+    pub(super) fn make(self) -> bool {
+        let swap = (self.atomic).compare_exchange(self.old, self.new, Release, Relaxed);
+        if let (Ok(_), Some((hints, value))) = (swap, self.hints) {
+            hints.store(value, Release);
+        }
+        swap.is_ok()
+    }
+}
+
+/// [`Swap::make`], or something that keeps the swap for later and gives true.
+pub(super) trait Commit<'g>: FnOnce(Swap<'g>) -> bool {}
+
+impl<'g, F: FnOnce(Swap<'g>) -> bool> Commit<'g> for F {}

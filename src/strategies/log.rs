@@ -1,0 +1,193 @@
+//! A sliding log that one thread owns. Times are [ticks](super::sliding_log).
+
+use smallvec::SmallVec;
+
+use super::sliding_log::{Entries, SlidingLog, TICK_BITS, decision_time, gallop, is_same_milli};
+use super::{Assessment, Demand};
+use crate::model::time::Now;
+
+/// The requests admitted in one millisecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    /// The time of the newest of them.
+    pub(crate) at: u64,
+    /// The running total of cost, up to and including this entry.
+    pub(crate) total: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Log {
+    /// No request is decided before this time. It is never earlier than the newest entry.
+    floor: u64,
+    /// See [`SlidingLog::padded_if`].
+    pub(crate) is_rounded: bool,
+    /// The running total before the first entry that is kept.
+    baseline: u64,
+    /// How many of `entries` are dropped. They are removed in bulk, to make room.
+    dropped: usize,
+    entries: SmallVec<[Entry; 4]>,
+}
+
+impl Log {
+    #[inline]
+    pub(crate) fn starting_at(floor: u64, room: usize) -> Self {
+        Self {
+            floor,
+            entries: SmallVec::with_capacity(room),
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    pub(crate) fn raise_floor(&mut self, at: u64) {
+        self.floor = self.floor.max(at);
+    }
+
+    /// The entries, oldest first, with totals that count from 0.
+    #[inline]
+    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = Entry> + ExactSizeIterator {
+        self.kept().entries.iter().map(|entry| Entry {
+            at: entry.at,
+            total: entry.total - self.baseline,
+        })
+    }
+
+    /// Records `cost` at a time no earlier than the newest entry.
+    #[inline]
+    pub(crate) fn record(&mut self, at: u64, cost: u64) {
+        self.raise_floor(at);
+        match self.entries[self.dropped..].last_mut() {
+            Some(newest) if is_same_milli(newest.at, at) => {
+                (newest.at, newest.total) = (at, newest.total + cost);
+            }
+            newest => {
+                let total = newest.map_or(self.baseline, |newest| newest.total) + cost;
+                self.entries.push(Entry { at, total });
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn decide(&mut self, log: &SlidingLog, now: Now, demand: Demand) -> Assessment {
+        let at = decision_time(now, self.floor);
+        let live = self.live_at(log, at);
+        let assessment = (log.padded_if(self.is_rounded)).assess(&live, at, now, demand);
+        if assessment.charged_at.is_some() {
+            self.keep_only(live.entries.len(), live.baseline);
+            self.record(at, demand.cost.into());
+        }
+        assessment
+    }
+
+    /// Forgets for good what has expired at `at`.
+    pub(crate) fn drop_expired(&mut self, log: &SlidingLog, at: u64) {
+        let live = self.live_at(log, self.floor.max(at));
+        self.keep_only(live.entries.len(), live.baseline);
+    }
+
+    /// Takes up to `units` off the entry of the millisecond `charged_at`, if that still counts.
+    pub(crate) fn refund(
+        &mut self,
+        log: &SlidingLog,
+        charged_at: u64,
+        now: Now,
+        units: u32,
+    ) -> u32 {
+        let live = self.live_at(log, decision_time(now, self.floor));
+        let millisecond = |entry: &Entry| entry.at >> TICK_BITS;
+        let Ok(index) = live.entries.binary_search_by_key(&charged_at, millisecond) else {
+            return 0;
+        };
+        let cost = live.entries[index].total - live.skip(index).baseline;
+        let returned = cost.min(units.into());
+
+        let index = self.entries.len() - live.entries.len() + index;
+        for entry in &mut self.entries[index..] {
+            entry.total -= returned;
+        }
+        if returned == cost {
+            self.entries.remove(index);
+        }
+        returned as u32
+    }
+
+    /// In milliseconds.
+    #[inline]
+    pub(crate) fn expires_at(&self, log: &SlidingLog) -> u64 {
+        let newest_at = self.kept().entries.last().map(|newest| newest.at);
+        (log.padded_if(self.is_rounded)).expires_at(newest_at, self.floor)
+    }
+
+    #[inline]
+    fn kept(&self) -> Span<'_> {
+        Span {
+            baseline: self.baseline,
+            entries: &self.entries[self.dropped..],
+        }
+    }
+
+    #[inline]
+    fn live_at(&self, log: &SlidingLog, at: u64) -> Span<'_> {
+        let kept = self.kept();
+        let Some(cutoff) = log.padded_if(self.is_rounded).expired_through(at) else {
+            return kept;
+        };
+        let is_expired = |i: usize| kept.entries[i - 1].at <= cutoff;
+        kept.skip(gallop(0, kept.entries.len(), is_expired))
+    }
+
+    #[inline]
+    fn keep_only(&mut self, newest: usize, baseline: u64) {
+        self.baseline = baseline;
+        self.is_rounded &= newest != 0;
+        self.dropped = self.entries.len() - newest;
+        if self.dropped > newest && self.entries.len() == self.entries.capacity() {
+            self.entries.copy_within(self.dropped.., 0);
+            self.entries.truncate(newest);
+            self.dropped = 0;
+        }
+    }
+}
+
+/// Consecutive entries and the running total before them.
+#[derive(Clone, Copy)]
+struct Span<'a> {
+    baseline: u64,
+    entries: &'a [Entry],
+}
+
+impl Span<'_> {
+    #[inline]
+    fn skip(self, count: usize) -> Self {
+        let (skipped, entries) = self.entries.split_at(count);
+        Self {
+            baseline: skipped.last().map_or(self.baseline, |entry| entry.total),
+            entries,
+        }
+    }
+}
+
+impl Entries for Span<'_> {
+    #[inline]
+    fn used(&self) -> u64 {
+        self.entries
+            .last()
+            .map_or(0, |newest| newest.total - self.baseline)
+    }
+
+    #[inline]
+    fn newest_at(&self) -> u64 {
+        self.entries.last().map_or(0, |newest| newest.at)
+    }
+
+    #[inline]
+    fn frees(&self, units: u64) -> u64 {
+        let falls_short = |i: usize| self.entries[i - 1].total - self.baseline < units;
+        let index = gallop(0, self.entries.len(), falls_short);
+        self.entries.get(index).map_or(0, |entry| entry.at)
+    }
+}
