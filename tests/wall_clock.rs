@@ -66,6 +66,9 @@ fn fixed_windows_follow_steps_and_gain_no_quota_and_other_strategies_ignore_them
     assert_eq!(passes(&daily, "a"), 1_000);
     assert!(steady.iter().all(|limiter| passes(limiter, "a") == 3));
 
+    let replay = limiter("sliding-window-log", "1/1s");
+    assert!(replay.allow("counted from 0", 0));
+
     for seconds in [
         HALF_AN_HOUR,
         -2 * HALF_AN_HOUR,
@@ -76,6 +79,7 @@ fn fixed_windows_follow_steps_and_gain_no_quota_and_other_strategies_ignore_them
             (passes(&daily, "a"), renews_after_midnight(&daily, "a")),
             (0, 0)
         );
+        assert_eq!(replay.sweep(), 0);
         for limiter in &steady {
             assert_eq!(passes(limiter, "a"), 0);
             assert!(limiter.peek("a").reset_after().as_secs().abs_diff(1_200) < 60);

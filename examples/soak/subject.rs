@@ -103,7 +103,7 @@ impl Subject {
         })
     }
 
-    /// Gives the registry a new limiter for this resource.
+    /// Adds this resource to the registry, or starts it afresh.
     pub fn add_to(&self, registry: &Registry) {
         (registry.add_limiter(&self.id, self.settings())).expect("the settings are valid");
     }
@@ -120,6 +120,17 @@ impl Subject {
 
     pub fn life_after(&self, key: u64) -> u64 {
         self.for_all_keys.begun.load(SeqCst) + self.for_key(key).begun.load(SeqCst)
+    }
+
+    /// Whether a request at this time may have come too late, to a key that had been evicted as
+    /// of a later time: by a sweep, which trails by a second, or at the cap, which does not.
+    pub fn may_have_evicted_since(&self, time: u64) -> bool {
+        let trail = if self.max_keys < Builder::DEFAULT_MAX_KEYS {
+            0
+        } else {
+            1_000
+        };
+        matches!(self.clock, Clock::Given(_)) && self.clock.now() > time + trail
     }
 
     fn settings(&self) -> Builder {

@@ -220,7 +220,9 @@ impl<'a> Worker<'a> {
     /// Records a request if it was charged and its life is certain.
     fn note(&mut self, request: Request, decision: Decision, units: u32) -> Option<usize> {
         let subject = &self.subjects[request.subject];
-        if decision.would_deny() || subject.life_after(request.key) != request.life {
+        let is_certain = subject.life_after(request.key) == request.life
+            && !subject.may_have_evicted_since(request.time);
+        if decision.would_deny() || !is_certain {
             return None;
         }
         let (admissions, slack) = (&mut self.admissions[request.subject], subject.clock.slack());

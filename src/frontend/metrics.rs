@@ -8,6 +8,7 @@
 //! | `ringlimit_refused_at_cap_total` | counter | `refused_at_cap` |
 //! | `ringlimit_evictions_total` | counter | `evictions` |
 //! | `ringlimit_live_keys` | gauge | `live_keys` |
+//! | `ringlimit_live_bytes` | gauge | `live_bytes` |
 
 use std::collections::HashMap;
 use std::mem;
@@ -21,6 +22,7 @@ const REQUESTS: &str = "ringlimit_requests_total";
 const REFUSED_AT_CAP: &str = "ringlimit_refused_at_cap_total";
 const EVICTIONS: &str = "ringlimit_evictions_total";
 const LIVE_KEYS: &str = "ringlimit_live_keys";
+const LIVE_BYTES: &str = "ringlimit_live_bytes";
 
 /// Copies statistics to the installed recorder each time it is asked to.
 ///
@@ -62,12 +64,13 @@ impl Publisher {
         Self::of(Source::Registry(registry))
     }
 
-    /// Brings the recorder up to date. The gauge of a resource that is gone falls to 0.
+    /// Brings the recorder up to date. The gauges of a resource that is gone fall to 0.
     pub fn publish(&self) {
         describe_counter!(REQUESTS, "Requests decided, by outcome.");
         describe_counter!(REFUSED_AT_CAP, "Requests of new keys that met the key cap.");
         describe_counter!(EVICTIONS, "Keys evicted.");
         describe_gauge!(LIVE_KEYS, "Keys held now.");
+        describe_gauge!(LIVE_BYTES, "Bytes that those keys count for.");
 
         let mut published = self
             .published
@@ -82,7 +85,8 @@ impl Publisher {
         let readings: Vec<_> = limiters.iter().map(read).collect();
         // First, because a new resource may have taken over the name.
         for (resource, _) in previous.into_values() {
-            gauge!(LIVE_KEYS, "resource" => resource).set(0);
+            gauge!(LIVE_KEYS, "resource" => Arc::clone(&resource)).set(0);
+            gauge!(LIVE_BYTES, "resource" => resource).set(0);
         }
         for (limiter, (now, start, known)) in limiters.iter().zip(readings) {
             let (resource, before) =
@@ -120,4 +124,5 @@ fn record(resource: &Arc<str>, before: &Stats, now: &Stats) {
         .increment(growth(|stats| stats.refused_at_cap));
     counter!(EVICTIONS, "resource" => resource()).increment(growth(|stats| stats.evictions));
     gauge!(LIVE_KEYS, "resource" => resource()).set(now.live_keys as f64);
+    gauge!(LIVE_BYTES, "resource" => resource()).set(now.live_bytes as f64);
 }

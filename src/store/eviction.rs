@@ -81,7 +81,9 @@ pub(super) fn steady_expiry(expires_at: u64, rules: &Rules, timeline: Timeline, 
         (_, Timeline::Live) => return expires_at,
         _ => now.wall_millis,
     };
-    (expires_at.saturating_add(now.steady.millis)).saturating_sub(own_time)
+    // Only a key with no usage is to get 0, which every cutoff takes.
+    let shifted = (expires_at.saturating_add(now.steady.millis)).saturating_sub(own_time);
+    shifted.max(expires_at.min(1))
 }
 
 /// What a scan does with an expired key.

@@ -85,6 +85,8 @@ pub(crate) struct Pinned<'g> {
 
 impl Store {
     pub(crate) fn new(policy: Policy, budget: Budget) -> Self {
+        // A process's first pin sets the collector up, which can take milliseconds.
+        sync::pinned(|_| ());
         Self {
             hasher: KeyHasher::new(),
             tables: array::from_fn(|_| array::from_fn(|_| Table::new())),
@@ -133,7 +135,7 @@ impl Store {
 impl Drop for Store {
     /// What it has retired holds its rules, and perhaps a custom strategy.
     fn drop(&mut self) {
-        sync::reclaim();
+        sync::try_reclaim();
     }
 }
 

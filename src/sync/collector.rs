@@ -197,6 +197,16 @@ pub(crate) fn reclaim() {
     }
 }
 
+/// Frees a bounded amount of what has been retired, and waits for nothing.
+pub(crate) fn try_reclaim() {
+    if HAS_GARBAGE.load(Relaxed)
+        && let Ok(mut collector) = COLLECTOR.try_lock()
+    {
+        collector.flush();
+        free(collector, FREE_BYTES);
+    }
+}
+
 /// Frees some of what a thread that is leaving may have held back.
 #[cold]
 #[inline(never)]

@@ -12,7 +12,7 @@ pub(crate) use std::sync::{Mutex, MutexGuard};
 pub(crate) use arc_swap::ArcSwap;
 pub(crate) use crossbeam_utils::Backoff;
 
-pub(crate) use self::collector::{Guard, pinned, reclaim};
+pub(crate) use self::collector::{Guard, pinned, reclaim, try_reclaim};
 pub(crate) use self::map::Map;
 pub(crate) use self::os::{prefetch, release_pages};
 

@@ -101,10 +101,9 @@ fn a_rollback_on_the_live_clock_returns_all_of_a_buckets_charge() {
         assert!(!check_all(&charges).is_allowed());
     }
     let refilled = started.elapsed().as_millis() as u32;
-    let clock_lag = 100;
     let after = first.peek("a").remaining();
     assert!(
-        after + clock_lag >= (before + refilled).min(1_000_000),
+        after + 2 >= (before + refilled).min(1_000_000),
         "{before} tokens and {refilled} refilled became {after}"
     );
 }

@@ -12,7 +12,7 @@ fn a_refund_gives_back_part_and_a_dropped_reservation_keeps_its_charge() {
         let reservation = at.reserve("a", 4_000).unwrap();
         assert!(at.reserve("a", 1_001).unwrap_err().retry_after().is_some());
         assert_eq!(at.refund(reservation, 3_100), Ok(3_100));
-        drop(at.reserve("a", 100).unwrap());
+        assert!(at.reserve("a", 100).is_ok());
         assert_eq!(at.peek("a").remaining(), 4_000, "{strategy}");
     }
 }

@@ -39,8 +39,11 @@ fn every_statistic_is_published_and_no_label_holds_a_key() {
     }
     limiter.at(Duration::from_secs(12)).sweep();
 
+    let bytes = limiter.stats().live_bytes as u64;
+    assert!(bytes >= 85);
     let expected = [
         ("ringlimit_evictions_total resource=api", 1),
+        ("ringlimit_live_bytes resource=api", bytes),
         ("ringlimit_live_keys resource=api", 1),
         ("ringlimit_refused_at_cap_total resource=api", 2),
         ("ringlimit_requests_total resource=api outcome=allowed", 4),

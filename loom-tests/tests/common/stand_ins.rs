@@ -140,6 +140,8 @@ impl Guard {
 
 pub(crate) fn reclaim() {}
 
+pub(crate) fn try_reclaim() {}
+
 pub(crate) fn prefetch<T>(_: *const T) {}
 
 /// # Safety

@@ -174,9 +174,10 @@ fn a_request_that_finds_nothing_to_evict_sees_the_room_that_was_made() {
     // The peek learns that the shard has nothing left to evict, and tells the others.
     capped(1)
         .given([admit(0)])
-        .thread([Check(B, 1, IDLE), Peek(D, IDLE), Reset(B)])
+        .thread([Peek(D, IDLE)])
+        .thread([Reset(A)])
         .thread([Check(C, 1, IDLE)])
         .model()
         .preemptions(2)
-        .admits(&[1, 2]);
+        .admits(&[1]);
 }

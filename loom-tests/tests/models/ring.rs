@@ -3,7 +3,7 @@
 
 use crate::common::scenario::Key::A;
 use crate::common::scenario::Kind::Log;
-use crate::common::scenario::Op::{Check, Peek, Reserve};
+use crate::common::scenario::Op::{Check, Peek, Reserve, Update};
 use crate::common::scenario::{Scenario, WINDOW, admit};
 
 fn three_entries(limit: u32) -> Scenario {
@@ -67,14 +67,13 @@ fn a_wait_ignores_words_overwritten_while_it_is_sought() {
 
 #[test]
 fn a_copy_ignores_words_overwritten_while_it_is_made() {
-    // The peek meets the old policy, and then copies the ring that the other thread converted.
-    three_entries(4)
-        .given_a_pending_update(Log.limit(3), 20)
-        .thread([Peek(A, 30)])
-        .thread([admit(WINDOW), admit(WINDOW + 15)])
+    // The update's upkeep copies the ring to see when it expires, as a request is still writing.
+    three_entries(3)
+        .thread([Update(Log.limit(4), 20)])
+        .thread([admit(WINDOW)])
         .model()
         .preemptions(2)
-        .admits(&[2]);
+        .admits(&[1]);
 }
 
 #[test]

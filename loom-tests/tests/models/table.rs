@@ -1,7 +1,9 @@
 //! The table itself: lookups and admits while segments are rebuilt, split, merged and freed.
 
 use crate::common::scenario::Key::{A, B, D, E};
-use crate::common::scenario::Op::{Check, Live, Peek, Refund, Reserve, Reset, Sweep, Update};
+use crate::common::scenario::Op::{
+    Check, Live, Override, Peek, Refund, Reserve, Reset, Sweep, Update,
+};
 use crate::common::scenario::{Kind, Scenario, WINDOW, admit};
 
 /// A key last used at time 0 may be evicted by now.
@@ -21,7 +23,7 @@ fn split(kind: Kind) -> Scenario {
 fn a_lookup_finds_a_new_key_whole_or_not_at_all() {
     for kind in Kind::ALL {
         Scenario::new(kind.limit(2))
-            .given([admit(0), Check(B, 1, 0)])
+            .given([admit(0), Check(B, 1, 0), Override(D, kind.limit(3), 0)])
             .thread([Check(D, 1, 1)])
             .thread([Peek(D, 1), Check(D, 1, 2)])
             .model()
@@ -81,10 +83,16 @@ fn two_requests_on_either_side_of_a_move_share_the_last_unit() {
 }
 
 #[test]
-fn a_request_follows_its_key_through_two_moves() {
+fn a_request_follows_its_key_through_three_moves() {
+    let update = Update(Kind::Bucket.limit(3), 1);
     Scenario::new(Kind::Bucket.limit(2))
         .given([admit(0)])
-        .thread([B, D, E].map(|key| Check(key, 1, 1)))
+        .thread(
+            [B, D, E]
+                .map(|key| Check(key, 1, 1))
+                .into_iter()
+                .chain([update]),
+        )
         .thread([admit(1)])
         .model()
         .preemptions(2)
