@@ -174,6 +174,10 @@ impl Results {
                 Entrant::Pingora => {}
                 _ => assert_eq!(wrong, 0.0, "a limiter denied a request within the limit"),
             }
+            if mostly == Mostly::Denied {
+                // Every key has been denied before, as in a flood that has gone on for a while.
+                contender(&all_keys);
+            }
         }
 
         for calls in [

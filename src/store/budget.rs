@@ -27,6 +27,8 @@ pub(super) fn extra_slot_bytes(width: Width) -> usize {
     slot_bytes(width) - slot_bytes(Width::Short)
 }
 
+/// On a cache line of its own, as inserts write it.
+#[repr(align(64))]
 pub(crate) struct Budget {
     keys: AtomicUsize,
     /// The bytes beyond the smallest slot for each key, so that most inserts write only `keys`.

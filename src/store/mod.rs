@@ -45,8 +45,6 @@ mod word;
 use std::array;
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
-
 pub(crate) use self::budget::Budget;
 pub use self::budget::WhenFull;
 pub(crate) use self::changes::Override;
@@ -68,7 +66,7 @@ pub(crate) struct Store {
     tables: [[Table; SHARDS]; Width::ALL.len()],
     schedule: Schedule,
     shards: [Shard; SHARDS],
-    pub(crate) budget: CachePadded<Budget>,
+    pub(crate) budget: Budget,
     pub(crate) current: Current,
     /// A key's entry changes only under its shard's lock.
     overrides: Map<HashedKey, Arc<Rules>>,
@@ -92,7 +90,7 @@ impl Store {
             tables: array::from_fn(|_| array::from_fn(|_| Table::new())),
             schedule: Schedule::new(),
             shards: array::from_fn(|_| Shard::new()),
-            budget: CachePadded::new(budget),
+            budget,
             current: Current::new(Arc::new(Rules::for_all(policy))),
             overrides: Map::new(),
             changing: Mutex::new(()),

@@ -12,10 +12,15 @@ use super::shard::Locked;
 use super::table::Position;
 use super::{Pinned, shard_of};
 use crate::clock;
+use crate::strategies::sliding_log::{MILLI, ticks};
 use crate::sync::SHARDS;
 
-/// A turn comes each millisecond while there is work, and ever less often when there is none.
+/// A turn comes every few milliseconds while there is work, and ever less often when there is none.
 const MAX_INTERVAL_MILLIS: u64 = 256;
+
+/// After a turn with work, the next waits this many times as long as it took. Evicting logs with
+/// no such pause made requests twice as slow meanwhile.
+const REST: u64 = 32;
 
 /// The keys that a turn examines to see whether a segment is worth a full scan.
 const SAMPLE: usize = 32;
@@ -65,7 +70,9 @@ impl<'g> Pinned<'g> {
         }
         let is_busy = self.tend_next(Cutoff::idle(now), |shard| self.try_lock(shard));
         if is_busy {
-            schedule.due_millis.store(now.steady.millis + 1, Relaxed);
+            let took = ticks(clock::now().steady).saturating_sub(ticks(now.steady));
+            let rest = (took * REST / MILLI).clamp(1, MAX_INTERVAL_MILLIS);
+            schedule.due_millis.store(now.steady.millis + rest, Relaxed);
         }
         (schedule.interval_millis).store(if is_busy { 1 } else { interval }, Relaxed);
         self.guard.flush_on_leaving();

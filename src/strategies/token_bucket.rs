@@ -25,6 +25,7 @@ const FAST_VALUE_BITS: u32 = 52;
 
 #[derive(Debug)]
 pub(crate) struct TokenBucket {
+    burst: u64,
     capacity: u64,
     per_token: Divisor,
     per_milli: Divisor,
@@ -49,6 +50,7 @@ impl TokenBucket {
             0
         };
         Self {
+            burst: policy.capacity().into(),
             capacity,
             per_token: Divisor::new(per_token),
             per_milli: Divisor::new(per_milli),
@@ -80,6 +82,9 @@ impl TokenBucket {
         let late_millis = if now.is_live && self.fraction_bits != 0 {
             0
         } else {
+            if now.is_live {
+                std::hint::cold_path();
+            }
             now.steady.millis_until(tally.at)
         };
         let price = u64::from(demand.cost).saturating_mul(self.per_token.get());
@@ -108,6 +113,7 @@ impl TokenBucket {
     ) -> Assessment {
         let remaining = match denial {
             Some(Denial::OverLimit) if price == self.per_token.get() => 0,
+            None if owed == self.per_token.get() => self.burst.saturating_sub(1),
             _ => self.per_token.floor(self.capacity.saturating_sub(owed)),
         };
         let (mut wait_millis, mut reset_millis) = (0, 0);
@@ -157,17 +163,21 @@ impl Counter for TokenBucket {
             return (tally, tally.used);
         };
         let per_milli = self.per_milli.get();
-        let used = tally.used.saturating_sub(millis.saturating_mul(per_milli));
-        let owed = used.saturating_sub((u64::from(fraction) * per_milli) >> FRACTION_BITS);
-        if owed == 0 {
-            let at = self.round(now);
-            return (Tally { at, used: 0 }, 0);
+        let in_part_milli = (u64::from(fraction) * per_milli) >> FRACTION_BITS;
+        match millis
+            .checked_mul(per_milli)
+            .and_then(|refilled| tally.used.checked_sub(refilled))
+        {
+            Some(used) if used > in_part_milli => {
+                let millis = tally.at.millis + millis;
+                let at = Moment { millis, ..tally.at };
+                (Tally { at, used }, used - in_part_milli)
+            }
+            _ => {
+                let at = self.round(now);
+                (Tally { at, used: 0 }, 0)
+            }
         }
-        let at = Moment {
-            millis: tally.at.millis + millis,
-            ..tally.at
-        };
-        (Tally { at, used }, owed)
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ pub(crate) use self::os::{prefetch, release_pages};
 pub(crate) const SHARDS: usize = 16;
 
 /// The sizes of a segment, as powers of two. The largest bounds the pause of a rebuild.
-pub(crate) const MIN_SLOTS: usize = 8;
+pub(crate) const MIN_SLOTS: usize = 4;
 pub(crate) const MAX_SLOTS: usize = 2_048;
 
 /// Segments of less than this depth are kept a third full, and others three quarters.
