@@ -18,6 +18,7 @@
 //! |---|---|
 //! | `tower`, `pingora` | The module `http`: limits for axum, hyper, tonic and Pingora |
 //! | `redis` | The module `redis`: one limit across many processes |
+//! | `redis-tls` | `rediss://` URLs, on the rustls provider that the application has installed |
 //! | `config` | The module `config`: resources from a TOML file |
 //! | `metrics` | The module `metrics`: statistics for the `metrics` crate |
 //! | `tokio` | `RateLimiter::wait` |

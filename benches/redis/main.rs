@@ -1,8 +1,9 @@
 //! The Redis backend against the usual sorted-set script, on a server that this starts.
 //!
-//! `cargo bench --features redis --bench redis [allowed] [flood] [memory] [lone] [flat]`
+//! `cargo bench --features redis --bench redis [SECTION]...`, where a section is `allowed`, `hot`,
+//! `flood`, `threads`, `cluster`, `memory`, `lone` or `flat`.
 //!
-//! All callers run on one thread. The engines take turns, and each figure is a median.
+//! All callers run on one thread, but for `threads`. The engines take turns, and each figure is a median.
 
 mod engines;
 #[path = "../../tests/redis/server.rs"]
@@ -37,8 +38,17 @@ async fn main() {
     if wanted("allowed") {
         allowed(&server).await;
     }
+    if wanted("hot") {
+        hot(&server).await;
+    }
     if wanted("flood") {
         flood(&server).await;
+    }
+    if wanted("threads") {
+        threads(&server).await;
+    }
+    if wanted("cluster") {
+        cluster(&server).await;
     }
     if wanted("memory") {
         memory(&server).await;
@@ -54,14 +64,68 @@ async fn main() {
 /// Each key gets 25 requests, a quarter of its limit.
 async fn allowed(server: &Server) {
     let engines = Engine::both(server, &log(100, 60_000)).await;
+    let rates = allowed_rates(&engines, &[server], KEYS).await;
+    row("allowed, 10,000 keys, decisions/s", rates);
+}
+
+async fn hot(server: &Server) {
+    let engines = Engine::both(server, &log(1_000_000, 60_000)).await;
+    row(
+        "allowed, one key, decisions/s",
+        allowed_rates(&engines, &[server], 1).await,
+    );
+}
+
+/// The sorted set stays on one server, as its client knows no Cluster.
+async fn cluster(server: &Server) {
+    let (nodes, policy) = (Server::start_cluster(0), log(100, 60_000));
+    let [sorted_set, _] = Engine::both(server, &policy).await;
+    let engines = [
+        sorted_set,
+        Engine::Ringlimit(limiter(&nodes[0], &policy).await),
+    ];
+    let servers: Vec<_> = nodes.iter().chain([server]).collect();
+    row(
+        "allowed, Cluster of three, decisions/s",
+        allowed_rates(&engines, &servers, KEYS).await,
+    );
+}
+
+async fn allowed_rates(engines: &[Engine; 2], servers: &[&Server], keys: usize) -> [f64; 2] {
     let mut rates = [const { Vec::new() }; 2];
     for _ in 0..ROUNDS {
         for (engine, rates) in engines.iter().zip(&mut rates) {
-            server.run(&["FLUSHALL"]);
-            rates.push(drive(engine, KEYS, 0..25 * KEYS, true).await);
+            servers.iter().for_each(|server| server.run(&["FLUSHALL"]));
+            rates.push(drive(engine, keys, 0..25 * KEYS, true).await);
         }
     }
-    row("allowed, decisions/s", rates.map(median));
+    rates.map(median)
+}
+
+/// Remembered denials of one spent key, on one thread and on two.
+async fn threads(server: &Server) {
+    const REQUESTS: usize = 4_000_000;
+    server.run(&["FLUSHALL"]);
+    let engine = Engine::Ringlimit(limiter(server, &log(10, 3_600_000)).await);
+    drive(&engine, 1, 0..10, true).await;
+    let mut rates = [const { Vec::new() }; 2];
+    for _ in 0..3 * ROUNDS {
+        for (threads, rates) in (1..).zip(&mut rates) {
+            let (mut callers, started) = (JoinSet::new(), Instant::now());
+            for _ in 0..threads {
+                let (engine, key) = (engine.clone(), keys(1)[0].clone());
+                let flood = async move {
+                    for serial in 0..REQUESTS {
+                        assert!(!engine.allows(&key, serial).await);
+                    }
+                };
+                callers.spawn_blocking(|| tokio::runtime::Handle::current().block_on(flood));
+            }
+            callers.join_all().await;
+            rates.push((threads * REQUESTS) as f64 / started.elapsed().as_secs_f64());
+        }
+    }
+    row("remembered denials/s, 1 thread and 2", rates.map(median));
 }
 
 /// 1,000 spent keys. A round lasts long enough for remembered denials to be asked again.

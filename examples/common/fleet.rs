@@ -28,10 +28,14 @@ impl Fleet {
         let mut limiters = Vec::new();
         for resource in config.resources() {
             let id = resource.id();
-            if resource.overrides().len() != 0 || resource.max_keys().is_some() {
-                return Err(
-                    format!("resource {id:?}: --redis takes no overrides or max_keys").into(),
-                );
+            if resource.overrides().len() != 0
+                || resource.max_keys().is_some()
+                || resource.max_bytes().is_some()
+            {
+                return Err(format!(
+                    "resource {id:?}: --redis takes no overrides, max_keys or max_bytes"
+                )
+                .into());
             }
             limiters.push(self.store.limiter(id, resource.policy().clone())?);
         }

@@ -22,6 +22,8 @@ pub use self::reservation::Reservation;
 pub(crate) use self::shared::Lease;
 use self::shared::Shared;
 pub use self::solution::solution;
+#[cfg(feature = "redis")]
+pub(crate) use self::stats::Counters;
 pub use self::stats::Stats;
 use crate::model::decision::Decision;
 use crate::model::error::Error;
@@ -245,6 +247,12 @@ impl RateLimiter {
     #[cfg(feature = "metrics")]
     pub(crate) fn stats_and_start(&self) -> (Stats, u64) {
         self.shared.counters.snapshot(&self.shared.store)
+    }
+
+    /// The keys that are held, some at a time. One that is held throughout comes at least once.
+    #[cfg(feature = "redis")]
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::key::HashedKey>> {
+        self.shared.store.keys()
     }
 
     /// Whether the key has an override or an exemption. It takes no lock.

@@ -45,7 +45,7 @@ const OWN_GROUPS: usize = 8;
 #[repr(align(64))]
 struct Lane([AtomicU64; 3]);
 
-pub(super) struct Counters {
+pub(crate) struct Counters {
     groups: [OnceBox<[Lane; LANES]>; OWN_GROUPS + 1],
     start: Mutex<Start>,
 }
@@ -58,7 +58,7 @@ struct Start {
 }
 
 impl Counters {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (id, totals) = (unique_id(), Stats::default());
         Self {
             groups: Default::default(),
@@ -67,7 +67,7 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub(super) fn count(&self, decision: &Decision, guard: &Guard) {
+    pub(crate) fn count(&self, decision: &Decision, guard: &Guard) {
         let outcome = match decision.would_deny() {
             false => 0,
             true => 1 + usize::from(decision.is_shadow()),
@@ -114,19 +114,27 @@ impl Counters {
         (start.id, start.totals) = (unique_id(), self.totals(store));
     }
 
-    fn totals(&self, store: &Store) -> Stats {
+    /// `others`, with the requests that have been counted here.
+    pub(crate) fn with_outcomes(&self, others: Stats) -> Stats {
         let lanes = || self.groups.iter().filter_map(OnceBox::get).flatten();
         let total = |outcome: usize| lanes().map(|lane| lane.0[outcome].load(Relaxed)).sum();
-        let (evictions, refused_at_cap) = store.evictions_and_refusals();
         Stats {
             allowed: total(0),
             denied: total(1),
             shadow_denied: total(2),
+            ..others
+        }
+    }
+
+    fn totals(&self, store: &Store) -> Stats {
+        let (evictions, refused_at_cap) = store.evictions_and_refusals();
+        self.with_outcomes(Stats {
             refused_at_cap,
             live_keys: store.budget.keys(),
             live_bytes: store.budget.bytes(),
             evictions,
-        }
+            ..Stats::default()
+        })
     }
 
     fn start(&self) -> MutexGuard<'_, Start> {

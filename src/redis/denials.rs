@@ -1,10 +1,13 @@
 //! Answers that are known to hold for a while, so that a flood does not reach the server.
+//!
+//! Recalling one takes no lock, and writes nothing that other threads read.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use super::keys::{SHARDS, UserKey};
@@ -16,7 +19,7 @@ const MAX_AGE_MILLIS: u64 = 1_000;
 /// Different questions remembered for one key.
 const PER_KEY: usize = 4;
 
-/// A full shard looks for expired answers at most this often.
+/// A full cache looks for expired answers at most this often.
 const SWEEP_MILLIS: u64 = 100;
 
 /// For each limit of a request, the id of its rules, the cost and what a decision reports of them.
@@ -25,6 +28,7 @@ pub(super) type Question = SmallVec<[(u64, u32, PolicyInfo); 2]>;
 /// For each limit of a request, its decision.
 pub(super) type Decisions = SmallVec<[Decision; 2]>;
 
+#[derive(Clone)]
 struct Answer {
     question: Question,
     decisions: Decisions,
@@ -32,13 +36,7 @@ struct Answer {
     holds_until: u64,
 }
 
-#[derive(Default)]
-struct Shard {
-    answers: HashMap<Box<[u8]>, Vec<Answer>, ahash::RandomState>,
-    /// How often a key was forgotten. An answer that was on its way meanwhile may be stale.
-    generation: u64,
-    next_sweep: u64,
-}
+type Answers = papaya::HashMap<Box<[u8]>, Vec<Answer>, ahash::RandomState>;
 
 /// A question that the server has to answer.
 pub(super) struct Miss {
@@ -48,16 +46,21 @@ pub(super) struct Miss {
 }
 
 pub(super) struct Denials {
-    shards: Box<[CachePadded<Mutex<Shard>>]>,
-    keys_per_shard: usize,
+    /// Made at the first denial.
+    answers: OnceLock<Answers>,
+    max_keys: usize,
+    /// How often a key of each shard was forgotten. An answer on its way meanwhile may be stale.
+    generations: [AtomicU64; SHARDS],
+    next_sweep: AtomicU64,
 }
 
 impl Denials {
     pub(super) fn new(max_keys: usize) -> Self {
-        let shards = max_keys.clamp(1, SHARDS);
         Self {
-            shards: (0..shards).map(|_| CachePadded::default()).collect(),
-            keys_per_shard: max_keys / shards,
+            answers: OnceLock::new(),
+            max_keys,
+            generations: std::array::from_fn(|_| AtomicU64::new(0)),
+            next_sweep: AtomicU64::new(0),
         }
     }
 
@@ -69,12 +72,15 @@ impl Denials {
         now: u64,
         decisions: &mut Decisions,
     ) -> Option<Miss> {
-        let shard = self.lock(key);
-        let mut answers = shard.answers.get(&key.bytes[..]).into_iter().flatten();
+        let all = self.answers.get().map(Answers::pin);
+        let mut answers = all
+            .iter()
+            .filter_map(|all| all.get(&key.bytes[..]))
+            .flatten();
         let Some(answer) = answers.find(|a| now < a.holds_until && a.question == question) else {
             return Some(Miss {
                 question,
-                generation: shard.generation,
+                generation: self.generations[key.shard].load(SeqCst),
                 asked_at: now,
             });
         };
@@ -101,40 +107,47 @@ impl Denials {
             .fold(MAX_AGE_MILLIS, u64::min);
         let holds_until = miss.asked_at + holds_for;
 
-        let mut shard = self.lock(key);
-        if holds_until <= now || shard.generation != miss.generation {
+        let is_stale = || self.generations[key.shard].load(SeqCst) != miss.generation;
+        if holds_until <= now || self.max_keys == 0 || is_stale() {
             return;
         }
-        if shard.answers.len() >= self.keys_per_shard && now >= shard.next_sweep {
-            shard.next_sweep = now + SWEEP_MILLIS;
-            (shard.answers).retain(|_, answers| answers.iter().any(|a| now < a.holds_until));
+        let all = self.answers.get_or_init(Answers::default).pin();
+        let known = all.get(&key.bytes[..]);
+        if known.is_none() && all.len() >= self.max_keys {
+            let claim = |next| (now >= next).then_some(now + SWEEP_MILLIS);
+            if self
+                .next_sweep
+                .fetch_update(Relaxed, Relaxed, claim)
+                .is_ok()
+            {
+                all.retain(|_, answers| answers.iter().any(|answer| now < answer.holds_until));
+            }
+            if all.len() >= self.max_keys {
+                return;
+            }
         }
-        if shard.answers.len() >= self.keys_per_shard && !shard.answers.contains_key(&key.bytes[..])
-        {
-            return;
-        }
-        let answers =
-            (shard.answers.entry(key.bytes[..].into())).or_insert_with(|| Vec::with_capacity(1));
-        answers.retain(|answer| now < answer.holds_until && answer.question != miss.question);
-        if answers.len() == PER_KEY {
-            answers.remove(0);
-        }
+        let holds = |answer: &&Answer| now < answer.holds_until && answer.question != miss.question;
+        let mut answers: Vec<_> = known.into_iter().flatten().filter(holds).cloned().collect();
+        answers.drain(..answers.len().saturating_sub(PER_KEY - 1));
         answers.push(Answer {
             question: miss.question,
             decisions: decisions.clone(),
             received_at: now,
             holds_until,
         });
+        all.insert(key.bytes[..].into(), answers);
+        // With the fence in `forget`: either that removes this answer, or this sees it was called.
+        fence(SeqCst);
+        if is_stale() {
+            all.remove(&key.bytes[..]);
+        }
     }
 
     pub(super) fn forget(&self, key: &UserKey) {
-        let mut shard = self.lock(key);
-        shard.generation += 1;
-        shard.answers.remove(&key.bytes[..]);
-    }
-
-    fn lock(&self, key: &UserKey) -> MutexGuard<'_, Shard> {
-        let shard = &self.shards[key.shard % self.shards.len()];
-        shard.lock().unwrap_or_else(PoisonError::into_inner)
+        self.generations[key.shard].fetch_add(1, SeqCst);
+        fence(SeqCst);
+        if let Some(all) = self.answers.get() {
+            all.pin().remove(&key.bytes[..]);
+        }
     }
 }

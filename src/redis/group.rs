@@ -8,7 +8,7 @@ use super::denials::Decisions;
 use super::error::Error;
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
-use super::request::{Intent, decide};
+use super::request::{Claim, Intent, decide};
 use super::script::MAX_JOINED;
 use crate::limiter::GroupDecision;
 use crate::model::key::Key;
@@ -44,19 +44,23 @@ pub async fn check_all<'a>(
     if charges.len() > MAX_JOINED {
         return Err(Error::InvalidGroup("there are more than 64"));
     }
-    let mut distinct = SmallVec::<[(&RedisLimiter, u32); 4]>::new();
+    let mut distinct = SmallVec::<[Claim<'_>; 4]>::new();
     let mut positions = SmallVec::<[usize; 4]>::new();
     for &(limiter, cost) in charges {
         if !Arc::ptr_eq(&limiter.shared.store, &charges[0].0.shared.store) {
             return Err(Error::InvalidGroup("they use different connections"));
         }
-        let known = (distinct.iter()).position(|(other, _)| other.name() == limiter.name());
+        let known = (distinct.iter()).position(|other| *other.limiter.name == *limiter.name());
         let position = known.unwrap_or_else(|| {
-            distinct.push((limiter, 0));
+            distinct.push(limiter.claim(0));
             distinct.len() - 1
         });
-        let (first, sum) = &mut distinct[position];
-        if first.shared.id != limiter.shared.id {
+        let Claim {
+            limiter: first,
+            cost: sum,
+            ..
+        } = &mut distinct[position];
+        if first.id != limiter.shared.id {
             return Err(Error::InvalidGroup("two of them have the same name"));
         }
         *sum = (sum.checked_add(cost)).ok_or(Error::InvalidGroup("the costs overflow 32 bits"))?;

@@ -3,11 +3,11 @@
 //! A prefix holds no brace, so the shard is always the hash tag. A name holds no colon, so what
 //! follows it is always the user's key.
 
-use std::io::Write;
+use std::fmt::Display;
 
 use smallvec::SmallVec;
 
-use crate::model::key::KeyRef;
+use crate::model::key::{Key, KeyRef};
 
 /// Keys of one shard share a Cluster slot, so one script can decide many of them.
 pub(super) const SHARDS: usize = 64;
@@ -23,32 +23,68 @@ const MAX_VERBATIM: usize = 64;
 pub(super) struct UserKey {
     pub(super) bytes: SmallVec<[u8; 48]>,
     pub(super) shard: usize,
+    pub(super) checksum: u16,
+    /// The key in process, unless that is the text in `bytes`.
+    number: Option<KeyRef<'static>>,
 }
 
 impl UserKey {
     pub(super) fn new(key: KeyRef<'_>) -> Self {
-        let mut bytes = SmallVec::new();
-        let mut digits = Vec::new();
-        let written = match key {
-            KeyRef::Bytes(text) if text.len() <= MAX_VERBATIM => {
-                bytes.extend_from_slice(b"s:");
-                bytes.extend_from_slice(text);
-                Ok(())
-            }
+        match key {
+            KeyRef::Bytes(text) if text.len() <= MAX_VERBATIM => Self::of(b"s:", text, None),
             // Replicas share no secret, so the digest has to resist collisions without one.
             KeyRef::Bytes(text) => {
                 let digest = ring::digest::digest(&ring::digest::SHA256, text);
                 let half = digest.as_ref().first_chunk().copied().unwrap_or_default();
-                write!(digits, "h:{:032x}", u128::from_be_bytes(half))
+                Self::of_digest(u128::from_be_bytes(half))
             }
-            KeyRef::Unsigned(number) => write!(digits, "n:{number}"),
-            KeyRef::Signed(number) => write!(digits, "n:{number}"),
-            KeyRef::Ip(address) => write!(digits, "a:{}", address.to_canonical()),
+            KeyRef::Unsigned(number) => Self::written(b"n:", number, KeyRef::Unsigned(number)),
+            KeyRef::Signed(number) => Self::written(b"n:", number, KeyRef::Signed(number)),
+            KeyRef::Ip(address) => {
+                Self::written(b"a:", address.to_canonical(), KeyRef::Ip(address))
+            }
+        }
+    }
+
+    /// The keys that may have this key in process. A very large number may be a digest.
+    pub(super) fn behind(local: KeyRef<'_>) -> impl Iterator<Item = Self> + use<> {
+        let digest = match local {
+            KeyRef::Unsigned(number) if number > u64::MAX.into() => Some(Self::of_digest(number)),
+            _ => None,
         };
-        debug_assert!(written.is_ok(), "writing to memory cannot fail");
-        bytes.extend_from_slice(&digits);
-        let shard = usize::from(checksum(&bytes)) % SHARDS;
-        Self { bytes, shard }
+        digest.into_iter().chain([Self::new(local)])
+    }
+
+    fn of_digest(digest: u128) -> Self {
+        Self::written(
+            b"h:",
+            format_args!("{digest:032x}"),
+            KeyRef::Unsigned(digest),
+        )
+    }
+
+    fn written(kind: &[u8], value: impl Display, number: KeyRef<'static>) -> Self {
+        Self::of(kind, value.to_string().as_bytes(), Some(number))
+    }
+
+    fn of(kind: &[u8], value: &[u8], number: Option<KeyRef<'static>>) -> Self {
+        let mut bytes = SmallVec::from_slice(kind);
+        bytes.extend_from_slice(value);
+        let checksum = checksum(&bytes);
+        Self {
+            bytes,
+            shard: usize::from(checksum) % SHARDS,
+            checksum,
+            number,
+        }
+    }
+}
+
+/// The key under which this process follows the user. None is so long that it cannot be listed.
+impl Key for UserKey {
+    #[inline]
+    fn as_key(&self) -> KeyRef<'_> {
+        self.number.unwrap_or(KeyRef::Bytes(&self.bytes[2..]))
     }
 }
 
@@ -72,6 +108,21 @@ impl Namespace {
         let (before, after) = (self.before_shard.as_bytes(), self.after_shard.as_bytes());
         [before, &tag(user.shard), after, &user.bytes].concat()
     }
+}
+
+/// A key of the store's own, which no limit's key can be.
+pub(super) fn own_key(prefix: &str, shard: usize, name: &str) -> Vec<u8> {
+    let start = format!("{prefix}:{FORMAT_VERSION}:{{");
+    [start.as_bytes(), &tag(shard), b"}:", name.as_bytes()].concat()
+}
+
+/// Where a shorter window keeps its usage while a longer one holds `key`. See `windows.lua`.
+pub(super) fn side_key(key: &[u8]) -> Vec<u8> {
+    let tag_end = key
+        .iter()
+        .position(|&byte| byte == b'}')
+        .map_or(0, |brace| brace + 1);
+    [&key[..tag_end], b":side", &key[tag_end..]].concat()
 }
 
 /// The Cluster slot of a shard's keys.

@@ -1,22 +1,20 @@
 //! The public limiter.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use smallvec::smallvec;
-
 use super::error::Error;
-use super::fallback::Fallback;
 use super::keys::UserKey;
-use super::request::{Intent, decide};
-use super::rules::{Rules, Time};
+use super::request::{Claim, Intent, decide};
 use super::script::{Action, Item, Order};
-use super::store::{RedisStore, Store, WhenDown};
+use super::shared::Shared;
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
+
+#[cfg(doc)]
+use super::{RedisStore, WhenDown};
 
 /// The server stores a time in six bytes.
 const TIME_SPAN: Duration = Duration::from_millis(1 << 48);
@@ -33,55 +31,9 @@ pub struct RedisLimiter {
     pub(super) at: Option<u64>,
 }
 
-pub(super) struct Shared {
-    pub(super) id: u64,
-    pub(super) store: Arc<Store>,
-    pub(super) rules: ArcSwap<Rules>,
-    pub(super) outage: Outage,
-    name: Box<str>,
-    /// Keeps the rules and the fallback on the same policy.
-    updating: Mutex<()>,
-}
-
-/// [`WhenDown`], with what it needs.
-pub(super) enum Outage {
-    Share(Fallback),
-    Allow,
-    Deny,
-}
-
-impl RedisStore {
-    /// A limiter for the resource `name`. Nothing is sent, and stored usage goes on counting.
-    ///
-    /// It is an error if the strategy is a custom one, or if the policy is a bucket that the
-    /// server cannot count exactly.
-    pub fn limiter(&self, name: &str, policy: Policy) -> Result<RedisLimiter, Error> {
-        let store = Arc::clone(&self.store);
-        let rules = Rules::new(&store.prefix, name, policy, Time::given_or_now(None))?;
-        let outage = match self.when_down {
-            WhenDown::Share => Outage::Share(Fallback::new(
-                &rules.policy,
-                store.replicas,
-                store.max_keys,
-            )?),
-            WhenDown::Allow => Outage::Allow,
-            WhenDown::Deny => Outage::Deny,
-        };
-        let shared = Arc::new(Shared {
-            id: rules.id,
-            store,
-            rules: ArcSwap::from_pointee(rules),
-            outage,
-            name: name.into(),
-            updating: Mutex::new(()),
-        });
-        Ok(RedisLimiter { shared, at: None })
-    }
-}
-
 impl RedisLimiter {
-    /// Decides one request, and records it if it passes. If the server does not answer in time,
-    /// the decision follows [`WhenDown`] and [is degraded](Decision::is_degraded).
+    /// Decides one request, and records it if it passes. If the server does not decide it in time,
+    /// the decision [is degraded](Decision::is_degraded). In an outage it follows [`WhenDown`].
     pub async fn check(&self, key: impl Key) -> Decision {
         self.check_n(key, 1).await
     }
@@ -89,14 +41,14 @@ impl RedisLimiter {
     /// Decides a request that costs `cost` units. A cost of 0 passes and stores nothing.
     pub async fn check_n(&self, key: impl Key, cost: u32) -> Decision {
         let key = UserKey::new(key.as_key());
-        decide(&key, &[(self, cost)], Intent::Charge).await[0]
+        decide(&key, &[self.claim(cost)], Intent::Charge).await[0]
     }
 
     /// Whether one request would pass now. It always asks the server. Nothing is spent, so
     /// [`remaining`](Decision::remaining) is what the key has before that request.
     pub async fn peek(&self, key: impl Key) -> Decision {
         let key = UserKey::new(key.as_key());
-        decide(&key, &[(self, 1)], Intent::Peek).await[0]
+        decide(&key, &[self.claim(1)], Intent::Peek).await[0]
     }
 
     /// Forgets a key's usage, and says whether the server had any state for it. Other replicas
@@ -109,31 +61,19 @@ impl RedisLimiter {
             action: Action::Reset,
             ..Order::default()
         };
-        let deleted = self
-            .amend(&key, self.shared.rules.load_full(), order)
-            .await?;
-        if let Some(fallback) = self.fallback() {
-            fallback.reset(&key.bytes);
-        }
+        let item = Item::new(&key, self.shared.rules.load_full(), self.at, order);
+        let deleted = self.shared.amend(&key, item).await?;
+        self.shared.fallback.seen.reset(&key);
+        self.shared.ledger.forget(&key);
         Ok(deleted != 0)
     }
 
-    /// Changes the policy of this limiter and its clones. Nothing is sent: each key's usage
-    /// carries over, as in [`RateLimiter::update`](crate::RateLimiter::update), at its next
-    /// request. The errors are those of [`RedisStore::limiter`].
+    /// Changes the policy of this limiter and its clones, and keeps usage as
+    /// [`RateLimiter::update`](crate::RateLimiter::update) does. If the window or a bucket's rate
+    /// changes, a task has the server convert the keys that this limiter has seen. Any other key
+    /// converts at its next request. The errors are those of [`RedisStore::limiter`].
     pub fn update(&self, policy: Policy) -> Result<(), Error> {
-        let Shared { store, rules, .. } = &*self.shared;
-        let _alone = (self.shared.updating.lock()).unwrap_or_else(PoisonError::into_inner);
-        let (old, now) = (rules.load_full(), Time::given_or_now(self.at));
-        if old.policy == policy {
-            return Ok(());
-        }
-        let new = Rules::new(&store.prefix, self.name(), policy, now)?.after(&old);
-        if let Some(fallback) = self.fallback() {
-            fallback.update(&new.policy, now)?;
-        }
-        rules.store(Arc::new(new));
-        Ok(())
+        self.shared.update(policy, self.at)
     }
 
     /// A handle that works at the caller's time, floored to milliseconds, and not on the
@@ -161,34 +101,27 @@ impl RedisLimiter {
         &self.shared.name
     }
 
-    pub(super) fn fallback(&self) -> Option<&Fallback> {
-        match &self.shared.outage {
-            Outage::Share(fallback) => Some(fallback),
-            Outage::Allow | Outage::Deny => None,
-        }
+    /// Whether the two are different limiters that count on the same keys.
+    #[cfg(any(feature = "tower", feature = "pingora"))]
+    pub(crate) fn shares_keys_with(&self, other: &Self) -> bool {
+        let (own, others) = (&*self.shared, &*other.shared);
+        own.id != others.id
+            && own.rules.load().namespace == others.rules.load().namespace
+            && own.store.link.has_server_of(&others.store.link)
     }
 
-    pub(super) fn item(&self, key: &UserKey, rules: Arc<Rules>, order: Order) -> Item {
-        Item {
-            key: rules.namespace.key(key),
-            rules,
+    /// A number that no other limiter of this process has.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn id(&self) -> u64 {
+        self.shared.id
+    }
+
+    pub(super) fn claim(&self, cost: u32) -> Claim<'_> {
+        Claim {
+            limiter: &self.shared,
             at: self.at,
-            order,
+            cost,
         }
-    }
-
-    /// Runs a reset or a refund, and says how much it took away.
-    pub(super) async fn amend(
-        &self,
-        key: &UserKey,
-        rules: Arc<Rules>,
-        order: Order,
-    ) -> Result<u64, Error> {
-        let store = &self.shared.store;
-        let items = smallvec![self.item(key, rules, order)];
-        let reply = store.link.call(key.shard, items).await;
-        store.denials.forget(key);
-        Ok(reply.ok_or(Error::Unavailable)?.reports[0].used)
     }
 }
 

@@ -1,16 +1,16 @@
-//! One limit across a fleet, on Redis or Valkey, alone or as a Cluster.
+//! One limit across a fleet, on Redis or Valkey, alone, under Sentinel or as a Cluster.
 //!
 //! A [`RedisStore`] is a connection, and each [`RedisLimiter`] made from it applies a
 //! [`Policy`](crate::Policy) to the usage that the server holds. Decisions are those of the
-//! in-process [`RateLimiter`](crate::RateLimiter). One always comes within the timeout: when the
-//! server does not answer, it follows [`WhenDown`].
+//! in-process [`RateLimiter`](crate::RateLimiter). One always comes within about the timeout:
+//! when the server is out, it follows [`WhenDown`].
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! use ringlimit::Policy;
 //! use ringlimit::redis::RedisStore;
 //!
-//! let store = RedisStore::builder("redis://127.0.0.1").replicas(4).connect().await?;
+//! let store = RedisStore::connect("redis://127.0.0.1").await?;
 //! let limiter = store.limiter("api", Policy::parse("sliding-window-log", "100/1m")?)?;
 //! if let Some(wait) = limiter.check("alice").await.retry_after() {
 //!     println!("try again in {wait:?}");
@@ -23,17 +23,26 @@ mod denials;
 mod error;
 mod fallback;
 mod group;
+mod in_flight;
 mod keys;
+mod ledger;
 mod limiter;
 mod link;
+mod local;
+mod receipt;
 mod request;
 mod reservation;
 mod rules;
 mod script;
+mod shared;
+mod stats;
 mod store;
 
 pub use self::error::Error;
 pub use self::group::check_all;
 pub use self::limiter::RedisLimiter;
+pub use self::link::Cause;
 pub use self::reservation::Reservation;
-pub use self::store::{Builder, RedisStore, WhenDown};
+pub use self::shared::WhenDown;
+pub use self::stats::StoreStats;
+pub use self::store::{Builder, RedisStore};

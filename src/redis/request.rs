@@ -1,21 +1,22 @@
-//! One request's way to a decision: the known denials, the server, and else the fallback.
+//! One request's way to a decision: the known denials, the server, and else this process.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
 use super::denials::Decisions;
-use super::fallback::{Fallback, Unshared};
 use super::keys::UserKey;
-use super::limiter::{Outage, RedisLimiter};
-use super::reservation::{Receipt, Ticket};
+use super::link::{Cause, Failure, Fate};
+use super::receipt::{Receipt, Ticket};
 use super::rules::{Report, Rules, ServerTime, Time, local_millis};
 use super::script::{Action, Item, Order, Reply};
+use super::shared::{Shared, WhenDown};
 use crate::limiter::{Charge, check_all};
 use crate::model::decision::{Decision, Denial};
-use crate::strategies::Demand;
+use crate::strategies::{Assessment, Demand};
+use crate::sync::pinned;
 
 pub(super) enum Intent<'a> {
     Peek,
@@ -25,199 +26,282 @@ pub(super) enum Intent<'a> {
 }
 
 /// One limit of a request.
-struct Part<'a> {
-    limiter: &'a RedisLimiter,
+#[derive(Clone, Copy)]
+pub(super) struct Claim<'a> {
+    pub(super) limiter: &'a Shared,
+    /// The caller's time, if the server's is not to be used.
+    pub(super) at: Option<u64>,
+    pub(super) cost: u32,
+}
+
+/// A claim with the rules that it is decided by.
+struct Member<'a> {
+    claim: Claim<'a>,
     rules: Arc<Rules>,
-    cost: u32,
-    unshared: Option<Unshared>,
 }
 
 /// Decides a request against at least one limit. All are distinct and on one connection.
 pub(super) async fn decide(
     key: &UserKey,
-    charges: &[(&RedisLimiter, u32)],
+    claims: &[Claim<'_>],
     mut intent: Intent<'_>,
 ) -> Decisions {
-    let store = &charges[0].0.shared.store;
+    let (store, is_peek) = (&claims[0].limiter.store, matches!(intent, Intent::Peek));
     let mut decisions = Decisions::new();
     let mut miss = None;
-    if !matches!(intent, Intent::Peek) && charges.iter().all(|(limiter, _)| limiter.at.is_none()) {
-        let question = (charges.iter())
-            .map(|&(limiter, cost)| {
-                let rules = limiter.shared.rules.load();
-                (rules.id, cost, rules.info)
+    if !is_peek && claims.iter().all(|claim| claim.at.is_none()) {
+        let question = (claims.iter())
+            .map(|claim| {
+                let rules = claim.limiter.rules.load();
+                (rules.id, claim.cost, rules.info)
             })
             .collect();
         miss = (store.denials).recall(key, question, local_millis(), &mut decisions);
         if miss.is_none() {
+            count(claims, &decisions, None);
             // A loop of answers that never wait must still let other tasks run.
             tokio::task::coop::consume_budget().await;
             return decisions;
         }
     }
 
-    let parts: SmallVec<[_; 2]> = (charges.iter())
-        .map(|&(limiter, cost)| Part::new(limiter, key, cost))
+    let members: SmallVec<[_; 2]> = claims
+        .iter()
+        .map(|&claim| Member::new(claim, key))
         .collect();
-    let items = parts.iter().map(|part| part.item(key, &intent)).collect();
-    let Some(reply) = store.link.call(key.shard, items).await else {
-        return decide_here(key, &parts, intent);
-    };
-    accept(key, &parts, &reply, &mut intent, &mut decisions);
-    if let Some(miss) = miss {
-        (store.denials).remember(key, miss, &decisions, local_millis());
+    let items = members
+        .iter()
+        .map(|member| member.item(key, &intent))
+        .collect();
+    let pending = store.link.send(key.shard, items);
+    let in_flight: SmallVec<[_; 2]> = (claims.iter().filter(|_| !is_peek && pending.is_sent()))
+        .map(|claim| store.in_flight.add(claim.limiter.id, key, claim.cost))
+        .collect();
+    let mut cause = None;
+    match pending.reply(store.link.health()).await {
+        Ok(reply) => {
+            accept(key, &members, &reply, &mut intent, &mut decisions);
+            if let Some(miss) = miss {
+                (store.denials).remember(key, miss, &decisions, local_millis());
+            }
+        }
+        Err(failure) => {
+            drop(in_flight);
+            cause = Some(failure.cause);
+            decisions = decide_here(key, &members, intent, failure.cause);
+            if !is_peek && failure.may_have_run() {
+                store.link.spawn(refund_if_charged(key, &members, failure));
+            }
+        }
+    }
+    if !is_peek {
+        count(claims, &decisions, cause);
     }
     decisions
+}
+
+/// As in process, a denied group counts only at the limits that it broke.
+fn count(claims: &[Claim<'_>], decisions: &[Decision], cause: Option<Cause>) {
+    let is_allowed = decisions.iter().all(Decision::is_allowed);
+    for (claim, decision) in claims.iter().zip(decisions) {
+        if is_allowed || decision.would_deny() {
+            pinned(|guard| claim.limiter.counters.count(decision, guard));
+            cause.map(|cause| claim.limiter.degraded[cause as usize].fetch_add(1, Relaxed));
+        }
+    }
+}
+
+/// Whether the server has charged a request that got these reports.
+fn is_charged<'r>(rules: impl Iterator<Item = &'r Arc<Rules>>, reply: &Reply) -> bool {
+    (rules.zip(&reply.reports))
+        .all(|(rules, report)| report.passed != 0 || rules.policy.is_shadow())
+}
+
+/// What one limit's report comes to. `is_charged` is for the whole request.
+fn assess(
+    rules: &Rules,
+    report: Report,
+    time: ServerTime,
+    cost: u32,
+    is_charged: bool,
+) -> Assessment {
+    let spends = is_charged && report.passed != 0;
+    rules.assess(
+        report,
+        time,
+        if spends {
+            Demand::spend(cost)
+        } else {
+            Demand::peek(cost)
+        },
+    )
 }
 
 /// Turns the server's reports into decisions, and tells the fallback of them.
 fn accept(
     key: &UserKey,
-    parts: &[Part<'_>],
+    members: &[Member<'_>],
     reply: &Reply,
     intent: &mut Intent<'_>,
     decisions: &mut Decisions,
 ) {
-    let reported = || parts.iter().zip(&reply.reports);
     let is_peek = matches!(intent, Intent::Peek);
-    let passed = !is_peek && reported().all(|(p, r)| r.fits || p.rules.policy.is_shadow());
-    for (part, &report) in reported() {
-        let time = Time::given_or_now(part.limiter.at);
-        let (decision, charged_at) = part.decision(report, reply.now, passed);
+    let is_charged = !is_peek && is_charged(members.iter().map(|member| &member.rules), reply);
+    for (Member { claim, rules }, &report) in members.iter().zip(&reply.reports) {
+        let server_time = claim.at.map_or(reply.now, ServerTime::at);
+        let assessment = assess(rules, report, server_time, claim.cost, is_charged);
+        let decision = assessment.decision(rules.info);
         decisions.push(decision);
-
-        let mut local = None;
-        if let Intent::Reserve(receipt) = intent {
-            let ticket = |at| Ticket::new(&part.rules, report.lineage, at, time);
-            receipt.shared = charged_at.map(ticket);
-            local = Some(&mut receipt.local);
+        if is_peek {
+            continue;
         }
-        if let Some(fallback) = part.limiter.fallback().filter(|_| !is_peek) {
-            let (policy, charged) = (&part.rules.policy, charged_at.map_or(0, |_| part.cost));
-            fallback.observe(&key.bytes, policy, time, decision, charged, local);
+        let (time, mut keep) = (Time::given_or_now(claim.at), None);
+        if let Intent::Reserve(receipt) = intent {
+            let ticket = |at| Ticket::new(rules, report.lineage, at, time);
+            receipt.on_server = assessment.charged_at.map(ticket);
+            keep = Some(&mut receipt.seen);
+        }
+        let (fallback, charged) = (
+            &claim.limiter.fallback,
+            assessment.charged_at.map_or(0, |_| claim.cost),
+        );
+        fallback.divide_by(claim.limiter.store.link.replicas(), time);
+        fallback.observe(key, &rules.policy, time, decision, charged, keep);
+    }
+}
+
+/// Waits for the late reply to a request that has been decided here, and undoes its charges.
+#[cold]
+fn refund_if_charged(
+    key: &UserKey,
+    members: &[Member<'_>],
+    failure: Failure,
+) -> impl Future<Output = ()> + use<> {
+    let own = |Member { claim, rules }: &Member<'_>| {
+        (
+            Arc::clone(&claim.limiter.ledger),
+            Arc::clone(rules),
+            claim.at,
+            claim.cost,
+        )
+    };
+    let (key, limits): (_, Vec<_>) = (key.clone(), members.iter().map(own).collect());
+    async move {
+        let Fate::Ran(reply) = failure.fate().await else {
+            return;
+        };
+        let is_charged = is_charged(limits.iter().map(|limit| &limit.1), &reply);
+        for ((ledger, rules, at, cost), &report) in limits.into_iter().zip(&reply.reports) {
+            let time = at.map_or(reply.now, ServerTime::at);
+            if let Some(charged_at) = assess(&rules, report, time, cost, is_charged).charged_at {
+                let ticket =
+                    Ticket::new(&rules, report.lineage, charged_at, Time::given_or_now(at));
+                let refund = ticket.refund(&rules, cost, cost);
+                ledger.overcharged(&key, at, rules, refund);
+            }
         }
     }
 }
 
 /// Decides without the server. All limits are still charged, or none.
 #[cold]
-fn decide_here(key: &UserKey, parts: &[Part<'_>], mut intent: Intent<'_>) -> Decisions {
-    let key = &key.bytes[..];
-    let mut is_doomed = false;
-    let mut joint = SmallVec::<[(usize, &Fallback, Time); 2]>::new();
+fn decide_here(
+    key: &UserKey,
+    members: &[Member<'_>],
+    mut intent: Intent<'_>,
+    cause: Cause,
+) -> Decisions {
     let mut decisions = Decisions::new();
-    for (index, part) in parts.iter().enumerate() {
-        let time = Time::given_or_now(part.limiter.at);
-        let decision = match (part.decide_offhand(), &mut intent) {
-            (Ok(decision), _) => decision,
-            (Err(fallback), Intent::Peek) => fallback.peek(key, time),
-            (Err(fallback), Intent::Reserve(receipt)) => {
-                fallback.reserve(key, time, part.cost, &mut receipt.local)
-            }
-            (Err(fallback), Intent::Charge) => {
-                joint.push((index, fallback, time));
-                part.rules.info.decision(None, 0, 0, 0)
-            }
-        };
-        is_doomed |= !decision.is_allowed();
-        decisions.push(decision);
+    let mut on_shares = SmallVec::<[(usize, Time); 2]>::new();
+    for (index, member) in members.iter().enumerate() {
+        let Claim { limiter, at, cost } = member.claim;
+        let (seen, time) = (&limiter.fallback.seen, Time::given_or_now(at));
+        limiter
+            .fallback
+            .divide_by(limiter.store.link.replicas(), time);
+        decisions.push(
+            match (member.decide_offhand(key, time, cause), &mut intent) {
+                (Some(decision), _) => decision,
+                (None, Intent::Peek) => seen.peek(key, time),
+                (None, Intent::Reserve(receipt)) => {
+                    seen.spend(key, time, cost, Some(&mut receipt.seen))
+                }
+                (None, Intent::Charge) => {
+                    on_shares.push((index, time));
+                    member.rules.info.decision(None, 0, 0, 0)
+                }
+            },
+        );
     }
 
-    let cost = |index: usize| if is_doomed { 0 } else { parts[index].cost };
-    let charges: SmallVec<[Charge<'_>; 2]> = (joint.iter())
-        .map(|&(index, fallback, time)| fallback.charge(key, time, cost(index)))
+    let is_doomed = !decisions.iter().all(Decision::is_allowed);
+    let charges: SmallVec<[Charge<'_>; 2]> = (on_shares.iter())
+        .map(|&(index, time)| {
+            let Claim { limiter, cost, .. } = members[index].claim;
+            (limiter.fallback.seen).charge(key, time, if is_doomed { 0 } else { cost })
+        })
         .collect();
-    let group = check_all(&charges);
-    for (&(index, fallback, time), &decision) in joint.iter().zip(group.decisions()) {
-        if group.is_allowed() && !decision.would_deny() {
-            fallback.record(key, time, cost(index));
-        }
+    for (&(index, _), &decision) in on_shares.iter().zip(check_all(&charges).decisions()) {
         decisions[index] = decision;
+    }
+
+    if decisions.iter().all(Decision::is_allowed) {
+        for (Member { claim, .. }, decision) in members.iter().zip(&decisions) {
+            let keep = match &mut intent {
+                Intent::Charge if !decision.would_deny() => None,
+                Intent::Reserve(receipt) if !decision.would_deny() => Some(&mut receipt.unwritten),
+                _ => continue,
+            };
+            (claim.limiter.ledger).admitted(key, claim.at, claim.cost, keep);
+        }
     }
     decisions.into_iter().map(Decision::degraded).collect()
 }
 
-impl<'a> Part<'a> {
-    fn new(limiter: &'a RedisLimiter, key: &UserKey, cost: u32) -> Self {
-        let rules = limiter.shared.rules.load_full();
-        let unshared = (limiter.fallback())
-            .and_then(|fallback| fallback.unshared(&key.bytes, &rules.policy, limiter.at));
-        Self {
-            limiter,
-            rules,
-            cost,
-            unshared,
-        }
-    }
-
-    /// The units that must be free on the server.
-    fn need(&self) -> u32 {
-        match self.unshared {
-            Some(unshared) if self.cost != 0 => self.cost.saturating_add(unshared.units),
-            _ => self.cost,
-        }
+impl<'a> Member<'a> {
+    fn new(claim: Claim<'a>, key: &UserKey) -> Self {
+        claim.limiter.ledger.correct_first(key);
+        let rules = claim.limiter.rules.load_full();
+        Self { claim, rules }
     }
 
     fn item(&self, key: &UserKey, intent: &Intent<'_>) -> Item {
-        let spends = self.cost != 0 && !matches!(intent, Intent::Peek);
+        let Claim { at, cost, .. } = self.claim;
+        let spends = cost != 0 && !matches!(intent, Intent::Peek);
         let order = Order {
             action: if spends { Action::Charge } else { Action::Peek },
-            amount: self.cost.into(),
-            bound: self.need().into(),
+            amount: cost.into(),
+            bound: cost.into(),
             lineage: match intent {
                 Intent::Reserve(_) => (RandomState::new().hash_one(()) as u32).max(1),
                 _ => 0,
             },
             charged_at: None,
         };
-        self.limiter.item(key, Arc::clone(&self.rules), order)
+        Item::new(key, Arc::clone(&self.rules), at, order)
     }
 
-    /// The decision, and the time of its charge if there was one.
-    fn decision(
-        &self,
-        report: Report,
-        server_time: ServerTime,
-        passed: bool,
-    ) -> (Decision, Option<u64>) {
-        let now = self.limiter.at.map_or(server_time, ServerTime::at);
-        let demand = match (report.fits, passed) {
-            (true, true) => Demand::spend(self.cost),
-            (true, false) => Demand::peek(self.cost),
-            (false, _) => Demand::peek(self.need()),
+    /// The decision without the server, unless it is for this process's share to make.
+    fn decide_offhand(&self, key: &UserKey, time: Time, cause: Cause) -> Option<Decision> {
+        let (Claim { limiter, cost, .. }, Rules { policy, info, .. }) = (self.claim, &*self.rules);
+        // While the server answers, it gives other requests the whole limit, and leaves no share.
+        let has_share = limiter.when_down == WhenDown::Share && cause.is_outage();
+        let is_in_doubt = || {
+            let left = u64::from(limiter.fallback.seen.peek(key, time).remaining());
+            let in_flight = limiter.store.in_flight.units(limiter.id, key);
+            cost != 0
+                && left
+                    .checked_sub(cost.into())
+                    .is_some_and(|room| room < in_flight)
         };
-        let mut assessment = self.rules.assess(report, now, demand);
-        if let Some(unshared) = self.unshared {
-            let millis = |wait: Duration| wait.as_millis() as u64;
-            let lacks = self.need().saturating_sub(assessment.remaining);
-            assessment.remaining = assessment.remaining.saturating_sub(unshared.units);
-            assessment.reset_millis = assessment.reset_millis.max(millis(unshared.reset_after));
-            if assessment.denial.is_some() && self.cost <= self.rules.policy.capacity() {
-                // Quota comes back in two places, and each knows only its own wait.
-                let here = match lacks {
-                    1 => millis(unshared.refill_after),
-                    _ => assessment.reset_millis,
-                };
-                assessment.wait_millis = match assessment.denial.replace(Denial::OverLimit) {
-                    Some(Denial::OverLimit) => assessment.wait_millis.min(here),
-                    _ => here,
-                };
-            } else if assessment.wait_millis == 0 {
-                assessment.wait_millis = millis(unshared.refill_after);
+        Some(match limiter.when_down {
+            _ if cost > policy.capacity() => info.refusal(Denial::NeverFits),
+            WhenDown::Allow => info.decision(None, policy.capacity(), 0, 0),
+            _ if has_share && cost <= limiter.fallback.capacity(policy) && !is_in_doubt() => {
+                return None;
             }
-        }
-        (assessment.decision(self.rules.info), assessment.charged_at)
-    }
-
-    /// The decision of an outage if it does not depend on usage, or else the fallback to ask.
-    fn decide_offhand(&self) -> Result<Decision, &'a Fallback> {
-        let Rules { policy, info, .. } = &*self.rules;
-        match &self.limiter.shared.outage {
-            _ if self.cost > policy.capacity() => Ok(info.refusal(Denial::NeverFits)),
-            Outage::Share(fallback) if self.cost <= fallback.capacity(policy) => Err(fallback),
-            Outage::Allow => Ok(info.decision(None, policy.capacity(), 0, 0)),
-            _ if self.cost == 0 => Ok(info.decision(None, 0, 0, 0)),
-            _ => Ok(info.refusal(Denial::Unavailable)),
-        }
+            _ if cost == 0 => info.decision(None, 0, 0, 0),
+            _ => info.refusal(Denial::Unavailable),
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! A policy made ready for the script, and the script's report made into an assessment.
 
+use std::time::Duration;
+
 use super::error::Error;
 use super::keys::Namespace;
 use crate::clock;
@@ -22,7 +24,7 @@ pub(super) fn local_millis() -> u64 {
 }
 
 /// A time of this process or of the caller.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Time {
     pub(super) millis: u64,
     pub(super) is_live: bool,
@@ -33,6 +35,13 @@ impl Time {
         Self {
             millis: at.unwrap_or_else(local_millis),
             is_live: at.is_none(),
+        }
+    }
+
+    pub(super) fn earlier_by(self, age: Duration) -> Self {
+        Self {
+            millis: self.millis.saturating_sub(age.as_millis() as u64),
+            is_live: self.is_live && age.is_zero(),
         }
     }
 }
@@ -54,9 +63,12 @@ impl ServerTime {
 /// A key's usage before the request, as the script found it.
 #[derive(Clone, Copy)]
 pub(super) struct Report {
-    pub(super) fits: bool,
+    /// How many of the calls that it answers fit: 0 or 1 by the time that a caller has it.
+    pub(super) passed: u32,
     /// Tells this usage from any that the key had before a reset. 0 until a reservation needs it.
     pub(super) lineage: u32,
+    /// Units that identical calls were charged just before this one, and that `used` leaves out.
+    pub(super) earlier: u32,
     /// In the strategy's measure. For a refund or a reset, how much was taken away.
     pub(super) used: u64,
     /// The time of the newest charge. For a log that is this request's, if it was charged.
@@ -78,6 +90,9 @@ pub(super) struct Rules {
     /// The script's `capacity`, `span`, `per_milli` and `per_nano`. A fast bucket has them a
     /// million times finer than in process, so that a nanosecond's refill is a whole number.
     pub(super) measures: [u64; 4],
+    /// The least and the most [`pace`] of these rules and the limiter's earlier ones. A state with
+    /// any other was written by another limiter.
+    pub(super) paces: [f64; 2],
     /// When the limiter took up this policy.
     pub(super) since: Time,
     /// The same from one policy to the next for as long as the strategy is.
@@ -131,6 +146,7 @@ impl Rules {
             namespace: Namespace::new(prefix, strategy, name),
             policy,
             measures,
+            paces: [pace(measures); 2],
             since,
             epoch: id,
             drained_before: (0, 0),
@@ -142,9 +158,18 @@ impl Rules {
     pub(super) fn after(mut self, previous: &Self) -> Self {
         if self.policy.strategy() == previous.policy.strategy() {
             self.epoch = previous.epoch;
+            self.paces = [
+                self.paces[0].min(previous.paces[0]),
+                self.paces[1].max(previous.paces[1]),
+            ];
             self.drained_before = (self.since.millis, previous.drained_by(self.since.millis));
         }
         self
+    }
+
+    /// Whether stored usage goes on counting, but for a different time than under `previous`.
+    pub(super) fn changes_pace_of(&self, previous: &Self) -> bool {
+        self.epoch == previous.epoch && pace(self.measures) != pace(previous.measures)
     }
 
     /// `None` for the log.
@@ -176,13 +201,23 @@ impl Rules {
         match &self.algorithm {
             Algorithm::Log(log) => {
                 let entries = Summary {
-                    used: report.used,
-                    awaited_at: report.frees_at * MILLI,
+                    used: report.used + u64::from(report.earlier),
+                    awaited_at: if report.used == 0 {
+                        report.at
+                    } else {
+                        report.frees_at
+                    } * MILLI,
                     newest_at: report.at * MILLI,
                 };
                 log.assess(&entries, time.millis.max(report.at) * MILLI, now, demand)
             }
-            Algorithm::Counter(counter) => counter.assess(self.tally(report, time), now, demand).0,
+            Algorithm::Counter(counter) => {
+                let mut tally = self.tally(report, time);
+                if report.earlier != 0 {
+                    (_, tally) = counter.assess(tally, now, Demand::spend(report.earlier));
+                }
+                counter.assess(tally, now, demand).0
+            }
         }
     }
 
@@ -201,4 +236,9 @@ impl Rules {
             used: owed.div_ceil(self.scale()),
         }
     }
+}
+
+/// How many milliseconds a unit counts for: the window, or the time that a token takes to refill.
+fn pace([_, span, per_milli, _]: [u64; 4]) -> f64 {
+    span as f64 / per_milli.max(1) as f64
 }

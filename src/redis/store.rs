@@ -1,29 +1,18 @@
 //! A connection that many limiters share, and its settings.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
-
-use redis::{ClientTlsConfig, TlsCertificates};
 
 use super::denials::Denials;
 use super::error::Error;
-use super::link::{Dialer, Link};
+use super::in_flight::InFlight;
+use super::limiter::RedisLimiter;
+use super::link::{Certificates, Dialer, Link, Settings};
+use super::shared::{Shared, Store, WhenDown};
+use crate::model::policy::Policy;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
-
-/// What a request gets when the server does not answer in time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum WhenDown {
-    /// This process enforces its share of the policy, starting from the usage that it has seen.
-    /// See [`Builder::replicas`].
-    #[default]
-    Share,
-    /// It passes, unless its cost never fits.
-    Allow,
-    /// It is denied with [`Denial::Unavailable`](crate::Denial::Unavailable).
-    Deny,
-}
 
 /// A connection to a Redis or Valkey server or Cluster, from which limiters are made.
 ///
@@ -31,15 +20,8 @@ pub enum WhenDown {
 #[derive(Clone)]
 pub struct RedisStore {
     pub(super) store: Arc<Store>,
-    pub(super) when_down: WhenDown,
-}
-
-pub(super) struct Store {
-    pub(super) link: Link,
-    pub(super) denials: Denials,
-    pub(super) prefix: String,
-    pub(super) replicas: u32,
-    pub(super) max_keys: usize,
+    limiters: Arc<Mutex<Vec<Weak<Shared>>>>,
+    when_down: WhenDown,
 }
 
 impl RedisStore {
@@ -49,16 +31,17 @@ impl RedisStore {
     }
 
     /// Starts a connection to `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for
-    /// TLS. For a Cluster, name any of its nodes.
+    /// TLS with feature `redis-tls`. For a Cluster, name any of its nodes. For Sentinel, write
+    /// `redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]]/SERVICE[/DB]`.
     pub fn builder(url: &str) -> Builder {
         Builder {
-            urls: vec![url.to_owned()],
-            certificates: TlsCertificates {
-                client_tls: None,
-                root_cert: None,
+            settings: Settings {
+                urls: vec![url.to_owned()],
+                certificates: Certificates::default(),
+                sentinel_login: None,
+                prefix: "ringlimit".to_owned(),
+                timeout: Duration::from_millis(100),
             },
-            prefix: "ringlimit".to_owned(),
-            timeout: Duration::from_millis(100),
             replicas: 1,
             max_keys: crate::limiter::Builder::DEFAULT_MAX_KEYS,
             denial_cache: 65_536,
@@ -68,8 +51,45 @@ impl RedisStore {
     /// A handle to the same connection, whose new limiters meet an outage in another way.
     #[must_use]
     pub fn when_down(&self, when_down: WhenDown) -> Self {
-        let store = Arc::clone(&self.store);
-        Self { store, when_down }
+        Self {
+            when_down,
+            ..self.clone()
+        }
+    }
+
+    /// A limiter for the resource `name`. Nothing is sent, and stored usage goes on counting.
+    ///
+    /// It is an error if the strategy is a custom one, or if the policy is a bucket that the
+    /// server cannot count exactly.
+    pub fn limiter(&self, name: &str, policy: Policy) -> Result<RedisLimiter, Error> {
+        let shared = Arc::new(Shared::new(
+            Arc::clone(&self.store),
+            name,
+            policy,
+            self.when_down,
+        )?);
+        let mut list = self.list();
+        // Only when it is about to grow, which keeps this at constant cost.
+        if list.len() == list.capacity() {
+            list.retain(|limiter| limiter.strong_count() != 0);
+        }
+        list.push(Arc::downgrade(&shared));
+        Ok(RedisLimiter { shared, at: None })
+    }
+
+    /// Those that are still in use.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn limiters(&self) -> Vec<RedisLimiter> {
+        let handle = |shared| RedisLimiter { shared, at: None };
+        self.list()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(handle)
+            .collect()
+    }
+
+    fn list(&self) -> MutexGuard<'_, Vec<Weak<Shared>>> {
+        self.limiters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -86,37 +106,42 @@ impl fmt::Debug for RedisStore {
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
-    urls: Vec<String>,
-    certificates: TlsCertificates,
-    prefix: String,
-    timeout: Duration,
+    settings: Settings,
     replicas: u32,
     max_keys: usize,
     denial_cache: usize,
 }
 
 impl Builder {
-    /// Another node of the same Cluster, to ask when the first is down. Only its host and port
-    /// are used.
+    /// Another node of the same Cluster, or another Sentinel, to ask when the first is down. Only
+    /// its host and port are used.
     pub fn seed(mut self, url: &str) -> Self {
-        self.urls.push(url.to_owned());
+        self.settings.urls.push(url.to_owned());
+        self
+    }
+
+    /// The login for Sentinels that ask for one. The URL's is for the servers that hold the data.
+    /// An empty `user` is the default user.
+    pub fn sentinel_login(mut self, user: &str, password: &str) -> Self {
+        self.settings.sentinel_login = Some((user.to_owned(), password.to_owned()));
         self
     }
 
     /// What every key on the server starts with, `ringlimit` by default. It may hold no brace.
     pub fn prefix(mut self, prefix: &str) -> Self {
-        self.prefix = prefix.to_owned();
+        self.settings.prefix = prefix.to_owned();
         self
     }
 
     /// How long a call waits for the server: 1 ms to an hour, and 100 ms by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
+        self.settings.timeout = timeout;
         self
     }
 
-    /// How many processes share the limits, 1 by default. During an outage each enforces the
-    /// limit and the burst divided by this, rounded down but at least 1.
+    /// The least number of processes to reckon with, 1 by default. Stores with the same prefix
+    /// count one another on the server, so this matters only before a first count. During an outage
+    /// each enforces the limit and the burst divided by the count, rounded down but at least 1.
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.replicas = replicas;
         self
@@ -138,7 +163,7 @@ impl Builder {
 
     /// The certificates to trust for TLS, as PEM, in place of the system's.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.certificates.root_cert = Some(pem.into());
+        self.settings.certificates.roots = Some(pem.into());
         self
     }
 
@@ -148,14 +173,13 @@ impl Builder {
         chain: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.certificates.client_tls = Some(ClientTlsConfig {
-            client_cert: chain.into(),
-            client_key: key.into(),
-        });
+        self.settings.certificates.client = Some((chain.into(), key.into()));
         self
     }
 
-    /// Connects now, so that a wrong address, password or certificate is an error.
+    /// Connects now, and tries a write on every primary. So a wrong address, password, certificate
+    /// or permission is an error, as is a read-only replica. If other stores use the server, it
+    /// then waits about a quarter of a second, in which they hear of this one.
     ///
     /// The connection runs as a task of the current Tokio runtime, and recovers by itself.
     pub async fn connect(self) -> Result<RedisStore, Error> {
@@ -167,10 +191,10 @@ impl Builder {
     /// Checks the settings only. The first request connects, on its own runtime, so a process can
     /// start during an outage or before it has a runtime. Failures go to the `log` crate.
     pub fn connect_lazy(self) -> Result<RedisStore, Error> {
-        if self.prefix.contains(['{', '}']) {
+        if self.settings.prefix.contains(['{', '}']) {
             return Err(Error::setting("prefix", "a brace would set the hash tag"));
         }
-        if !(Duration::from_millis(1)..=MAX_TIMEOUT).contains(&self.timeout) {
+        if !(Duration::from_millis(1)..=MAX_TIMEOUT).contains(&self.settings.timeout) {
             return Err(Error::setting("timeout", "it must be from 1 ms to an hour"));
         }
         if self.replicas == 0 {
@@ -179,16 +203,18 @@ impl Builder {
         if self.max_keys == 0 {
             return Err(crate::model::error::Error::ZeroMaxKeys.into());
         }
-        let dialer = Dialer::new(&self.urls, self.certificates, self.timeout)?;
         let store = Arc::new(Store {
-            link: Link::new(dialer),
+            prefix: self.settings.prefix.clone(),
+            link: Arc::new(Link::new(Dialer::new(self.settings)?, self.replicas)),
             denials: Denials::new(self.denial_cache),
-            prefix: self.prefix,
-            replicas: self.replicas,
+            in_flight: InFlight::new(),
             max_keys: self.max_keys,
         });
-        let when_down = WhenDown::default();
-        Ok(RedisStore { store, when_down })
+        Ok(RedisStore {
+            store,
+            limiters: Arc::default(),
+            when_down: WhenDown::default(),
+        })
     }
 }
 
@@ -196,8 +222,8 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("prefix", &self.prefix)
-            .field("timeout", &self.timeout)
+            .field("prefix", &self.settings.prefix)
+            .field("timeout", &self.settings.timeout)
             .field("replicas", &self.replicas)
             .finish_non_exhaustive()
     }

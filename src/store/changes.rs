@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError};
 use super::eviction::Cutoff;
 use super::key::{HashedKey, Width};
 use super::rules::{Handover, Rules};
+use super::shard::Locked;
 use super::table::Position;
 use super::{Store, shard_of};
 use crate::clock;
@@ -112,23 +113,44 @@ impl Store {
         })
     }
 
-    /// Goes through all segments. Each has a hold of the lock to itself, so that new keys get in.
     fn evict_everywhere(&self, cutoff: Cutoff) -> usize {
-        let mut evicted = 0;
-        for shard in 0..SHARDS {
-            for width in Width::ALL {
-                let mut next = Some(Position::default());
-                while let Some(position) = next {
-                    next = self.pinned(|store| {
-                        let mut locked = store.lock(shard);
-                        let segment = locked.segment(width, position)?;
-                        evicted += locked.evict_all(segment, cutoff);
-                        locked.tidy(width, position);
-                        position.after(segment.depth())
-                    });
-                }
-            }
-        }
-        evicted
+        let evict = |locked: &mut Locked<'_>, width, position| {
+            let evicted =
+                (locked.segment(width, position)).map(|segment| locked.evict_all(segment, cutoff));
+            locked.tidy(width, position);
+            evicted.unwrap_or(0)
+        };
+        self.each_segment(evict).sum()
+    }
+
+    /// The keys of one segment after another.
+    #[cfg(feature = "redis")]
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<HashedKey>> {
+        self.each_segment(|locked, width, position| {
+            let entries = (locked.segment(width, position).into_iter())
+                .flat_map(|segment| super::Entry::all(segment, 0));
+            entries
+                .map(|(_, entry)| entry.slot.key(entry.tag, width, &self.hasher))
+                .collect()
+        })
+    }
+
+    /// Visits all segments. Each has a hold of the lock to itself, so that new keys get in.
+    fn each_segment<T>(
+        &self,
+        visit: impl Fn(&mut Locked<'_>, Width, Position) -> T + Copy,
+    ) -> impl Iterator<Item = T> {
+        let tables = (0..SHARDS).flat_map(|shard| Width::ALL.map(|width| (shard, width)));
+        tables.flat_map(move |(shard, width)| {
+            let mut next = Some(Position::default());
+            std::iter::from_fn(move || {
+                let position = next?;
+                self.pinned(|store| {
+                    let mut locked = store.lock(shard);
+                    next = position.after(locked.segment(width, position)?.depth());
+                    Some(visit(&mut locked, width, position))
+                })
+            })
+        })
     }
 }

@@ -83,6 +83,30 @@ impl HashedKey {
         self.shape == other.shape && self.difference(|index| other.words[index]) == 0
     }
 
+    /// Gives `read` the key that this was made from. A digest comes as the number that it is.
+    #[cfg(feature = "redis")]
+    pub(crate) fn with_key_ref<T>(&self, read: impl FnOnce(KeyRef<'_>) -> T) -> T {
+        let value = join(self.words[0], self.words[1]);
+        let (len, mut bytes) = (usize::from(self.shape - 1), [0; MAX_VERBATIM]);
+        match (self.shape, len) {
+            (NEGATIVE, _) => return read(KeyRef::Signed(value as i128)),
+            (ADDRESS, _) => {
+                return read(KeyRef::Ip(IpAddr::from(value.to_le_bytes()).to_canonical()));
+            }
+            (NATURAL.., _) => return read(KeyRef::Unsigned(value)),
+            (_, ..4) => bytes[..8].copy_from_slice(&self.words[0].to_le_bytes()),
+            // Each word is written where it was read, so the overlaps agree.
+            _ => {
+                let size = if len < 8 { 4 } else { 8 };
+                for (index, word) in self.words().iter().enumerate() {
+                    let start = (size * index).min(len - size);
+                    bytes[start..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
+                }
+            }
+        }
+        read(KeyRef::Bytes(&bytes[..len]))
+    }
+
     pub(super) fn is_whole(&self) -> bool {
         self.shape == WHOLE
     }
@@ -216,5 +240,24 @@ fn pack(bytes: &[u8]) -> u128 {
         u32::from_le_bytes([first, bytes[bytes.len() / 2], last, 0]).into()
     } else {
         0
+    }
+}
+
+#[cfg(all(test, feature = "redis"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_held_verbatim_reads_back() {
+        let (hasher, text) = (KeyHasher::new(), Vec::from_iter(1..=MAX_VERBATIM as u8));
+        let texts = (0..=MAX_VERBATIM).map(|len| KeyRef::Bytes(&text[..len]));
+        let addresses = ["192.0.2.1", "2001:db8::1"].map(|text| KeyRef::Ip(text.parse().unwrap()));
+        for key in texts
+            .chain(addresses)
+            .chain([KeyRef::Signed(-7), KeyRef::Unsigned(u128::MAX)])
+        {
+            let read = hasher.hash(&key).with_key_ref(|read| format!("{read:?}"));
+            assert_eq!(read, format!("{key:?}"));
+        }
     }
 }

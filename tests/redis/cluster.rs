@@ -5,52 +5,21 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ringlimit::redis::{RedisLimiter, RedisStore, check_all};
 
-use crate::server::{FREE_PORT, Server, wait_until};
+use crate::server::{Server, wait_until};
 use crate::support::{
     BUCKET, FIXED, LOG, PATIENT, admitted, calls, connect, lasting, promptly, recovered,
     stored_keys,
 };
-
-const SLOTS: usize = 16_384;
 
 struct Cluster {
     nodes: Vec<Server>,
 }
 
 impl Cluster {
-    /// Three primaries, and `spare` nodes that hold no slots.
     fn start(spare: usize) -> Self {
-        let arguments = [
-            ["--cluster-enabled", "yes"],
-            ["--cluster-port", FREE_PORT],
-            ["--cluster-node-timeout", "5000"],
-            ["--repl-diskless-sync-delay", "0"],
-        ];
-        let start = |_| Server::start_with(arguments.as_flattened());
-        let nodes: Vec<_> = (0..3 + spare).map(start).collect();
-        for (index, node) in nodes.iter().enumerate() {
-            node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
-            if index < 3 {
-                let [first, last] = [index * SLOTS / 3, (index + 1) * SLOTS / 3 - 1];
-                node.run(&[
-                    "CLUSTER",
-                    "ADDSLOTSRANGE",
-                    &first.to_string(),
-                    &last.to_string(),
-                ]);
-            }
-            for other in &nodes[..index] {
-                let [port, bus] = [other.port(), other.extra_port()].map(|port| port.to_string());
-                node.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus]);
-            }
+        Self {
+            nodes: Server::start_cluster(spare),
         }
-        let is_ready = |node: &Server| {
-            let members: String = node.query(&["CLUSTER", "NODES"]);
-            let info: String = node.query(&["CLUSTER", "INFO"]);
-            info.contains("cluster_state:ok") && members.matches("master").count() == nodes.len()
-        };
-        wait_until("the Cluster has formed", || nodes.iter().all(is_ready));
-        Self { nodes }
     }
 
     fn id(&self, node: usize) -> String {
@@ -96,6 +65,7 @@ async fn keys_spread_over_the_primaries_and_stay_exact() {
     let cluster = Cluster::start(0);
     let (store, users) = (connect(&cluster.nodes[1]).await, users(900));
     let limiter = store.limiter("api", lasting(LOG, 3)).unwrap();
+    cluster.nodes[1].run(&["CONFIG", "RESETSTAT"]);
     all_pass(&limiter, &users, 2).await;
     for node in &cluster.nodes {
         assert!((240..360).contains(&stored_keys(node).len()));
@@ -124,13 +94,15 @@ async fn a_user_who_may_not_read_the_layout_learns_it_from_redirections() {
         ]);
     }
     let url = cluster.nodes[0].url().replace("//", "//gateway:secret@");
-    let store = RedisStore::builder(&url).timeout(PATIENT).connect().await;
-    let limiter = store.unwrap().limiter("api", lasting(LOG, 3)).unwrap();
-    all_pass(&limiter, &users(300), 2).await;
+    let builder = RedisStore::builder(&url).timeout(PATIENT);
+    let stores = [builder.clone().connect_lazy(), builder.connect().await];
+    let [lazy, eager] = stores.map(|store| store.unwrap().limiter("api", lasting(LOG, 3)).unwrap());
+    all_pass(&lazy, &users(300), 2).await;
     assert_ne!(cluster.nodes[0].info("errorstat_CROSSSLOT"), "");
 
     cluster.nodes[0].run(&["CONFIG", "RESETSTAT"]);
-    all_pass(&limiter, &users(300), 1).await;
+    all_pass(&lazy, &users(300), 1).await;
+    all_pass(&eager, &users(300), 0).await;
     assert_eq!(cluster.nodes[0].info("errorstat_MOVED"), "");
 }
 
@@ -170,6 +142,9 @@ async fn resharding_keeps_every_count_exact() {
         .await
         .unwrap();
     assert!(group.is_allowed() && group.decisions()[0].is_degraded());
+    // It would write that request back.
+    drop(group);
+    drop((hasty, old, new));
 
     let charges = [(&limiter, 0), (&new_keys, 1)];
     let (group, ()) = tokio::join!(check_all(split_user, &charges), async {
@@ -213,13 +188,16 @@ async fn the_loss_of_a_primary_degrades_its_keys_until_its_replica_takes_over() 
     assert_eq!(promptly(admitted(&limiter, &lost[0].0, 10)).await, 3);
     all_pass(&limiter, &[kept[0].0.clone()], 3).await;
 
-    // A process that starts now finds the Cluster through another seed.
+    // A process that starts now finds the Cluster through another seed, but cannot prove it.
     let builder = builder.seed(&cluster.nodes[2].url());
-    let stores = [builder.clone().connect().await, builder.connect_lazy()];
-    let latecomers = stores.map(|store| store.unwrap().limiter("api", lasting(LOG, 5)).unwrap());
+    let error = builder.clone().connect().await.unwrap_err().to_string();
+    let names_the_primary = error.contains(&cluster.nodes[0].port().to_string());
+    assert!(names_the_primary && error.contains("refused"), "{error}");
+    let latecomer = builder.connect_lazy().unwrap();
+    let latecomer = latecomer.limiter("api", lasting(LOG, 5)).unwrap();
 
     cluster.nodes[3].run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
-    for limiter in latecomers.iter().chain([&limiter]) {
+    for limiter in [&latecomer, &limiter] {
         assert_eq!(recovered(limiter, &lost[1].0).await.remaining(), 4);
     }
 }

@@ -170,8 +170,10 @@ async fn concurrent_decisions_share_a_run_of_the_script_and_a_lone_one_takes_one
     let server = Server::start();
     let store = connect(&server).await;
     let limiters = STRATEGIES.map(|strategy| store.limiter("api", lasting(strategy, 9)).unwrap());
-    assert_eq!(admitted(&limiters[0], "a", 5).await, 5);
-    assert_eq!(calls(&server, "evalsha"), 5);
+    server.run(&["CONFIG", "RESETSTAT"]);
+    assert_eq!(admitted(&limiters[0], "a", 9).await, 9);
+    // The store's announcements run the script too, and only they read a key with GET here.
+    assert!((9..=9 + calls(&server, "get")).contains(&calls(&server, "evalsha")));
 
     let decisions = join_all((0..600).map(|key| limiters[key % 3].check(key))).await;
     assert!(decisions.iter().all(|decision| decision.remaining() == 8));

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use redis::FromRedisValue;
 use tempfile::TempDir;
 
+const SLOTS: usize = 16_384;
+
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Stands for a free port in a server's arguments. The first one is [`Server::extra_port`].
@@ -48,6 +50,49 @@ impl Server {
             }
         }
         panic!("the server does not start:\n{}", server.log());
+    }
+
+    /// Three primaries, and `spare` nodes that hold no slots.
+    pub fn start_cluster(spare: usize) -> Vec<Self> {
+        let arguments = [
+            ["--cluster-enabled", "yes"],
+            ["--cluster-port", FREE_PORT],
+            ["--cluster-node-timeout", "5000"],
+            ["--repl-diskless-sync-delay", "0"],
+        ];
+        let start = |_| Server::start_with(arguments.as_flattened());
+        let nodes: Vec<_> = (0..3 + spare).map(start).collect();
+        for (index, node) in nodes.iter().enumerate() {
+            node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
+            if index < 3 {
+                let [first, last] = [index * SLOTS / 3, (index + 1) * SLOTS / 3 - 1];
+                node.run(&[
+                    "CLUSTER",
+                    "ADDSLOTSRANGE",
+                    &first.to_string(),
+                    &last.to_string(),
+                ]);
+            }
+            for other in &nodes[..index] {
+                let [port, bus] = [other.port(), other.extra_port()].map(|port| port.to_string());
+                node.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus]);
+            }
+        }
+        let is_ready = |node: &Server| {
+            let members: String = node.query(&["CLUSTER", "NODES"]);
+            let info: String = node.query(&["CLUSTER", "INFO"]);
+            info.contains("cluster_state:ok") && members.matches("master").count() == nodes.len()
+        };
+        wait_until("the Cluster has formed", || nodes.iter().all(is_ready));
+        nodes
+    }
+
+    /// A Sentinel that alone watches `primary`, as `service`.
+    pub fn start_sentinel(service: &str, primary: &Self) -> Self {
+        let port = primary.port.to_string();
+        let sentinel = Self::start_with(&["--sentinel"]);
+        sentinel.run(&["SENTINEL", "MONITOR", service, "127.0.0.1", &port, "1"]);
+        sentinel
     }
 
     pub fn port(&self) -> u16 {
@@ -116,10 +161,17 @@ impl Server {
         let program = std::env::var_os("REDIS_SERVER").unwrap_or_else(|| "redis-server".into());
         let log = File::create(self.directory.path().join("log")).expect("a log file");
         let extra_port = self.extra_port.to_string();
-        let process = Command::new(&program)
+        let mut command = Command::new(&program);
+        if self.arguments.iter().any(|text| text == "--sentinel") {
+            // A Sentinel needs a file to keep its state in, and takes no settings for data.
+            File::create(self.directory.path().join("state")).expect("a file");
+            command.arg("state");
+        } else {
+            command.args(["--save", "", "--appendonly", "no"]);
+        }
+        let process = command
             .current_dir(&self.directory)
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string()])
-            .args(["--save", "", "--appendonly", "no"])
             .args((self.arguments.iter()).map(|text| text.replace(FREE_PORT, &extra_port)))
             .stdin(Stdio::null())
             .stderr(log.try_clone().expect("a second handle"))
@@ -130,7 +182,8 @@ impl Server {
 
         let mut is_ready = false;
         wait_until("the server is ready or gone", || {
-            is_ready = self.log().contains("Ready to accept connections");
+            let log = self.log();
+            is_ready = log.contains("Ready to accept connections") || log.contains("Sentinel ID");
             is_ready || !matches!(self.process.as_mut().map(Child::try_wait), Some(Ok(None)))
         });
         is_ready

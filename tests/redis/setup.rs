@@ -2,28 +2,22 @@
 
 use std::time::Duration;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
-use ringlimit::redis::{Builder, Error, RedisStore, check_all};
+use ringlimit::redis::{Error, RedisStore, check_all};
 use ringlimit::{CustomStrategy, Policy, Strategy, StrategyKind, Verdict};
 
-use crate::server::{FREE_PORT, Server, wait_until};
+use crate::server::{Server, wait_until};
 use crate::support::{
-    BUCKET, LOG, PATIENT, admitted, connect, lasting, patient, policy, recovered,
+    BUCKET, LOG, admitted, connect, lasting, patient, policy, recovered, stored_keys, try_out,
 };
 
-/// Connects, and has the server decide a request.
-async fn try_out(builder: Builder) -> Result<(), Error> {
-    let store = builder.timeout(PATIENT).connect().await?;
-    let decision = store.limiter("api", lasting(LOG, 9))?.check("a").await;
-    assert!(decision.is_allowed() && !decision.is_degraded());
-    Ok(())
-}
+/// Those that the manual lists.
+const COMMANDS: &str =
+    "+eval +evalsha +ping +time +get +mget +set +getrange +setrange +pexpire +del";
 
 #[tokio::test]
 async fn a_password_is_checked_at_connection_and_never_shown() {
     let server = Server::start();
-    let commands = "+eval +evalsha +ping +time +get +mget +set +getrange +setrange +pexpire +del";
-    let user = format!("ACL SETUSER gateway on >narrow ~ringlimit:* {commands}");
+    let user = format!("ACL SETUSER gateway on >narrow ~ringlimit:* {COMMANDS}");
     server.run(&user.split(' ').collect::<Vec<_>>());
     server.run(&["CONFIG", "SET", "requirepass", "p@ss/word"]);
     let with = |login: &str, rest: &str| {
@@ -36,6 +30,14 @@ async fn a_password_is_checked_at_connection_and_never_shown() {
         Ok(())
     );
     assert_eq!(try_out(with("gateway:narrow@", "")).await, Ok(()));
+    let error = try_out(with("gateway:narrow@", "/1")).await.unwrap_err();
+    assert!(error.to_string().contains("select"), "{error}");
+    let mut admin = redis::Client::open(server.url().replace("//", "//:p%40ss%2Fword@")).unwrap();
+    redis::cmd("ACL")
+        .arg(("SETUSER", "gateway", "+select"))
+        .exec(&mut admin)
+        .unwrap();
+    assert_eq!(try_out(with("gateway:narrow@", "/1")).await, Ok(()));
     for login in ["", ":mistaken@", "gateway:mistaken@"] {
         let error = try_out(with(login, "")).await.unwrap_err();
         let shown = format!("{error} {error:?} {:?}", with(login, ""));
@@ -48,54 +50,32 @@ async fn a_password_is_checked_at_connection_and_never_shown() {
 }
 
 #[tokio::test]
-async fn tls_checks_both_certificates() {
-    let authority = |name: &str| {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
+async fn connecting_names_what_keeps_it_from_writing() {
+    let (server, replica) = (Server::start(), Server::start());
+    replica.run(&["REPLICAOF", "127.0.0.1", &server.port().to_string()]);
+    let as_user = |name: &str, rules: &str| {
+        let user = format!("ACL SETUSER {name} on >secret {COMMANDS} {rules}");
+        server.run(&user.split(' ').collect::<Vec<_>>());
+        RedisStore::builder(&server.url().replace("//", &format!("//{name}:secret@")))
+    };
+    for (builder, cause) in [
+        (patient(&replica), "READONLY"),
+        (as_user("stranger", "~other:*"), "NOPERM"),
+        (as_user("partial", "~ringlimit:v1:{0*"), "NOPERM"),
         (
-            params.self_signed(&key).unwrap().pem(),
-            Issuer::new(params, key),
-        )
-    };
-    let ((root, issuer), (other_root, _)) = (authority("trusted"), authority("other"));
-    let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    let (leaf, key) = (
-        params.signed_by(&key, &issuer).unwrap().pem(),
-        key.serialize_pem(),
-    );
-
-    let directory = tempfile::tempdir().unwrap();
-    let file = |name: &str, pem: &str| {
-        let path = directory.path().join(name);
-        std::fs::write(&path, pem).unwrap();
-        path.to_str().unwrap().to_owned()
-    };
-    let server = Server::start_with(
-        [
-            ["--tls-port", FREE_PORT],
-            ["--tls-cert-file", &file("leaf.pem", &leaf)],
-            ["--tls-key-file", &file("key.pem", &key)],
-            ["--tls-ca-cert-file", &file("root.pem", &root)],
-        ]
-        .as_flattened(),
-    );
-    let url = format!("rediss://127.0.0.1:{}", server.extra_port());
-    let anonymous = RedisStore::builder(&url).root_certificates(root);
-    let known = anonymous.clone().client_certificate(leaf, key);
-
-    assert_eq!(try_out(known.clone()).await, Ok(()));
-    let error = try_out(known.root_certificates(other_root))
-        .await
-        .unwrap_err();
-    assert!(error.to_string().contains("certificate"), "{error}");
-    assert!(matches!(
-        try_out(anonymous.clone()).await,
-        Err(Error::Connect { .. })
-    ));
-    server.run(&["CONFIG", "SET", "tls-auth-clients", "no"]);
-    assert_eq!(try_out(anonymous).await, Ok(()));
+            as_user("limited", "~ringlimit:* -setrange"),
+            "can't run this command",
+        ),
+    ] {
+        let error = builder.connect().await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    let error = patient(&server).connect().await.unwrap_err();
+    assert!(error.to_string().contains("OOM"), "{error}");
+    wait_until("the trial writes have expired", || {
+        stored_keys(&server).is_empty()
+    });
 }
 
 #[tokio::test]
@@ -154,10 +134,31 @@ async fn an_idle_connection_stays_open() {
     assert!(!limiter.check("a").await.is_degraded());
 }
 
+#[tokio::test]
+async fn a_connection_that_was_closed_while_idle_costs_no_decision() {
+    let server = Server::start();
+    let limiter = connect(&server)
+        .await
+        .limiter("api", lasting(LOG, 100))
+        .unwrap();
+    for round in 1..=20 {
+        // An announcement that is on its way would make this a broken connection, not an idle one.
+        assert!(!limiter.peek("a").await.is_degraded());
+        assert_eq!(
+            server.query::<u32>(&["CLIENT", "KILL", "TYPE", "normal"]),
+            1
+        );
+        let decision = limiter.check("a").await;
+        assert_eq!(
+            (decision.is_degraded(), decision.remaining()),
+            (false, 100 - round)
+        );
+    }
+}
+
 #[test]
 fn a_bad_setting_is_an_error_that_names_it() {
     let server = Server::start();
-    let tls = RedisStore::builder(&server.url().replace("redis:", "rediss:"));
     for (builder, name) in [
         (RedisStore::builder("127.0.0.1"), "URL"),
         (RedisStore::builder("http://:secret@127.0.0.1"), "URL"),
@@ -168,7 +169,10 @@ fn a_bad_setting_is_an_error_that_names_it() {
         (patient(&server).replicas(0), "replicas"),
         (patient(&server).max_keys(0), "max_keys"),
         (patient(&server).root_certificates(""), "rediss://"),
-        (tls.client_certificate("no", "PEM"), "certificates"),
+        (
+            RedisStore::builder("redis+sentinel://:secret@127.0.0.1"),
+            "service",
+        ),
     ] {
         let message = builder.connect_lazy().unwrap_err().to_string();
         assert!(

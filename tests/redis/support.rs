@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ringlimit::redis::{Builder, RedisLimiter, RedisStore};
+use futures_util::future::{join_all, try_join_all};
+use ringlimit::redis::{Builder, Error, RedisLimiter, RedisStore};
 use ringlimit::{Decision, Policy};
 
 use crate::server::Server;
@@ -32,6 +33,14 @@ pub async fn connect(server: &Server) -> RedisStore {
     patient(server).connect().await.unwrap()
 }
 
+/// Connects, and has the server decide a request.
+pub async fn try_out(builder: Builder) -> Result<(), Error> {
+    let store = builder.timeout(PATIENT).connect().await?;
+    let decision = store.limiter("api", lasting(LOG, 9))?.check("a").await;
+    assert!(decision.is_allowed() && !decision.is_degraded());
+    Ok(())
+}
+
 pub fn at(limiter: &RedisLimiter, millis: u64) -> RedisLimiter {
     limiter.at(Duration::from_millis(millis)).unwrap()
 }
@@ -43,6 +52,31 @@ pub async fn admitted(limiter: &RedisLimiter, key: &str, requests: usize) -> usi
         admitted += usize::from(limiter.check(key).await.is_allowed());
     }
     admitted
+}
+
+/// How many of `requests` at once pass.
+pub async fn admitted_at_once(limiter: &RedisLimiter, key: &str, requests: usize) -> usize {
+    let decisions = join_all((0..requests).map(|_| limiter.check(key))).await;
+    decisions.iter().filter(|d| d.is_allowed()).count()
+}
+
+/// As `wait_until`, but the runtime goes on running.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < PATIENT, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Stores that have all counted one another.
+pub async fn fleet_of(size: u32, builder: Builder) -> Vec<RedisStore> {
+    let stores = try_join_all((0..size).map(|_| builder.clone().connect()))
+        .await
+        .unwrap();
+    let has_counted = async || stores.iter().all(|store| store.stats().replicas >= size);
+    eventually("the fleet has counted itself", has_counted).await;
+    stores
 }
 
 /// The first peek that the server answers.
@@ -65,8 +99,10 @@ pub fn calls(server: &Server, command: &str) -> u64 {
     count.map_or(0, |count| count.parse().unwrap())
 }
 
+/// Those that hold usage.
 pub fn stored_keys(server: &Server) -> Vec<String> {
     let mut keys: Vec<String> = server.query(&["KEYS", "*"]);
+    keys.retain(|key| !key.ends_with("}:fleet"));
     keys.sort();
     keys
 }
@@ -75,4 +111,20 @@ pub fn stored_keys(server: &Server) -> Vec<String> {
 pub async fn promptly<T>(work: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(PATIENT / 4, work).await;
     outcome.expect("no decision came in time")
+}
+
+/// Whether this process runs only the test `name`. If not, it has another do so, which must pass.
+pub fn is_run_alone(name: &str, environment: &[(&str, &std::path::Path)]) -> bool {
+    const ALONE: &str = "RINGLIMIT_TEST_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        return true;
+    }
+    let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+    test.args(["--exact", name])
+        .env(ALONE, "1")
+        .envs(environment.iter().copied());
+    let output = test.output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("1 passed"), "{report}");
+    false
 }

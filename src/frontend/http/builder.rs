@@ -120,6 +120,13 @@ impl GateBuilder {
             return Err(BuildError::NoLimits);
         }
         for limit in limits {
+            #[cfg(feature = "redis")]
+            if let Some(own) = limit.on_redis()
+                && (limits.iter().filter_map(Limit::on_redis))
+                    .any(|other| own.shares_keys_with(other))
+            {
+                return Err(BuildError::SharedName(own.name().to_owned()));
+            }
             let guards =
                 |other: &Limit| other.is_by_address() && (limit.is_shadow() || !other.is_shadow());
             if let Some(header) = limit.unverified_header()

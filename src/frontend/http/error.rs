@@ -20,6 +20,13 @@ pub enum BuildError {
     )]
     UnguardedHeader(String),
 
+    /// Two limiters on Redis have one name, so each would count the other's requests too.
+    #[error(
+        "two limits on Redis are both named {0:?}, so they would share one count: \
+         give each a name of its own"
+    )]
+    SharedName(String),
+
     /// A trusted proxy is neither an address nor a range.
     #[error(r#"trusted proxy {0:?} is not an address or a range such as "10.0.0.0/8""#)]
     InvalidProxy(String),

@@ -174,6 +174,15 @@ impl Limit {
         self
     }
 
+    /// The limiter, if it is on Redis and the same for every request.
+    #[cfg(feature = "redis")]
+    pub(super) fn on_redis(&self) -> Option<&crate::redis::RedisLimiter> {
+        match &self.source {
+            Source::One(Engine(super::engine::Backend::Redis(limiter))) => Some(limiter),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_by_address(&self) -> bool {
         matches!(self.key, KeySource::Address)
     }

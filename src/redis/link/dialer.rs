@@ -1,102 +1,191 @@
-//! Opening a connection, and learning which server holds which shard.
+//! Opening a connection to a primary, and proving that it can be written to.
 
-use std::io;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
-    TlsCertificates, Value,
-};
-use rustls::crypto::{CryptoProvider, ring};
+use redis::{Pipeline, RedisConnectionInfo, Value};
+use tokio::time::Instant;
 
+use super::connection::Connection;
+use super::health::Health;
+use super::layout::Layout;
+use super::tls::{Certificates, Tls};
+use super::url::{Address, Url, redirect_target};
 use crate::redis::error::Error;
-use crate::redis::keys::{SHARDS, slot_of};
+use crate::redis::keys::{SHARDS, own_key};
 use crate::redis::script;
 
 /// The time allowed for a connection's handshakes, on top of a call's timeout.
 const HANDSHAKE: Duration = Duration::from_secs(2);
 
-pub(super) type Address = ConnectionAddr;
+/// A builder's settings for connecting.
+#[derive(Clone)]
+pub(in crate::redis) struct Settings {
+    /// The first, whose credentials and TLS setting serve for every node, and further seeds.
+    pub(in crate::redis) urls: Vec<String>,
+    pub(in crate::redis) certificates: Certificates,
+    /// A user's name, which may be empty, and a password.
+    pub(in crate::redis) sentinel_login: Option<(String, String)>,
+    pub(in crate::redis) prefix: String,
+    pub(in crate::redis) timeout: Duration,
+}
 
-/// A connection whose server runs the script.
+/// A connection to a server that is not known to be a replica.
 pub(super) struct Contact {
-    pub(super) connection: MultiplexedConnection,
+    pub(super) address: Address,
+    pub(super) connection: Connection,
+    pub(super) round_trip: Duration,
     /// `None` if the server is no part of a Cluster.
     pub(super) layout: Option<Layout>,
 }
 
-/// A Cluster as one of its nodes sees it.
-pub(super) struct Layout {
-    /// For each shard, its primary if it has one.
-    pub(super) owners: Vec<Option<Address>>,
-    /// Primaries and replicas.
-    pub(super) members: Vec<Address>,
+/// A server, and the shards on which a write has succeeded there.
+pub(super) struct Primary {
+    pub(super) contact: Contact,
+    pub(super) shards: Vec<usize>,
 }
 
 pub(in crate::redis) struct Dialer {
-    /// The first URL, whose credentials and TLS settings serve for every node.
-    template: ConnectionInfo,
+    /// Servers or, if there is a service, Sentinels.
     pub(super) seeds: Vec<Address>,
+    pub(super) service: Option<String>,
+    pub(super) login: RedisConnectionInfo,
+    sentinel_login: RedisConnectionInfo,
+    tls: Option<Tls>,
+    pub(super) prefix: String,
     pub(super) timeout: Duration,
+    pub(super) health: Health,
+}
+
+/// Whether an error says that its server cannot act as a primary now. Its name may lead to
+/// another by the next dial.
+pub(super) fn is_not_primary(error: &str) -> bool {
+    ["READONLY", "MASTERDOWN", "LOADING"]
+        .iter()
+        .any(|code| error.contains(code))
 }
 
 impl Dialer {
-    pub(in crate::redis) fn new(
-        urls: &[String],
-        certificates: TlsCertificates,
-        timeout: Duration,
-    ) -> Result<Self, Error> {
-        let parse = |url: &String| {
-            (url.trim().into_connection_info()).map_err(|cause| {
-                let hint = "write redis://HOST:PORT, or rediss:// for TLS";
-                Error::setting("URL", format!("{cause}; {hint}"))
-            })
+    pub(in crate::redis) fn new(settings: Settings) -> Result<Self, Error> {
+        let mut url = Url::parse(&settings.urls[0])?;
+        for seed in &settings.urls[1..] {
+            url.addresses.extend(Url::parse(seed)?.addresses);
+        }
+        if (url.addresses[1..].iter()).any(|seed| !matches!(seed, Address::Tcp(..))) {
+            return Err(Error::setting("seed", "it needs a host and a port"));
+        }
+        let certificates = &settings.certificates;
+        let tls = match &url.addresses[0] {
+            Address::Tcp(host, _) if url.uses_tls => Some(Tls::new(host, certificates)?),
+            _ if certificates.roots.is_some() || certificates.client.is_some() => {
+                return Err(Error::setting("certificates", "they need a rediss:// URL"));
+            }
+            _ => None,
         };
-        let mut template = parse(&urls[0])?;
-        if certificates.root_cert.is_some() || certificates.client_tls.is_some() {
-            let client = Client::build_with_tls(template, certificates)
-                .map_err(|cause| Error::setting("certificates", cause))?;
-            template = client.get_connection_info().clone();
-        }
-        // rustls panics if the build has two providers and the application has chosen neither.
-        if matches!(template.addr(), Address::TcpTls { .. })
-            && CryptoProvider::get_default().is_none()
-        {
-            #[allow(
-                deprecated,
-                reason = "an application can install another provider first"
-            )]
-            let _ = ring::default_provider().install_default();
-        }
-
-        let mut seeds = vec![template.addr().clone()];
-        for url in &urls[1..] {
-            match parse(url)?.addr() {
-                Address::Tcp(host, port) | Address::TcpTls { host, port, .. } => {
-                    seeds.push(beside(&seeds[0], host, *port));
-                }
-                _ => return Err(Error::setting("seed", "it needs a host and a port")),
+        let mut sentinel_login = RedisConnectionInfo::default().set_skip_set_lib_name();
+        if let Some((user, password)) = &settings.sentinel_login {
+            sentinel_login = sentinel_login.set_password(password);
+            if !user.is_empty() {
+                sentinel_login = sentinel_login.set_username(user);
             }
         }
         Ok(Self {
-            template: template.set_tcp_settings(TcpSettings::default().set_nodelay(true)),
-            seeds,
-            timeout,
+            seeds: url.addresses,
+            service: url.service,
+            login: url.login,
+            sentinel_login,
+            tls,
+            prefix: settings.prefix,
+            timeout: settings.timeout,
+            health: Health::default(),
         })
     }
 
-    pub(super) async fn dial_any_seed(&self) -> Result<(Address, Contact), Error> {
+    pub(super) fn handshake_timeout(&self) -> Duration {
+        HANDSHAKE + self.timeout
+    }
+
+    /// Writes to a key of each shard, wherever that is. The error names the first that fails.
+    pub(super) async fn dial_every_primary(&self) -> Result<Vec<Primary>, Error> {
+        let mut unproven = vec![(self.dial_any_seed().await?, Vec::from_iter(0..SHARDS))];
+        let mut primaries = Vec::new();
+        while let Some((mut contact, shards)) = unproven.pop() {
+            let failed = |address: &Address, cause| Error::Connect {
+                address: address.to_string(),
+                cause,
+            };
+            let tried = self.in_time(self.try_writes(&mut contact, &shards)).await;
+            let mut elsewhere = tried.map_err(|cause| failed(&contact.address, cause))?;
+            if primaries.len() > SHARDS {
+                return Err(failed(
+                    &contact.address,
+                    "the Cluster's nodes disagree".to_owned(),
+                ));
+            }
+            let is_here = |shard: &usize| elsewhere.iter().all(|(_, moved)| moved != shard);
+            let shards = shards.into_iter().filter(is_here).collect();
+            primaries.push(Primary { contact, shards });
+
+            elsewhere.sort_by_key(|(address, _)| address.to_string());
+            for moved in elsewhere.chunk_by(|a, b| a.0 == b.0) {
+                let (address, shard) = &moved[0];
+                let contact = self.dial(address, *shard).await;
+                let shards = moved.iter().map(|&(_, shard)| shard).collect();
+                unproven.push((contact.map_err(|cause| failed(address, cause))?, shards));
+            }
+        }
+        Ok(primaries)
+    }
+
+    /// Connects to a server that probably holds `shard` or, with Sentinels, to their primary.
+    pub(super) async fn dial(&self, address: &Address, shard: usize) -> Result<Contact, String> {
+        if self.service.is_none() {
+            return self.in_time(self.handshake(address.clone(), shard)).await;
+        }
+        let mut causes = Vec::new();
+        for sentinel in &self.seeds {
+            // A Sentinel that is cut off from the others may name a primary that is gone.
+            let cause = match self.ask_sentinel(sentinel).await {
+                Ok(primary) => match self.in_time(self.handshake(primary.clone(), shard)).await {
+                    Ok(contact) => return Ok(contact),
+                    Err(cause) => format!("its primary {primary}: {cause}"),
+                },
+                Err(cause) => cause,
+            };
+            causes.push(format!("Sentinel {sentinel}: {cause}"));
+        }
+        Err(causes.join("; "))
+    }
+
+    pub(super) async fn ask_sentinel(&self, sentinel: &Address) -> Result<Address, String> {
+        let service = self.service.as_deref().unwrap_or_default();
+        self.in_time(async {
+            let mut connection = self.open(sentinel, &self.sentinel_login).await?;
+            let mut question = Pipeline::new();
+            question
+                .cmd("SENTINEL")
+                .arg(("GET-MASTER-ADDR-BY-NAME", service));
+            let reply = ask(&mut connection, question).await?.swap_remove(0);
+            match redis::from_redis_value(succeeded(reply)?) {
+                Ok(Some((host, port))) => Ok(Address::Tcp(host, port)),
+                _ => Err(format!("it knows no service {service:?}")),
+            }
+        })
+        .await
+    }
+
+    async fn dial_any_seed(&self) -> Result<Contact, Error> {
         let mut failures = Vec::new();
-        for (index, address) in self.seeds.iter().enumerate() {
-            let cause = match self.dial(address).await {
-                Ok(contact) if index == 0 || contact.layout.is_some() => {
-                    return Ok((address.clone(), contact));
-                }
+        let tries = if self.service.is_some() {
+            1
+        } else {
+            self.seeds.len()
+        };
+        for (index, address) in self.seeds[..tries].iter().enumerate() {
+            let cause = match self.dial(address, 0).await {
+                Ok(contact) if index == 0 || contact.layout.is_some() => return Ok(contact),
                 // Replicas that chose different lone servers would each get the whole limit.
                 Ok(_) => "only a node of a Cluster can be a seed".to_owned(),
-                Err(cause) => cause.to_string(),
+                Err(cause) => cause,
             };
             let address = address.to_string();
             failures.push(Error::Connect { address, cause });
@@ -104,74 +193,100 @@ impl Dialer {
         Err(failures.swap_remove(0))
     }
 
-    pub(super) async fn dial(&self, address: &Address) -> RedisResult<Contact> {
-        within(HANDSHAKE + self.timeout, async {
-            let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(None)
-                .set_response_timeout(None);
-            let mut connection = Client::open(self.template.clone().set_addr(address.clone()))?
-                .get_multiplexed_async_connection_with_config(&config)
-                .await?;
-            // A missing password shows best on a short command.
-            redis::cmd("PING").exec_async(&mut connection).await?;
-            script::probe().exec_async(&mut connection).await?;
-            let slots =
-                (connection.send_packed_command(redis::cmd("CLUSTER").arg("SLOTS"))).await?;
-            let layout = slots.as_sequence().map(|slots| Layout::new(slots, address));
-            Ok(Contact { connection, layout })
-        })
-        .await
-    }
-}
+    async fn handshake(&self, address: Address, shard: usize) -> Result<Contact, String> {
+        let mut connection = self.open(&address, &self.login).await?;
+        // A missing password shows best on a short command.
+        let (mut ping, started) = (Pipeline::new(), Instant::now());
+        ping.cmd("PING");
+        succeeded(ask(&mut connection, ping).await?.swap_remove(0))?;
+        let round_trip = started.elapsed();
 
-impl Layout {
-    /// Reads the reply of `CLUSTER SLOTS`: ranges, each with its primary and then its replicas.
-    fn new(ranges: &[Value], asked: &Address) -> Self {
-        let node = |node: &Value| {
-            let [host, Value::Int(port), ..] = node.as_sequence()? else {
-                return None;
-            };
-            let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
-            let port = u16::try_from(*port).ok()?;
-            Some(beside(asked, &host.unwrap_or_default(), port))
-        };
-        let (mut owners, mut members) = (vec![None; SHARDS], Vec::new());
-        for range in ranges {
-            let Some([Value::Int(first), Value::Int(last), nodes @ ..]) = range.as_sequence()
-            else {
+        let (mut commands, key) = (Pipeline::new(), own_key(&self.prefix, shard, "probe"));
+        commands.cmd("CLUSTER").arg("SLOTS");
+        commands
+            .add_command(script::load(&key))
+            .add_command(script::probe(&key));
+        let mut replies = ask(&mut connection, commands).await?.into_iter();
+        let slots = replies.next().unwrap_or(Value::Nil);
+        // Any other error leaves some calls that work, and each of the rest reports it.
+        if let Some(error) = replies
+            .filter_map(|reply| succeeded(reply).err())
+            .find(|e| is_not_primary(e))
+        {
+            return Err(error);
+        }
+        Ok(Contact {
+            layout: slots
+                .as_sequence()
+                .map(|slots| Layout::new(slots, &address)),
+            address,
+            connection,
+            round_trip,
+        })
+    }
+
+    /// Gives the shards that the server says are elsewhere.
+    async fn try_writes(
+        &self,
+        contact: &mut Contact,
+        shards: &[usize],
+    ) -> Result<Vec<(Address, usize)>, String> {
+        let mut probes = Pipeline::new();
+        for &shard in shards {
+            probes.add_command(script::probe(&own_key(&self.prefix, shard, "probe")));
+        }
+        let mut elsewhere = Vec::new();
+        for (reply, &shard) in ask(&mut contact.connection, probes)
+            .await?
+            .into_iter()
+            .zip(shards)
+        {
+            let Err(error) = succeeded(reply) else {
                 continue;
             };
-            for (shard, owner) in owners.iter_mut().enumerate() {
-                if (*first..=*last).contains(&slot_of(shard).into()) {
-                    *owner = nodes.first().and_then(node);
+            match error.split_once(' ') {
+                Some(("MOVED", details)) => {
+                    let unknown = || format!("it knows no address for a primary ({error})");
+                    let target = redirect_target(&contact.address, details).ok_or_else(unknown)?;
+                    elsewhere.push((target, shard));
                 }
-            }
-            for member in nodes.iter().filter_map(node) {
-                if !members.contains(&member) {
-                    members.push(member);
-                }
+                // The slot is migrating, and calls will follow it.
+                Some(("ASK", _)) => {}
+                _ => return Err(format!("a trial write failed: {error}")),
             }
         }
-        Self { owners, members }
+        Ok(elsewhere)
+    }
+
+    async fn open(
+        &self,
+        address: &Address,
+        login: &RedisConnectionInfo,
+    ) -> Result<Connection, String> {
+        let connection = Connection::open(address, self.tls.as_ref(), login).await;
+        connection.map_err(|cause| cause.to_string())
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        let timeout = self.handshake_timeout();
+        let outcome = tokio::time::timeout(timeout, work).await;
+        outcome.unwrap_or_else(|_| Err(format!("no answer in {timeout:?}")))
     }
 }
 
-/// The address of a node that `known` names. One that gives no host is on the same host.
-pub(super) fn beside(known: &Address, new_host: &str, new_port: u16) -> Address {
-    let mut address = known.clone();
-    if let Address::Tcp(host, port) | Address::TcpTls { host, port, .. } = &mut address {
-        *port = new_port;
-        if !matches!(new_host, "" | "?") {
-            new_host.clone_into(host);
-        }
-    }
-    address
+/// One value for each command.
+async fn ask(connection: &mut Connection, commands: Pipeline) -> Result<Vec<Value>, String> {
+    (connection.ask(commands).await).map_err(|cause| cause.to_string())
 }
 
-pub(super) async fn within<T>(
-    timeout: Duration,
-    work: impl Future<Output = RedisResult<T>>,
-) -> RedisResult<T> {
-    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {timeout:?}"));
-    (tokio::time::timeout(timeout, work).await).unwrap_or_else(|_| Err(late().into()))
+/// A server's error as its code and its details.
+fn succeeded(reply: Value) -> Result<Value, String> {
+    match reply {
+        Value::ServerError(error) => Err(format!(
+            "{} {}",
+            error.code(),
+            error.details().unwrap_or_default()
+        )),
+        value => Ok(value),
+    }
 }

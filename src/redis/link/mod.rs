@@ -1,99 +1,171 @@
 //! Getting calls to the right server, in batches and in time.
 //!
-//! One task owns all connections. The `redis` crate's Cluster client is not used, because it
-//! resends after an I/O error, when the script may have run.
+//! One task, the router, owns all connections. The `redis` crate's Cluster client is not used,
+//! because it resends after an I/O error, when the script may have run.
 
+mod batch;
+mod call;
+mod connection;
 mod dialer;
-mod flight;
+mod fleet;
+mod fork;
+mod health;
+mod layout;
+mod line;
 mod node;
 mod router;
+mod tls;
+mod url;
 
+use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
-use tokio::sync::{mpsc, oneshot};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 
-pub(super) use self::dialer::Dialer;
-use self::dialer::{Address, Contact};
-use self::flight::Call;
+use self::call::Call;
+pub(super) use self::call::{Failure, Fate, Pending};
+use self::dialer::Primary;
+pub(super) use self::dialer::{Dialer, Settings};
+use self::fleet::Fleet;
+pub use self::health::Cause;
+pub(super) use self::health::Health;
 use self::router::Router;
+pub(super) use self::tls::Certificates;
 use super::error::Error;
-use super::script::{Items, Reply};
+use super::script::Items;
 
-/// The most calls that wait for the router, and again for each server. More fall back at once.
+/// The most calls that wait for the router, and again for each server.
 const MAX_WAITING: usize = 16_384;
 
 pub(super) struct Link {
     dialer: Arc<Dialer>,
+    fleet: Arc<Fleet>,
     /// Closed until the first call, and again if the router's runtime shuts down.
-    door: ArcSwap<Door>,
+    inbox: ArcSwap<Inbox>,
     starting: Mutex<()>,
 }
 
 /// The way to one router.
-struct Door {
+struct Inbox {
     calls: mpsc::Sender<Call>,
     /// The breaker: a bit for each shard whose server is down.
     down: Arc<AtomicU64>,
+    runtime: Option<Handle>,
+    /// See [`fork::count`].
+    forks: u64,
 }
 
-impl Door {
-    fn new() -> (Self, mpsc::Receiver<Call>) {
+impl Inbox {
+    fn new(runtime: Option<Handle>) -> (Self, mpsc::Receiver<Call>) {
         let (calls, receiver) = mpsc::channel(MAX_WAITING);
-        let down = Arc::default();
-        (Self { calls, down }, receiver)
+        let inbox = Self {
+            calls,
+            down: Arc::default(),
+            runtime,
+            forks: fork::count(),
+        };
+        (inbox, receiver)
+    }
+
+    /// A fork leaves the router's thread behind, and closes nothing.
+    fn has_router(&self) -> bool {
+        self.forks == fork::count() && !self.calls.is_closed()
     }
 }
 
 impl Link {
-    pub(super) fn new(dialer: Dialer) -> Self {
+    pub(super) fn new(dialer: Dialer, least_replicas: u32) -> Self {
+        fork::watch();
         Self {
+            fleet: Arc::new(Fleet::new(&dialer.prefix, least_replicas)),
             dialer: Arc::new(dialer),
-            door: ArcSwap::from_pointee(Door::new().0),
+            inbox: ArcSwap::from_pointee(Inbox::new(None).0),
             starting: Mutex::new(()),
         }
     }
 
+    /// Proves that every primary can be written to, and joins the fleet.
     pub(super) async fn connect(&self) -> Result<(), Error> {
-        self.start(Some(self.dialer.dial_any_seed().await?));
+        self.start(self.dialer.dial_every_primary().await?);
+        self.fleet.joined(self.dialer.handshake_timeout()).await;
         Ok(())
     }
 
-    /// Runs a call. `None` if it failed or timed out; it may then have run or not.
-    pub(super) async fn call(&self, shard: usize, items: Items) -> Option<Reply> {
-        let Some(reply) = self.send(shard, items) else {
-            // A loop of calls that fail at once must still let the router recover.
-            tokio::task::coop::consume_budget().await;
-            return None;
-        };
-        let in_time = tokio::time::timeout(self.dialer.timeout, reply).await;
-        in_time.ok()?.ok()
+    #[cfg(any(feature = "tower", feature = "pingora"))]
+    pub(super) fn has_server_of(&self, other: &Self) -> bool {
+        let (own, others) = (&self.dialer, &other.dialer);
+        (&own.service, own.login.db()) == (&others.service, others.login.db())
+            && own.seeds.iter().any(|seed| others.seeds.contains(seed))
     }
 
-    fn send(&self, shard: usize, items: Items) -> Option<oneshot::Receiver<Reply>> {
-        let mut door = self.door.load();
-        if door.calls.is_closed() {
-            self.start(None);
-            door = self.door.load();
+    pub(super) fn health(&self) -> &Health {
+        &self.dialer.health
+    }
+
+    /// How many processes share the limits.
+    #[inline]
+    pub(super) fn replicas(&self) -> u32 {
+        self.fleet.replicas()
+    }
+
+    pub(super) fn is_down(&self, shard: usize) -> bool {
+        self.inbox.load().down.load(Relaxed) >> shard & 1 != 0
+    }
+
+    pub(super) fn is_all_down(&self) -> bool {
+        self.inbox.load().down.load(Relaxed) == u64::MAX
+    }
+
+    /// Runs a task beside the router, if there is one.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let inbox = self.inbox.load();
+        if let Some(runtime) = inbox.runtime.as_ref().filter(|_| inbox.has_router()) {
+            runtime.spawn(task);
         }
-        if door.down.load(Relaxed) >> shard & 1 != 0 {
-            return None;
+    }
+
+    /// Sends a call. Those of one shard reach the server in the order in which they are sent,
+    /// unless it turns some away.
+    pub(super) fn send(&self, shard: usize, items: Items) -> Pending {
+        let mut inbox = self.inbox.load();
+        if !inbox.has_router() {
+            self.start(Vec::new());
+            inbox = self.inbox.load();
         }
-        let (sender, reply) = oneshot::channel();
-        door.calls.try_send(Call::new(shard, items, sender)).ok()?;
-        Some(reply)
+        if inbox.down.load(Relaxed) >> shard & 1 != 0 {
+            return Pending::NotSent(Cause::Down);
+        }
+        let (call, pending) = Call::new(shard, items, self.dialer.timeout);
+        match inbox.calls.try_send(call) {
+            Ok(()) => pending,
+            Err(mpsc::error::TrySendError::Closed(_)) => Pending::NotSent(Cause::Down),
+            Err(mpsc::error::TrySendError::Full(_)) => {
+                let cause = Cause::Overloaded;
+                self.health().warn(cause, "too many calls are waiting");
+                Pending::NotSent(cause)
+            }
+        }
     }
 
     #[cold]
-    fn start(&self, contact: Option<(Address, Contact)>) {
+    fn start(&self, primaries: Vec<Primary>) {
         let _alone = self.starting.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.door.load().calls.is_closed() {
-            let (door, calls) = Door::new();
-            let (dialer, down) = (Arc::clone(&self.dialer), Arc::clone(&door.down));
-            tokio::spawn(Router::new(dialer, calls, down, contact).run());
-            self.door.store(Arc::new(door));
+        if self.inbox.load().has_router() {
+            return;
+        }
+        let (inbox, calls) = Inbox::new(Some(Handle::current()));
+        let (dialer, down) = (Arc::clone(&self.dialer), Arc::clone(&inbox.down));
+        tokio::spawn(Router::new(dialer, calls, down, primaries).run());
+        let (fleet, timeout) = (Arc::clone(&self.fleet), self.dialer.timeout);
+        tokio::spawn(fleet.announce(inbox.calls.downgrade(), timeout));
+        let old = self.inbox.swap(Arc::new(inbox));
+        if old.forks != fork::count() {
+            // Dropping it would wake a runtime whose threads are gone, and whose locks may be held.
+            mem::forget(old);
         }
     }
 }

@@ -1,96 +1,133 @@
-//! One server: its queue, its batches and its breaker.
+//! One server: its queue, its deadlines and its breaker.
+//!
+//! A server that has owed a reply for about the timeout, and given none, is *down*: all its calls
+//! fail at once until it is dialled again. If it does give replies, a call that misses its deadline
+//! fails alone.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::mem;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use redis::RedisResult;
-use redis::aio::MultiplexedConnection;
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::MAX_WAITING;
-use super::dialer::{Address, Contact, Dialer, Layout, within};
-use super::flight::{Arrival, Call, Landing, fly};
-use crate::redis::script;
+use super::batch::{Bounce, Dialect, FULL_BATCH};
+use super::call::Call;
+use super::dialer::{Contact, Dialer};
+use super::health::Cause;
+use super::layout::Layout;
+use super::line::Line;
+use super::url::Address;
 
-/// A flight with this many keys takes no more. The server does nothing else while it runs them.
-const FULL_FLIGHT: usize = 64;
+/// Up to this many batches leave at once with whatever is waiting, so a lone call is never held.
+/// Behind them, calls gather until one is answered or they fill two batches. The second is kept
+/// back: the server answers all it has read at once, and would idle while those callers resume.
+const EAGER_BATCHES: usize = 2;
 
-/// Up to this many flights leave at once with whatever is waiting, so a lone call is never held.
-/// Behind them, calls gather until one lands or they fill two flights. The second is kept back:
-/// the server answers all it has read at once, and would idle while those callers resume.
-const EAGER_FLIGHTS: usize = 2;
-const MAX_FLIGHTS: usize = 16;
+/// Calls gather for no longer than this, so that on a slow link none waits for another's reply.
+const MAX_GATHERING: Duration = Duration::from_millis(1);
+
+/// More would only wait in the server's buffer, where they cannot be given up.
+const MAX_KEYS_OUT: usize = 4_096;
 
 /// The pause before dialling again doubles from the first of these to the second.
 const MIN_PAUSE: Duration = Duration::from_millis(25);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
+/// A server whose every reply has been late for this long is of no more use than a silent one.
+const MAX_LATE_STREAK: Duration = Duration::from_secs(2);
+
+/// How long the connection to a silent server is kept, to learn which of its calls ran.
+const MAX_LINGER: Duration = Duration::from_secs(600);
+
+type Timer = Option<Pin<Box<Sleep>>>;
+
 enum State {
-    /// Calls wait for the first attempt to connect, and for no later one.
-    Dialing(BoxFuture<'static, RedisResult<Contact>>),
-    Up(MultiplexedConnection),
+    Dialing(BoxFuture<'static, Result<Contact, String>>),
+    Up(Box<Line>),
 }
 
 pub(super) enum Event {
     Connected(Option<Layout>),
-    Landed(Landing),
+    Bounced(Vec<Bounce>),
     Failed,
 }
 
 pub(super) struct Node {
     pub(super) address: Address,
+    /// One that it probably holds, to try a write on.
+    shard: usize,
     dialer: Arc<Dialer>,
     state: State,
+    /// The last connection, whose calls have been given up, and when to stop waiting for them.
+    lingering: Option<(Box<Line>, Pin<Box<Sleep>>)>,
     waiting: VecDeque<Call>,
-    flights: FuturesUnordered<BoxFuture<'static, RedisResult<Arrival>>>,
-    arrivals: VecDeque<RedisResult<Arrival>>,
-    /// Failures since the connection last held for a while.
+    gathering: Timer,
+    /// Set for no later than the next deadline. It is not moved when that call is answered.
+    alarm: Timer,
+    /// Whether the alarm was put off because the application had been stalled.
+    was_put_off: bool,
+    late_since: Option<Instant>,
+    /// Failures since a connection last held for a while.
     failures: u32,
-    connected_at: Instant,
+    /// Whether calls fail at once. They wait for a first connection, and for one that replaces
+    /// an idle one.
+    is_down: bool,
     /// Whether a call came since the last [`tick`](Self::tick).
     was_used: bool,
 }
 
 impl Node {
-    pub(super) fn new(dialer: &Arc<Dialer>, address: Address, contact: Option<Contact>) -> Self {
-        let (own_dialer, own_address) = (Arc::clone(dialer), address.clone());
-        let dial = async move {
-            match contact {
-                Some(contact) => Ok(contact),
-                None => own_dialer.dial(&own_address).await,
-            }
+    pub(super) fn new(
+        dialer: &Arc<Dialer>,
+        address: Address,
+        shard: usize,
+        contact: Option<Contact>,
+    ) -> Self {
+        let dial = match contact {
+            Some(contact) => std::future::ready(Ok(contact)).boxed(),
+            None => dial_after(Duration::ZERO, dialer, &address, shard),
         };
         Self {
             address,
+            shard,
             dialer: Arc::clone(dialer),
-            state: State::Dialing(dial.boxed()),
+            state: State::Dialing(dial),
+            lingering: None,
             waiting: VecDeque::new(),
-            flights: FuturesUnordered::new(),
-            arrivals: VecDeque::new(),
+            gathering: None,
+            alarm: None,
+            was_put_off: false,
+            late_since: None,
             failures: 0,
-            connected_at: Instant::now(),
+            is_down: false,
             was_used: true,
         }
     }
 
     pub(super) fn is_down(&self) -> bool {
-        self.failures != 0 && matches!(self.state, State::Dialing(_))
+        self.is_down
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        matches!(self.state, State::Up(_))
     }
 
     pub(super) fn enqueue(&mut self, call: Call) {
         self.was_used = true;
-        while self
-            .waiting
-            .pop_front_if(|call| call.is_abandoned())
-            .is_some()
-        {}
-        if !self.is_down() && self.waiting.len() < MAX_WAITING {
+        if self.is_down {
+            call.fail(Cause::Down);
+        } else if self.waiting.len() < MAX_WAITING {
             self.waiting.push_back(call);
+        } else {
+            self.warn(Cause::Overloaded, "too many calls are waiting");
+            call.fail(Cause::Overloaded);
         }
     }
 
@@ -104,94 +141,223 @@ impl Node {
     /// Says whether the node has been idle since the last tick. An idle connection is pinged, so
     /// that it stays open and no request has to find out that it broke.
     pub(super) fn tick(&mut self) -> bool {
-        let is_idle = !std::mem::take(&mut self.was_used) && self.flights.is_empty();
-        if let (true, State::Up(connection)) = (is_idle, &self.state) {
-            let ping = fly(connection.clone(), Vec::new(), false, self.dialer.timeout);
-            self.flights.push(ping.boxed());
+        let is_idle = !mem::take(&mut self.was_used);
+        match &mut self.state {
+            State::Up(line) if !line.is_empty() => return false,
+            State::Up(line) if is_idle && !line.was_closed_while_idle() => {
+                line.send(&mut VecDeque::new(), Dialect::default());
+            }
+            _ => {}
         }
         is_idle
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, by_shard: bool) -> Poll<Event> {
-        let outcome = match &mut self.state {
-            State::Dialing(dial) => ready!(dial.poll_unpin(cx)).map(|contact| {
-                if self.failures != 0 {
-                    log::info!("Redis at {} answers again", self.address);
-                }
-                (self.state, self.connected_at) = (State::Up(contact.connection), Instant::now());
-                Event::Connected(contact.layout)
-            }),
-            State::Up(connection) => {
-                // The next flights leave before any caller is woken, to keep the server busy.
-                while !matches!(self.arrivals.back(), Some(Err(_))) {
-                    while let Some(calls) = board(&mut self.waiting, self.flights.len()) {
-                        let flight = fly(connection.clone(), calls, by_shard, self.dialer.timeout);
-                        self.flights.push(flight.boxed());
-                    }
-                    match self.flights.poll_next_unpin(cx) {
-                        Poll::Ready(Some(arrival)) => self.arrivals.push_back(arrival),
-                        _ => break,
-                    }
-                }
-                match self.arrivals.pop_front() {
-                    Some(arrival) => arrival.map(|arrival| Event::Landed(arrival.unload())),
-                    None => return Poll::Pending,
-                }
-            }
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, dialect: Dialect) -> Poll<Event> {
+        self.poll_lingering(cx);
+        // Replies come before the alarm, so that one which is waiting to be read is never late.
+        let event = match self.state {
+            State::Dialing(_) => self.poll_dial(cx),
+            State::Up(_) => self.poll_line(cx, dialect),
         };
-        Poll::Ready(outcome.unwrap_or_else(|cause| {
-            self.fail(cause);
-            Event::Failed
-        }))
+        if event.is_ready() {
+            return event;
+        }
+        self.poll_alarm(cx)
     }
 
-    /// Opens the breaker. Every call here falls back at once, and none is sent again.
-    pub(super) fn fail(&mut self, cause: impl Display) {
-        if matches!(self.state, State::Up(_)) && self.connected_at.elapsed() > MAX_PAUSE {
+    pub(super) fn warn(&self, cause: Cause, detail: impl Display) {
+        (self.dialer.health).warn(cause, format_args!("{}: {detail}", self.address));
+    }
+
+    /// Opens the breaker. Every call here fails at once, and none is sent again.
+    pub(super) fn fail(&mut self, cause: impl Display) -> Event {
+        self.warn(Cause::Down, cause);
+        if matches!(&self.state, State::Up(line) if line.opened_at.elapsed() > MAX_PAUSE) {
             self.failures = 0;
         }
-        if self.failures == 0 {
-            log::warn!("Redis at {} is down: {cause}", self.address);
-        }
         let pause = (MIN_PAUSE * ((1 << self.failures.min(8)) - 1)).min(MAX_PAUSE);
-        self.failures = self.failures.saturating_add(1);
-        self.waiting.clear();
-        self.flights.clear();
-        self.arrivals.clear();
+        (self.failures, self.is_down) = (self.failures.saturating_add(1), true);
+        self.waiting
+            .drain(..)
+            .for_each(|call| call.fail(Cause::Down));
+        self.redial(pause);
+        Event::Failed
+    }
 
-        let (dialer, address) = (Arc::clone(&self.dialer), self.address.clone());
-        let redial = async move {
-            tokio::time::sleep(pause).await;
-            let mut contact = dialer.dial(&address).await?;
-            // A server that is merely slow stays out until it answers as fast as a call needs.
-            within(
-                dialer.timeout,
-                script::probe().exec_async(&mut contact.connection),
-            )
-            .await?;
-            Ok(contact)
+    /// Leaves the present connection, if there is one.
+    pub(super) fn redial(&mut self, pause: Duration) {
+        let dial = dial_after(pause, &self.dialer, &self.address, self.shard);
+        if let State::Up(mut line) = mem::replace(&mut self.state, State::Dialing(dial))
+            && !line.is_empty()
+        {
+            line.give_up(Cause::Down, |_| true);
+            self.lingering = Some((line, Box::pin(sleep(MAX_LINGER))));
+        }
+        self.late_since = None;
+    }
+
+    fn poll_dial(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+        let State::Dialing(dial) = &mut self.state else {
+            return Poll::Pending;
         };
-        self.state = State::Dialing(redial.boxed());
+        let timeout = self.dialer.timeout;
+        let contact = match ready!(dial.poll_unpin(cx)) {
+            // A server that is merely slow stays out until it answers as fast as a call needs.
+            Ok(contact) if self.is_down && contact.round_trip > timeout => {
+                return Poll::Ready(self.fail(format_args!("no answer in {timeout:?}")));
+            }
+            Ok(contact) => contact,
+            Err(cause) => return Poll::Ready(self.fail(cause)),
+        };
+        self.address = contact.address;
+        if mem::take(&mut self.is_down) {
+            log::info!("Redis at {} answers again", self.address);
+        }
+        // If the old connection is still whole, its replies have come by now or are about to.
+        if let Some((_, until)) = &mut self.lingering {
+            until.as_mut().reset(Instant::now() + timeout);
+        }
+        self.state = State::Up(Line::new(contact.connection).into());
+        Poll::Ready(Event::Connected(contact.layout))
+    }
+
+    fn poll_line(&mut self, cx: &mut Context<'_>, dialect: Dialect) -> Poll<Event> {
+        let State::Up(line) = &mut self.state else {
+            return Poll::Pending;
+        };
+        let mut answered = Vec::new();
+        let ending = loop {
+            if !self.waiting.is_empty() && line.was_closed_while_idle() {
+                break Some(String::new());
+            }
+            let has_gathered = rings(&mut self.gathering, cx).is_some();
+            while is_time_to_send(line, self.waiting.len(), has_gathered) {
+                line.send(&mut self.waiting, dialect);
+            }
+            // The next batches leave before any caller is woken, to keep the server busy.
+            match line.poll(cx) {
+                Poll::Ready(Ok(batch)) => answered.push(batch),
+                Poll::Ready(Err(cause)) => break Some(cause),
+                Poll::Pending if self.waiting.is_empty() || self.gathering.is_some() => break None,
+                Poll::Pending => self.gathering = Some(Box::pin(sleep(MAX_GATHERING))),
+            }
+        };
+        let (is_idle, age) = (line.is_empty(), line.opened_at.elapsed());
+
+        let mut bounces = Vec::new();
+        for (batch, values) in answered {
+            let took = batch.sent_at.elapsed();
+            self.dialer.health.count_round_trip(took);
+            let late_since = self.late_since.unwrap_or(batch.sent_at + took);
+            self.late_since = (took > self.dialer.timeout).then_some(late_since);
+            bounces.extend(batch.answer(values));
+        }
+        let is_too_slow = self
+            .late_since
+            .is_some_and(|since| since.elapsed() > MAX_LATE_STREAK);
+        match ending {
+            // No call was lost, so those that are waiting can wait for a new connection.
+            Some(_) if is_idle => self.redial(MIN_PAUSE.saturating_sub(age)),
+            Some(cause) => drop(self.fail(cause)),
+            None if is_too_slow => drop(self.fail("every reply is late")),
+            None if bounces.is_empty() => return Poll::Pending,
+            None => {}
+        }
+        Poll::Ready(Event::Bounced(bounces))
+    }
+
+    fn poll_lingering(&mut self, cx: &mut Context<'_>) {
+        while let Some((line, until)) = &mut self.lingering {
+            match line.poll(cx) {
+                Poll::Ready(Ok((batch, values))) => {
+                    let not_run = batch
+                        .answer(values)
+                        .into_iter()
+                        .flat_map(|bounce| bounce.calls);
+                    not_run.for_each(|call| call.fail(Cause::Down));
+                }
+                Poll::Pending if !line.is_empty() && until.poll_unpin(cx).is_pending() => return,
+                _ => self.lingering = None,
+            }
+        }
+    }
+
+    fn poll_alarm(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+        let timeout = self.dialer.timeout;
+        loop {
+            if self.alarm.is_none() {
+                self.alarm = self.next_deadline().map(|at| Box::pin(sleep_until(at)));
+            }
+            let Some(set_for) = rings(&mut self.alarm, cx) else {
+                return Poll::Pending;
+            };
+            let now = Instant::now();
+            // After a stall of the application, the server has not had its time yet.
+            self.was_put_off = !self.was_put_off && now > set_for + timeout / 4 + MAX_GATHERING;
+            if self.was_put_off {
+                self.alarm = Some(Box::pin(sleep(timeout)));
+                continue;
+            }
+
+            let mut cause = (Cause::Down, "it has not accepted a connection in time");
+            if let State::Up(line) = &mut self.state {
+                // A little under the timeout, as a call's time starts before it is sent.
+                if line
+                    .silent_since()
+                    .is_some_and(|since| now - since >= timeout * 9 / 10)
+                {
+                    return Poll::Ready(self.fail(format_args!("no answer in {timeout:?}")));
+                }
+                if line.give_up(Cause::Late, |deadline| deadline <= now) {
+                    self.warn(Cause::Late, format_args!("a reply took over {timeout:?}"));
+                }
+                cause = (Cause::Overloaded, "calls come faster than it answers them");
+            }
+            while let Some(call) = self.waiting.pop_front_if(|call| call.is_overdue(now)) {
+                self.warn(cause.0, cause.1);
+                call.fail(cause.0);
+            }
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let (sent, silence) = match &self.state {
+            State::Up(line) => (line.next_deadline(), line.silent_since()),
+            State::Dialing(_) => (None, None),
+        };
+        let waiting = self.waiting.front().and_then(|call| call.deadline);
+        let deadlines = [
+            sent,
+            waiting,
+            silence.map(|since| since + self.dialer.timeout),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 }
 
-/// The calls of the next flight, if one is to leave now.
-fn board(waiting: &mut VecDeque<Call>, flights: usize) -> Option<Vec<Call>> {
-    let needed = match flights {
-        ..EAGER_FLIGHTS => 1,
-        EAGER_FLIGHTS..MAX_FLIGHTS => 2 * FULL_FLIGHT,
-        _ => return None,
-    };
-    if waiting.len() < needed {
-        return None;
-    }
-    let mut calls = Vec::with_capacity(waiting.len().min(FULL_FLIGHT));
-    let mut keys = 0;
-    while let Some(call) = waiting.pop_front_if(|_| keys < FULL_FLIGHT) {
-        if !call.is_abandoned() {
-            keys += call.as_ref().len();
-            calls.push(call);
+fn is_time_to_send(line: &Line, waiting: usize, has_gathered: bool) -> bool {
+    let (batches, keys) = line.load();
+    let is_eager = batches < EAGER_BATCHES || has_gathered;
+    keys < MAX_KEYS_OUT && waiting >= if is_eager { 1 } else { 2 * FULL_BATCH }
+}
+
+/// Clears a timer that has expired, and gives the time that it was set for.
+fn rings(timer: &mut Timer, cx: &mut Context<'_>) -> Option<Instant> {
+    let expired = timer.take_if(|sleep| sleep.poll_unpin(cx).is_ready());
+    expired.map(|sleep| sleep.deadline())
+}
+
+fn dial_after(
+    pause: Duration,
+    dialer: &Arc<Dialer>,
+    address: &Address,
+    shard: usize,
+) -> BoxFuture<'static, Result<Contact, String>> {
+    let (dialer, address) = (Arc::clone(dialer), address.clone());
+    Box::pin(async move {
+        if !pause.is_zero() {
+            sleep(pause).await;
         }
-    }
-    (!calls.is_empty()).then_some(calls)
+        dialer.dial(&address, shard).await
+    })
 }

@@ -1,23 +1,28 @@
-//! The task that sends each call to the server of its shard, and follows a Cluster's changes.
+//! The task that sends each call to the server of its shard, and follows failovers.
 //!
 //! A call is sent again only after a reply which proves that it did not run.
 
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::dialer::{Address, Contact, Dialer, Layout, beside};
-use super::flight::{Bounce, Call, Landing};
+use super::batch::{ANOTHER_WINDOW, Bounce, Dialect};
+use super::call::Call;
+use super::dialer::{Dialer, Primary, is_not_primary};
+use super::health::Cause;
+use super::layout::Layout;
 use super::node::{Event, Node};
+use super::url::{Address, redirect_target};
 use crate::redis::keys::SHARDS;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -31,34 +36,35 @@ const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 /// Nodes that disagree could pass a call back and forth until its deadline.
 const MAX_REDIRECTIONS: u8 = 16;
 
-/// Errors that come with every call are logged this seldom.
-const WARNING_PAUSE: Duration = Duration::from_secs(10);
+/// Side keys go with every call for this long after one call has needed them.
+const SIDE_KEYS_FOR: Duration = Duration::from_secs(600);
 
 const CALLS_PER_TURN: usize = 256;
 
 enum Chore {
     Tick,
     Surveyed(Option<Layout>),
+    /// What a Sentinel says is the primary, if it answered.
+    AskedSentinel(Option<Address>),
     Retry(Vec<Call>),
 }
 
 pub(super) struct Router {
     dialer: Arc<Dialer>,
     calls: mpsc::Receiver<Call>,
-    arrivals: Vec<Call>,
+    received: Vec<Call>,
     nodes: Vec<Node>,
     /// For each shard, its place in `nodes`.
     owners: [usize; SHARDS],
     /// A bit for each shard whose node is down.
     down: Arc<AtomicU64>,
-    /// Whether the keys of one script must share a slot.
-    by_shard: bool,
+    dialect: Dialect,
+    side_keys_until: Instant,
     /// Whom to ask for the layout, in turn.
     members: Vec<Address>,
     surveys: usize,
     is_surveying: bool,
     chores: FuturesUnordered<BoxFuture<'static, Chore>>,
-    warned_at: Option<Instant>,
 }
 
 impl Router {
@@ -66,23 +72,34 @@ impl Router {
         dialer: Arc<Dialer>,
         calls: mpsc::Receiver<Call>,
         down: Arc<AtomicU64>,
-        contact: Option<(Address, Contact)>,
+        primaries: Vec<Primary>,
     ) -> Self {
-        let (address, contact) = contact.unzip();
-        let address = address.unwrap_or_else(|| dialer.seeds[0].clone());
+        let (mut nodes, mut owners) = (Vec::new(), [0; SHARDS]);
+        for Primary { contact, shards } in primaries {
+            shards.iter().for_each(|&shard| owners[shard] = nodes.len());
+            let (address, shard) = (contact.address.clone(), shards.first().map_or(0, |&s| s));
+            nodes.push(Node::new(&dialer, address, shard, Some(contact)));
+        }
+        let dialect = Dialect {
+            by_shard: nodes.len() > 1,
+            ..Dialect::default()
+        };
+        if nodes.is_empty() {
+            nodes.push(Node::new(&dialer, dialer.seeds[0].clone(), 0, None));
+        }
         Self {
-            nodes: vec![Node::new(&dialer, address, contact)],
+            nodes,
             members: dialer.seeds.clone(),
             dialer,
             calls,
-            arrivals: Vec::new(),
-            owners: [0; SHARDS],
+            received: Vec::new(),
+            owners,
             down,
-            by_shard: false,
+            dialect,
+            side_keys_until: Instant::now(),
             surveys: 0,
             is_surveying: false,
             chores: FuturesUnordered::new(),
-            warned_at: None,
         }
     }
 
@@ -94,19 +111,28 @@ impl Router {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
-            let arrived = (self.calls).poll_recv_many(cx, &mut self.arrivals, CALLS_PER_TURN);
-            if arrived == Poll::Ready(0) {
+            let received = (self.calls).poll_recv_many(cx, &mut self.received, CALLS_PER_TURN);
+            if received == Poll::Ready(0) {
                 return Poll::Ready(());
             }
-            for call in self.arrivals.drain(..) {
+            let deadline = received
+                .is_ready()
+                .then(|| Instant::now() + self.dialer.timeout);
+            for mut call in self.received.drain(..) {
+                call.deadline = deadline;
                 self.nodes[self.owners[call.shard]].enqueue(call);
             }
-            let mut progressed = arrived.is_ready();
+            let mut progressed = received.is_ready();
             for node in 0..self.nodes.len() {
-                while let Poll::Ready(event) = self.nodes[node].poll(cx, self.by_shard) {
+                while let Poll::Ready(event) = self.nodes[node].poll(cx, self.dialect) {
                     progressed = true;
                     match event {
-                        Event::Landed(landing) => self.land(node, landing),
+                        Event::Bounced(bounces) => {
+                            bounces
+                                .into_iter()
+                                .for_each(|bounce| self.follow(node, bounce));
+                            self.adopt(None);
+                        }
                         Event::Connected(layout) => {
                             self.adopt(layout);
                             let waiting = self.nodes[node].take_waiting();
@@ -125,6 +151,7 @@ impl Router {
                         self.is_surveying = false;
                         self.adopt(layout);
                     }
+                    Chore::AskedSentinel(primary) => self.follow_sentinel(primary),
                 }
             }
             if !progressed {
@@ -139,86 +166,84 @@ impl Router {
         }
     }
 
-    fn land(&mut self, node: usize, landing: Landing) {
-        for bounce in landing.bounces {
-            self.follow(node, bounce);
-        }
-        if let Some(trouble) = landing.trouble {
-            self.report(node, &trouble);
-        }
-    }
-
     fn follow(&mut self, node: usize, bounce: Bounce) {
         let Bounce {
-            mut calls,
+            calls,
             code,
             details,
         } = bounce;
-        let was_alone = calls.len() == 1;
-        calls.retain_mut(|call| {
+        let (was_alone, now) = (calls.len() == 1, Instant::now());
+        let mut still_wanted = Vec::new();
+        for mut call in calls {
             call.redirections += u8::from(code != "TRYAGAIN");
             call.goes_alone |= code == "ASK" || code == "TRYAGAIN";
             call.needs_source |= code == "NOSCRIPT";
             call.asks = (code == "ASK" && was_alone) || (code == "NOSCRIPT" && call.asks);
-            call.redirections <= MAX_REDIRECTIONS && !call.is_abandoned()
-        });
-        let target = details.rsplit_once(' ').and_then(|(_, endpoint)| {
-            let (host, port) = endpoint.rsplit_once(':')?;
-            Some(beside(&self.nodes[node].address, host, port.parse().ok()?))
-        });
+            // A migration may outlast any call, so that is given up while there is time to say why.
+            let is_stuck = code == "TRYAGAIN" && call.is_overdue(now + 2 * MIGRATION_PAUSE);
+            if is_stuck || call.redirections > MAX_REDIRECTIONS {
+                (self.nodes[node]).warn(Cause::Refused, format_args!("{code} {details}"));
+                call.fail(Cause::Refused);
+            } else if call.is_abandoned() {
+                call.fail(Cause::Late);
+            } else {
+                still_wanted.push(call);
+            }
+        }
+        let (calls, error) = (still_wanted, || format!("{code} {details}"));
+        let shard = calls.first().map(|call| call.shard);
         let send_to = |node: &mut Node, calls: Vec<Call>| {
             calls.into_iter().for_each(|call| node.enqueue(call));
         };
-        match (&*code, target) {
+        match (
+            &*code,
+            redirect_target(&self.nodes[node].address, &details).zip(shard),
+        ) {
             ("NOSCRIPT", _) => send_to(&mut self.nodes[node], calls),
-            ("ASK", Some(target)) if was_alone => {
-                let target = self.node_at(target);
+            ("ASK", Some((target, shard))) if was_alone => {
+                let target = self.node_at(target, shard);
                 send_to(&mut self.nodes[target], calls);
             }
             ("TRYAGAIN", _) if was_alone => self.after(MIGRATION_PAUSE, Chore::Retry(calls)),
-            ("ASK" | "TRYAGAIN", _) => self.route(calls),
-            ("MOVED", Some(target)) => {
+            ("ASK", Some(_)) | ("TRYAGAIN", _) => self.route(calls),
+            ("MOVED", Some((target, shard))) => {
                 // They share a slot, or the reply would have been CROSSSLOT.
-                if let Some(call) = calls.first() {
-                    self.owners[call.shard] = self.node_at(target);
-                }
-                self.by_shard = true;
-                self.adopt(None);
+                (self.owners[shard], self.dialect.by_shard) = (self.node_at(target, shard), true);
                 self.route(calls);
             }
             ("CROSSSLOT", _) => {
-                self.by_shard = true;
+                self.dialect.by_shard = true;
                 self.route(calls);
             }
-            _ => {
-                if code == "CLUSTERDOWN" {
+            (ANOTHER_WINDOW, _) => {
+                (self.dialect.with_side_keys, self.side_keys_until) = (true, now + SIDE_KEYS_FOR);
+                self.route(calls);
+            }
+            _ if is_not_primary(&error()) => {
+                if !self.nodes[node].is_down() {
+                    self.nodes[node].fail(error());
+                }
+                calls.into_iter().for_each(|call| call.fail(Cause::Down));
+            }
+            _ if calls.is_empty() => {}
+            (code, _) => {
+                // A redirection that comes here names a node with no known address.
+                if matches!(code, "CLUSTERDOWN" | "MOVED" | "ASK") {
                     self.survey();
                 }
-                self.report(node, &format!("{code} {details}"));
+                self.nodes[node].warn(Cause::Refused, error());
+                calls.into_iter().for_each(|call| call.fail(Cause::Refused));
             }
-        }
-    }
-
-    /// Deals with an error that made calls fall back.
-    fn report(&mut self, node: usize, trouble: &str) {
-        let node = &mut self.nodes[node];
-        if trouble.contains("READONLY") {
-            // The server was demoted, and its name may lead to the new primary by now.
-            node.fail(trouble);
-            self.adopt(None);
-        } else if self.warned_at.is_none_or(|at| at.elapsed() > WARNING_PAUSE) {
-            log::warn!("Redis at {} refuses calls: {trouble:?}", node.address);
-            self.warned_at = Some(Instant::now());
         }
     }
 
     /// Takes in a layout, if there is one, and brings the breaker up to date.
     fn adopt(&mut self, layout: Option<Layout>) {
         if let Some(Layout { owners, members }) = layout {
-            self.by_shard = true;
+            self.dialect.by_shard = true;
             for (shard, owner) in owners.into_iter().enumerate() {
                 if let Some(owner) = owner {
-                    self.owners[shard] = self.node_at(owner);
+                    self.owners[shard] = self.node_at(owner, shard);
                 }
             }
             self.members.clone_from(&self.dialer.seeds);
@@ -238,7 +263,7 @@ impl Router {
         let is_down =
             |member: &Address| (self.nodes.iter()).any(|n| n.address == *member && n.is_down());
         let candidates: Vec<_> = self.members.iter().filter(|m| !is_down(m)).collect();
-        if self.is_surveying || candidates.is_empty() {
+        if self.is_surveying || candidates.is_empty() || self.dialer.service.is_some() {
             return;
         }
         (self.is_surveying, self.surveys) = (true, self.surveys.wrapping_add(1));
@@ -246,15 +271,40 @@ impl Router {
         let dialer = Arc::clone(&self.dialer);
         let survey = async move {
             sleep(SURVEY_PAUSE).await;
-            Chore::Surveyed((dialer.dial(&member).await.ok()).and_then(|contact| contact.layout))
+            Chore::Surveyed((dialer.dial(&member, 0).await.ok()).and_then(|contact| contact.layout))
         };
         self.chores.push(survey.boxed());
     }
 
-    fn node_at(&mut self, address: Address) -> usize {
+    /// After a failover the old primary may take writes for some seconds more, which are then lost.
+    /// So a Sentinel is asked at each tick, and the next one if that does not answer.
+    fn ask_sentinel(&mut self) {
+        if self.dialer.service.is_some() && !mem::replace(&mut self.is_surveying, true) {
+            let (dialer, turn) = (Arc::clone(&self.dialer), self.surveys);
+            let question = async move {
+                let sentinel = &dialer.seeds[turn % dialer.seeds.len()];
+                Chore::AskedSentinel(dialer.ask_sentinel(sentinel).await.ok())
+            };
+            self.chores.push(question.boxed());
+        }
+    }
+
+    fn follow_sentinel(&mut self, primary: Option<Address>) {
+        self.is_surveying = false;
+        let node = &mut self.nodes[0];
+        if primary.as_ref() != Some(&node.address) {
+            self.surveys = self.surveys.wrapping_add(1);
+            if primary.is_some() && node.is_up() {
+                node.redial(Duration::ZERO);
+            }
+        }
+    }
+
+    fn node_at(&mut self, address: Address, shard: usize) -> usize {
         let known = self.nodes.iter().position(|node| node.address == address);
         known.unwrap_or_else(|| {
-            self.nodes.push(Node::new(&self.dialer, address, None));
+            self.nodes
+                .push(Node::new(&self.dialer, address, shard, None));
             self.nodes.len() - 1
         })
     }
@@ -267,6 +317,8 @@ impl Router {
                 (self.owners.iter_mut()).for_each(|owner| *owner -= usize::from(*owner > node));
             }
         }
+        self.dialect.with_side_keys &= Instant::now() < self.side_keys_until;
+        self.ask_sentinel();
         self.after(TICK, Chore::Tick);
     }
 

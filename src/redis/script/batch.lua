@@ -1,12 +1,14 @@
--- Runs a batch. ARGV[1] holds the items, each for a run of keys, and each later argument one set
--- of rules. The reply is the time, a report for each key, and the text of the last error.
+-- Runs a batch. ARGV[1] holds a flag and the items, each for a run of keys, and each later argument
+-- one set of rules. The reply is the time, a report for each key, and the text of the last error.
 -- mod.rs writes the one and reads the other.
 
-local RULES = '<Bddddddd'
+local RULES = '<Bddddddddd'
 -- The action, the limits in its call, the calls in its run, whether one MGET may read their keys,
--- its rules, and the action's arguments.
-local ITEM, ITEM_BYTES = '<BBHBHI4ddd', 35
-local FAILED, NOTHING = 2, {}
+-- its rules, how often each call is repeated, and the action's arguments.
+local ITEM, ITEM_BYTES = '<BBHBHHI4ddd', 37
+-- A status is the number of calls that passed, or one of these.
+local FAILED, MET_ANOTHER_WINDOW = -1, -2
+local NOTHING = {}
 
 local time = call('TIME')
 local micros = time[2] % 1000
@@ -15,7 +17,8 @@ local millis = time[1] * 1000 + (time[2] - micros) / 1000
 ---@type Rules[]
 local rulebook = {}
 for index = 2, #ARGV do
-  local is_shadow, shape, at, since, capacity, span, per_milli, per_nano = unpack(RULES, ARGV[index])
+  local is_shadow, shape, at, since, capacity, span, per_milli, per_nano, least_pace, most_pace =
+    unpack(RULES, ARGV[index])
   local is_live = at < 0
   rulebook[index - 1] = {
     is_shadow = is_shadow == 1,
@@ -29,19 +32,22 @@ for index = 2, #ARGV do
     span = span,
     per_milli = per_milli,
     per_nano = per_nano,
+    least_pace = least_pace,
+    most_pace = most_pace,
     shape = shape,
     slack = math.ceil(span / 32),
   }
 end
 
 local items, keys = ARGV[1], KEYS
+local key_count = has_side_keys and #keys / 2 or #keys
 
 -- The time, then five numbers for each key: the status, the lineage, the usage and two times.
 local numbers = { millis, micros * 1000 }
 
 -- The call that is running has the keys `first` to `last`. Its items lie from `current` up to
 -- `position`, and serve the keys through `served`.
-local first, last, current, position, served = 1, 0, 1, 1, 0
+local first, last, current, position, served = 1, 0, 2, 2, 0
 
 ---Runs an item on some of its keys.
 ---@param at integer the item's position
@@ -51,44 +57,50 @@ local first, last, current, position, served = 1, 0, 1, 1, 0
 ---@param is_joined boolean whether the keys belong to one call
 ---@return boolean passes for the last key
 local function run_item(at, from, to, most, is_joined)
-  local action, _, _, prefetches, chosen, mark, cost, need, charged_at = unpack(ITEM, items, at)
-  local rules, numbers = rulebook[chosen], numbers
-  local is_log, fits = rules.shape ~= 0, true
+  local action, _, _, prefetches, chosen, repeats, mark, cost, need, charged_at = unpack(ITEM, items, at)
+  local rules, numbers = rulebook[chosen] or NOTHING, numbers
+  local is_log, passed = rules.shape ~= 0, 1
   local decide = is_log and decide_log or decide_tally
+  if action == CHARGE and charged_at > 0 then
+    rules = setmetatable({ now = rules.now - charged_at }, { __index = rules })
+  end
   if action > most then action = most end
   -- A key that this gives no value for, or an error, is read again by itself.
   local values = prefetches == 1 and redis.pcall('MGET', spread(keys, from, to)) or NOTHING
   for index = from, to do
     if not is_joined then first, last = index, index end
-    local held_by, used, newest_at, frees_at = 0, 0, 0, 0
+    local key, held_by, used, newest_at, frees_at = keys[index], 0, 0, 0, 0
+    if has_side_keys and action <= REFUND then key = own_key(key, keys[key_count + index], rules, action) end
     if action <= CHARGE then
-      fits, held_by, used, newest_at, frees_at =
-        decide(keys[index], values[index - from + 1], rules, action, cost, need, mark)
-    elseif action == RESET then
-      used = call('DEL', keys[index])
-    else
+      passed, held_by, used, newest_at, frees_at =
+        decide(key, values[index - from + 1], rules, action, cost, need, mark, repeats)
+    elseif action == REFUND then
       local refund = is_log and refund_log or refund_tally
-      used = refund(keys[index], rules, cost, need, charged_at < 0 and rules.since or charged_at, mark)
+      used = refund(key, rules, cost, need, charged_at < 0 and rules.since or charged_at, mark)
+    elseif action == RESET then
+      used = call('DEL', key, keys[key_count + index])
+    else
+      used, newest_at = announce(key, millis, need)
     end
     local slot = index * 5 - 2
-    numbers[slot] = fits and 1 or 0
+    numbers[slot] = passed
     numbers[slot + 1] = held_by
     numbers[slot + 2] = used
     numbers[slot + 3] = newest_at
     numbers[slot + 4] = frees_at
   end
-  return fits or rules.is_shadow
+  return passed > 0 or rules.is_shadow
 end
 
 ---Runs the calls after `last`. Several limits are all tried before any is charged.
 local function run_calls()
-  if last < served then run_item(current, last + 1, served, RESET, false) end
-  while served < #keys do
+  if last < served then run_item(current, last + 1, served, ANNOUNCE, false) end
+  while served < key_count do
     local _, joined, repeats = unpack(ITEM, items, position)
     current, position = position, position + joined * ITEM_BYTES
     first, served = served + 1, served + joined * repeats
     if joined == 1 then
-      run_item(current, first, served, RESET, false)
+      run_item(current, first, served, ANNOUNCE, false)
     else
       last = served
       local passes = true
@@ -104,10 +116,12 @@ end
 
 -- A call that fails, for lack of memory say, must not hide what became of the others.
 local trouble = ''
-for _ = 1, #keys do
+for _ = 1, key_count do
   local ok, cause = pcall(run_calls)
   if ok then break end
-  trouble = type(cause) == 'table' and cause.err or tostring(cause)
-  for slot = first * 5 - 2, last * 5 + 2 do numbers[slot] = FAILED end
+  cause = type(cause) == 'table' and cause.err or tostring(cause)
+  local status = cause == ANOTHER_WINDOW and MET_ANOTHER_WINDOW or FAILED
+  if status == FAILED then trouble = cause end
+  for slot = first * 5 - 2, last * 5 + 2 do numbers[slot] = status end
 end
 return pack('<' .. string.rep('d', #numbers), spread(numbers)) .. trouble

@@ -1,15 +1,18 @@
--- The script is this file, counter.lua, log.lua and batch.lua, in that order.
+-- The script is this file, counter.lua, log.lua, windows.lua, fleet.lua and batch.lua, in that order.
 --
 -- It only changes state and reports usage; the client works out the decision from that.
 -- Every number is an integer of at most 53 bits. Commands get their numbers as text, because
 -- Lua's own conversion drops digits and some servers would write 1e9.
 
+-- With no arguments it is only being loaded.
+if #ARGV == 0 then return '' end
+
 local call, pack, unpack, spread = redis.call, struct.pack, struct.unpack, unpack
 local sub, max, min, floor = string.sub, math.max, math.min, math.floor
 
 ---What to do with a key. ADOPT is a peek that also stores a change of policy.
----@alias Action 0|1|2|3|4
-local PEEK, ADOPT, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4
+---@alias Action 0|1|2|3|4|5
+local PEEK, ADOPT, CHARGE, REFUND, RESET, ANNOUNCE = 0, 1, 2, 3, 4, 5
 
 ---One policy at one time.
 ---@class Rules
@@ -22,6 +25,8 @@ local PEEK, ADOPT, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4
 ---@field span integer the window or, for a bucket, the debt of one token
 ---@field per_milli integer debt that a bucket sheds in a millisecond; 0 for a window
 ---@field per_nano integer the same in a nanosecond; 0 unless the bucket is fast
+---@field least_pace number see `pace` in rules.rs
+---@field most_pace number
 ---@field shape integer for a log: window * 64 + bytes of a time * 8 + bytes of a total; else 0
 ---@field slack integer a log's time to live is this much longer, and is renewed this seldom
 
@@ -46,4 +51,17 @@ end
 local function lifetime(rules, ends_at)
   local left = ends_at - rules.now
   return text(left > 0 and left + rules.grace or rules.grace)
+end
+
+---Whether each key comes with its side key. See windows.lua.
+local has_side_keys = string.byte(ARGV[1]) == 1
+local ANOTHER_WINDOW = 'another window'
+
+---Stops a call that needs its side key and lacks it, as another limiter wrote its state.
+---@param rules Rules
+---@param pace number that of the state
+local function require_side_key(rules, pace)
+  if not has_side_keys and (pace < rules.least_pace or pace > rules.most_pace) then
+    error(ANOTHER_WINDOW, 0)
+  end
 end

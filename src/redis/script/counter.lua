@@ -40,6 +40,15 @@ local function rescale(a, b, c)
   return min(rest > 0 and whole + 1 or whole, MAX_EXACT)
 end
 
+---@param at integer
+---@param used integer
+---@param span integer
+---@param per_milli integer
+---@return integer
+local function tally_ends_at(at, used, span, per_milli)
+  return per_milli == 0 and at - at % span + span or at + math.ceil(used / per_milli)
+end
+
 ---@param key string
 ---@param rules Rules
 ---@param at integer
@@ -47,7 +56,7 @@ end
 ---@param lineage integer
 local function store_tally(key, rules, at, used, lineage)
   local span, per_milli = rules.span, rules.per_milli
-  local ends_at = per_milli == 0 and at - at % span + span or at + math.ceil(used / per_milli)
+  local ends_at = tally_ends_at(at, used, span, per_milli)
   call('SET', key, pack(TALLY, at, used, span, per_milli, lineage), 'PX', lifetime(rules, ends_at))
 end
 
@@ -63,6 +72,7 @@ local function open_tally(key, value, rules, action)
   if #value ~= TALLY_BYTES then error('a key holds a value that is not a tally', 0) end
   local at, used, span, per_milli, lineage = unpack(TALLY, value)
   if span ~= rules.span or per_milli ~= rules.per_milli then
+    require_side_key(rules, span / max(per_milli, 1))
     local changed_at = max(at, rules.since)
     at, used = changed_at, still_counts(used, at, changed_at, span, per_milli)
     if per_milli ~= 0 then
@@ -82,8 +92,9 @@ end
 ---@param cost integer
 ---@param need integer the units that must be free
 ---@param mark integer the lineage to give usage that has none
----@return boolean fits, integer lineage, integer used, integer at, integer unused
-local function decide_tally(key, value, rules, action, cost, need, mark)
+---@param repeats integer how many calls ask this; if more than one, each costs 1
+---@return integer passed, integer lineage, integer used, integer at, integer unused
+local function decide_tally(key, value, rules, action, cost, need, mark, repeats)
   local at, used, lineage = open_tally(key, value, rules, action)
   local now, per_milli = rules.now, rules.per_milli
   local per_unit = per_milli == 0 and 1 or rules.span
@@ -92,12 +103,18 @@ local function decide_tally(key, value, rules, action, cost, need, mark)
   -- Once nothing counts, no earlier reservation has anything to get back.
   if owed <= 0 then owed, lineage = 0, 0 end
 
-  local fits = need == 0 or need * per_unit <= rules.capacity - owed
-  if fits and action == CHARGE then
+  local room = rules.capacity - owed
+  local passed = (need == 0 or need * per_unit <= room) and 1 or 0
+  if passed == 1 and action == CHARGE then
+    if repeats > 1 then
+      passed = min(repeats, (room - math.fmod(room, per_unit)) / per_unit)
+      cost = passed
+    end
     if lineage == 0 then lineage = mark end
-    store_tally(key, rules, now > at and now or at, owed + cost * per_unit + this_milli, lineage)
+    local owes = min(owed + cost * per_unit + this_milli, MAX_EXACT)
+    store_tally(key, rules, now > at and now or at, owes, lineage)
   end
-  return fits, lineage, used, at, 0
+  return passed, lineage, used, at, 0
 end
 
 ---@param key string
@@ -113,8 +130,8 @@ local function refund_tally(key, rules, wanted, outstanding, charged_at, mark)
   local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
   local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0
   local returned = min(wanted, still_counts(used, at, now, span, per_milli) - this_milli)
-  -- For a fixed window, the lineage alone shows that the request still counts.
-  if per_milli ~= 0 then
+  -- For a fixed window, a lineage alone shows that the request still counts.
+  if per_milli ~= 0 or mark == 0 then
     local left = still_counts(outstanding, charged_at, now, span, per_milli)
     returned = min(returned, now >= charged_at and left - this_milli or left)
   end

@@ -191,6 +191,7 @@ local function open_log(key, value, rules, action)
 
   local at = rules.now > latest and rules.now or latest
   if found == rules.shape then return at, at - window end
+  require_side_key(rules, window)
   -- Entries never narrow, since another replica may still need their width.
   local widths = max(time_bytes, floor(rules.shape / 8) % 8) * 8 + max(total_bytes, rules.shape % 8)
   local new_shape = rules.span * 64 + widths
@@ -211,9 +212,10 @@ end
 ---@param cost integer
 ---@param need integer the units that must be free
 ---@param mark integer the lineage to give a log that has none
----@return boolean fits, integer lineage, integer used, integer newest_at
+---@param repeats integer how many calls ask this; if more than one, each costs 1
+---@return integer passed, integer lineage, integer used, integer newest_at
 ---@return integer frees_at the time of the entry whose expiry the request waits for
-local function decide_log(key, value, rules, action, cost, need, mark)
+local function decide_log(key, value, rules, action, cost, need, mark, repeats)
   local at, cutoff = open_log(key, value, rules, action)
   local first, frees_at, expired = 1, 0, 0
   if count > 0 then
@@ -231,7 +233,15 @@ local function decide_log(key, value, rules, action, cost, need, mark)
     frees_at = time
   end
 
-  if fits and action == CHARGE then
+  local passed = fits and 1 or 0
+  if repeats > 1 and fits then
+    passed = min(repeats, limit - used)
+    cost = passed
+  elseif need == 0 then
+    -- A charge past the limit stops at the largest total that the entries can hold.
+    cost = min(cost, total_span - 1 - used)
+  end
+  if fits and action == CHARGE and cost > 0 then
     local added = pack(entry_format, at, base + total + cost)
     local last = used > 0 and newest_at == at and count - 1 or count
     local renews = count == 0 or at - at % rules.slack > latest
@@ -243,7 +253,7 @@ local function decide_log(key, value, rules, action, cost, need, mark)
       append(rules, first, last, added, renews)
     end
   end
-  return fits, lineage, used, newest_at, frees_at
+  return passed, lineage, used, newest_at, frees_at
 end
 
 ---@param key string

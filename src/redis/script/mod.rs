@@ -5,12 +5,15 @@ use std::sync::{Arc, LazyLock};
 use redis::Cmd;
 use smallvec::SmallVec;
 
+use super::keys::{UserKey, side_key};
 use super::rules::{Report, Rules, ServerTime, local_millis};
 
 const SOURCE: &str = concat!(
     include_str!("common.lua"),
     include_str!("counter.lua"),
     include_str!("log.lua"),
+    include_str!("windows.lua"),
+    include_str!("fleet.lua"),
     include_str!("batch.lua"),
 );
 
@@ -24,14 +27,21 @@ const MAX_SHORT_LOG: u32 = 128;
 
 const REPORT_BYTES: usize = 40;
 
+/// The statuses that are not a count of calls, as in batch.lua.
+const FAILED: f64 = -1.0;
+const MET_ANOTHER_WINDOW: f64 = -2.0;
+
 /// What to do with a key. The numbers are those of common.lua.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Action {
     #[default]
     Peek = 0,
+    /// A peek that also stores a change of policy.
+    Adopt = 1,
     Charge = 2,
     Refund = 3,
     Reset = 4,
+    Announce = 5,
 }
 
 /// An action with its arguments.
@@ -40,26 +50,51 @@ pub(super) struct Order {
     pub(super) action: Action,
     /// The units to charge, or the most to refund in the strategy's measure.
     pub(super) amount: u64,
-    /// The units that must be free, or what counted of a refunded request at `charged_at`.
+    /// The units that must be free, so 0 to charge whatever the limit; or what counted of a refunded request at `charged_at`.
     pub(super) bound: u64,
     /// The lineage to give the usage if it has none, or the one that a refund must find.
     pub(super) lineage: u32,
-    /// For a refund. `None` stands for the moment when the rules took over.
+    /// For a refund, where `None` stands for the moment when the rules took over. For a charge,
+    /// how many milliseconds ago it was made.
     pub(super) charged_at: Option<u64>,
 }
 
 /// An order for one key.
 pub(super) struct Item {
     pub(super) key: Vec<u8>,
-    pub(super) rules: Arc<Rules>,
+    pub(super) rules: Option<Arc<Rules>>,
     /// The caller's time, if the server's is not to be used.
     pub(super) at: Option<u64>,
     pub(super) order: Order,
 }
 
 impl Item {
+    pub(super) fn new(key: &UserKey, rules: Arc<Rules>, at: Option<u64>, order: Order) -> Self {
+        Self {
+            key: rules.namespace.key(key),
+            rules: Some(rules),
+            at,
+            order,
+        }
+    }
+
+    pub(super) fn without_rules(key: Vec<u8>, order: Order) -> Self {
+        let (rules, at) = (None, None);
+        Self {
+            key,
+            rules,
+            at,
+            order,
+        }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.has_rules_of(other) && self.order == other.order
+    }
+
     fn has_rules_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.rules, &other.rules) && self.at == other.at
+        let address = |item: &Self| item.rules.as_ref().map(Arc::as_ptr);
+        address(self) == address(other) && self.at == other.at
     }
 }
 
@@ -72,67 +107,127 @@ pub(super) struct Reply {
     pub(super) reports: SmallVec<[Report; 1]>,
 }
 
-/// A run of the script that does nothing, and leaves the script in the server's cache.
-pub(super) fn probe() -> Cmd {
-    command::<Items>(&[], true)
+impl Reply {
+    /// The reply to one of the [repeats](is_repeat) that this answers, of which the first is 0.
+    pub(super) fn for_repeat(&self, nth: u32) -> Self {
+        let own = |report: &Report| Report {
+            passed: u32::from(nth < report.passed),
+            earlier: nth.min(report.passed),
+            ..*report
+        };
+        Self {
+            now: self.now,
+            reports: self.reports.iter().map(own).collect(),
+        }
+    }
+}
+
+/// Leaves the script in the cache of the server that holds `key`. Some refuse a script with no key.
+pub(super) fn load(key: &[u8]) -> Cmd {
+    redis::cmd("EVAL").arg((SOURCE, 1, key)).take()
+}
+
+/// Runs every command that the script needs on `key`, and leaves nothing.
+pub(super) fn probe(key: &[u8]) -> Cmd {
+    redis::cmd("EVAL")
+        .arg((include_str!("probe.lua"), 1, key))
+        .take()
+}
+
+/// Whether two calls charge one unit to the same key in the same way. The script then decides
+/// them in one step, so a busy key costs the server no more than any other.
+pub(super) fn is_repeat<C: AsRef<[Item]>>(first: &C, second: &C) -> bool {
+    const ONE_UNIT: Order = Order {
+        action: Action::Charge,
+        amount: 1,
+        bound: 1,
+        lineage: 0,
+        charged_at: None,
+    };
+    match (first.as_ref(), second.as_ref()) {
+        ([a], [b]) => a.key == b.key && a.order == ONE_UNIT && a.is_like(b),
+        _ => false,
+    }
 }
 
 /// One run of the script for several calls.
-pub(super) fn command<C: AsRef<[Item]>>(calls: &[C], with_source: bool) -> Cmd {
-    let keys = || calls.iter().flat_map(C::as_ref).map(|item| &item.key[..]);
-    let (key_count, key_bytes) = (keys().count(), keys().map(<[u8]>::len).sum::<usize>());
+pub(super) fn command<C: AsRef<[Item]>>(
+    calls: &[C],
+    with_source: bool,
+    with_side_keys: bool,
+) -> Cmd {
+    let steps: SmallVec<[(&[Item], usize); 4]> = (calls.chunk_by(is_repeat))
+        .map(|repeats| (repeats[0].as_ref(), repeats.len()))
+        .collect();
+    let items = || steps.iter().flat_map(|&(items, _)| items);
+    let with_side_keys = with_side_keys || items().any(|item| item.order.action == Action::Reset);
+    let (key_count, key_bytes) = (
+        items().count(),
+        items().map(|item| item.key.len()).sum::<usize>(),
+    );
     let mut command = Cmd::with_capacity(key_count + 8, key_bytes + 256);
     if with_source {
         command.arg("EVAL").arg(SOURCE);
     } else {
         command.arg("EVALSHA").arg(&*HASH);
     }
-    command.arg(key_count);
-    for key in keys() {
-        command.arg(key);
+    command.arg(key_count << u8::from(with_side_keys));
+    for item in items() {
+        command.arg(&item.key[..]);
+    }
+    for item in items().filter(|_| with_side_keys) {
+        command.arg(side_key(&item.key));
     }
 
-    // Calls that differ only in their keys share an item, which the script then reads once.
-    let are_alike = |a: &C, b: &C| match (a.as_ref(), b.as_ref()) {
-        ([a], [b]) => a.has_rules_of(b) && a.order == b.order,
+    // Steps that differ only in their keys share an item, which the script then reads once.
+    let are_alike = |a: &(&[Item], usize), b: &(&[Item], usize)| match (a.0, b.0) {
+        ([first], [second]) => a.1 == b.1 && first.is_like(second),
         _ => false,
     };
-    let mut rulebook = SmallVec::<[&Item; 4]>::new();
+    let mut rulebook = SmallVec::<[(&Item, &Rules); 4]>::new();
     let mut packed = Vec::with_capacity(64);
-    for run in calls.chunk_by(are_alike) {
-        let items = run[0].as_ref();
+    packed.push(with_side_keys.into());
+    for run in steps.chunk_by(are_alike) {
+        let (items, repeats) = run[0];
         for item in items {
-            let known = rulebook.iter().position(|other| other.has_rules_of(item));
-            let chosen = known.unwrap_or_else(|| {
-                rulebook.push(item);
-                rulebook.len() - 1
-            });
+            let known = rulebook
+                .iter()
+                .position(|(other, _)| other.has_rules_of(item));
+            let chosen = known.unwrap_or(rulebook.len());
+            rulebook.extend(
+                item.rules
+                    .as_deref()
+                    .filter(|_| known.is_none())
+                    .map(|rules| (item, rules)),
+            );
             let order = item.order;
             packed.extend([order.action as u8, items.len() as u8]);
             packed.extend((run.len() as u16).to_le_bytes());
-            packed.push(may_prefetch(run).into());
+            packed.push((!with_side_keys && may_prefetch(run)).into());
             packed.extend((chosen as u16 + 1).to_le_bytes());
+            packed.extend((repeats as u16).to_le_bytes());
             packed.extend(order.lineage.to_le_bytes());
             let (amount, bound) = (order.amount as f64, order.bound as f64);
             pack_numbers(&mut packed, [amount, bound, or_negative(order.charged_at)]);
         }
     }
     command.arg(&packed[..]);
-    for item in rulebook {
+    for (item, rules) in rulebook {
         packed.clear();
-        pack_rules(&mut packed, &item.rules, item.at);
+        pack_rules(&mut packed, rules, item.at);
         command.arg(&packed[..]);
     }
     command
 }
 
 /// Whether a run's values can all be read first: they are short, and no key comes twice.
-fn may_prefetch<C: AsRef<[Item]>>(run: &[C]) -> bool {
-    let rules = &run[0].as_ref()[0].rules;
-    if run.len() == 1 || (rules.counter().is_none() && rules.policy.limit() > MAX_SHORT_LOG) {
+fn may_prefetch(run: &[(&[Item], usize)]) -> bool {
+    let is_short =
+        |rules: &Arc<Rules>| rules.counter().is_some() || rules.policy.limit() <= MAX_SHORT_LOG;
+    if run.len() == 1 || !run[0].0[0].rules.as_ref().is_some_and(is_short) {
         return false;
     }
-    let mut keys: Vec<_> = run.iter().map(|call| &call.as_ref()[0].key).collect();
+    let mut keys: Vec<_> = run.iter().map(|(items, _)| &items[0].key).collect();
     keys.sort_unstable();
     keys.is_sorted_by(|a, b| a != b)
 }
@@ -153,6 +248,7 @@ fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
     };
     pack_numbers(packed, [shape as f64, or_negative(at), since]);
     pack_numbers(packed, rules.measures.map(|measure| measure as f64));
+    pack_numbers(packed, rules.paces);
 }
 
 fn or_negative(time: Option<u64>) -> f64 {
@@ -163,7 +259,15 @@ fn pack_numbers<const N: usize>(packed: &mut Vec<u8>, numbers: [f64; N]) {
     packed.extend_from_slice(numbers.map(f64::to_le_bytes).as_flattened());
 }
 
-/// The script's reply to a batch, read one call at a time.
+/// What became of a call and its repeats.
+pub(super) enum Step {
+    Ran(Reply),
+    Failed,
+    /// It must be sent again, with side keys.
+    MetAnotherWindow,
+}
+
+/// The script's reply to a batch, read one step at a time.
 pub(super) struct Replies<'a> {
     now: ServerTime,
     rest: &'a [u8],
@@ -172,38 +276,43 @@ pub(super) struct Replies<'a> {
 impl<'a> Replies<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Option<Self> {
         let (time, rest) = bytes.split_at_checked(16)?;
-        let [millis, nanos] = unpack_numbers(time);
+        let [millis, nanos] = unpack_numbers(time).map(|number| number as u64);
         let nanos = nanos as u32;
         let now = ServerTime { millis, nanos };
         Some(Self { now, rest })
     }
 
-    /// The reply to the next call, or `None` if that failed.
-    pub(super) fn next(&mut self, items: usize) -> Option<Reply> {
-        let (reports, _) = (self.rest.split_off(..items * REPORT_BYTES)?).as_chunks();
-        let read = |report: &[u8; REPORT_BYTES]| {
-            let [status, lineage, used, at, frees_at] = unpack_numbers(report);
-            (status <= 1).then_some(Report {
-                fits: status == 1,
-                lineage: lineage as u32,
-                used,
-                at,
-                frees_at,
-            })
+    pub(super) fn next(&mut self, items: usize) -> Step {
+        let Some(bytes) = self.rest.split_off(..items * REPORT_BYTES) else {
+            return Step::Failed;
         };
-        Some(Reply {
-            now: self.now,
-            reports: reports.iter().map(read).collect::<Option<_>>()?,
-        })
+        let mut reports = SmallVec::new();
+        for report in bytes.chunks(REPORT_BYTES) {
+            let [status, lineage, used, at, frees_at] = unpack_numbers(report);
+            match status {
+                FAILED => return Step::Failed,
+                MET_ANOTHER_WINDOW => return Step::MetAnotherWindow,
+                passed => reports.push(Report {
+                    passed: passed as u32,
+                    lineage: lineage as u32,
+                    earlier: 0,
+                    used: used as u64,
+                    at: at as u64,
+                    frees_at: frees_at as u64,
+                }),
+            }
+        }
+        let now = self.now;
+        Step::Ran(Reply { now, reports })
     }
 
-    /// Once every call is read: why the last one that failed did.
-    pub(super) fn trouble(self) -> Option<String> {
-        (!self.rest.is_empty()).then(|| String::from_utf8_lossy(self.rest).into_owned())
+    /// Once every step is read: why the last one that failed did.
+    pub(super) fn last_error(self) -> String {
+        String::from_utf8_lossy(self.rest).into_owned()
     }
 }
 
-fn unpack_numbers<const N: usize>(bytes: &[u8]) -> [u64; N] {
+fn unpack_numbers<const N: usize>(bytes: &[u8]) -> [f64; N] {
     let (numbers, _) = bytes.as_chunks();
-    std::array::from_fn(|index| f64::from_le_bytes(numbers[index]) as u64)
+    std::array::from_fn(|index| f64::from_le_bytes(numbers[index]))
 }

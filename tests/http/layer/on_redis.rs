@@ -154,3 +154,19 @@ async fn the_service_that_was_ready_is_the_one_called() {
         .unwrap();
     assert_eq!(crate::answer::Answer::read(response).await.body, "sent");
 }
+
+#[tokio::test]
+async fn two_limits_of_one_name_are_refused() {
+    let (server, elsewhere) = (Server::start(), Server::start());
+    let (store, same_server) = (connect(&server).await, connect(&server).await);
+    let beside = |other: RedisLimiter| {
+        let gate = Gate::builder().limit(shared(&store, "api", "5/100ms"));
+        gate.limit(other).build().map(drop)
+    };
+    for store in [&store, &same_server] {
+        let error = beside(shared(store, "api", "10/1h")).unwrap_err();
+        assert!(error.to_string().contains(r#"both named "api""#), "{error}");
+    }
+    assert!(beside(shared(&store, "hourly", "10/1h")).is_ok());
+    assert!(beside(shared(&connect(&elsewhere).await, "api", "10/1h")).is_ok());
+}

@@ -9,6 +9,18 @@
 //! | `ringlimit_evictions_total` | counter | `evictions` |
 //! | `ringlimit_live_keys` | gauge | `live_keys` |
 //! | `ringlimit_live_bytes` | gauge | `live_bytes` |
+//!
+//! A store on Redis has these too. Only the first has the label `resource`.
+//!
+//! | Name | Kind | What |
+//! |---|---|---|
+//! | `ringlimit_redis_degraded_total` | counter | Requests decided without the server, by `cause` |
+//! | `ringlimit_redis_round_trips_total` | counter | Batches answered |
+//! | `ringlimit_redis_round_trip_microseconds_total` | counter | The sum of their times |
+//! | `ringlimit_redis_replicas` | gauge | Processes that share the limits |
+
+#[cfg(feature = "redis")]
+mod redis;
 
 use std::collections::HashMap;
 use std::mem;
@@ -51,6 +63,8 @@ pub struct Publisher {
 enum Source {
     Limiter(RateLimiter),
     Registry(Arc<Registry>),
+    #[cfg(feature = "redis")]
+    Redis(redis::Source),
 }
 
 impl Publisher {
@@ -62,6 +76,12 @@ impl Publisher {
     /// Publishes every resource that the registry has at the time of each call.
     pub fn of_registry(registry: Arc<Registry>) -> Self {
         Self::of(Source::Registry(registry))
+    }
+
+    /// Publishes a store on Redis, and every limiter that it has at the time of each call.
+    #[cfg(feature = "redis")]
+    pub fn of_redis(store: crate::redis::RedisStore) -> Self {
+        Self::of(Source::Redis(redis::Source::new(store)))
     }
 
     /// Brings the recorder up to date. The gauges of a resource that is gone fall to 0.
@@ -77,22 +97,31 @@ impl Publisher {
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
         let mut previous = mem::take(&mut *published);
-        let limiters = self.source.limiters();
-        let read = |limiter: &RateLimiter| {
-            let (stats, start) = limiter.stats_and_start();
-            (stats, start, previous.remove(&start))
-        };
-        let readings: Vec<_> = limiters.iter().map(read).collect();
+        let readings = self.source.read();
+        let known: Vec<_> = readings
+            .iter()
+            .map(|reading| previous.remove(&reading.start))
+            .collect();
         // First, because a new resource may have taken over the name.
         for (resource, _) in previous.into_values() {
             gauge!(LIVE_KEYS, "resource" => Arc::clone(&resource)).set(0);
             gauge!(LIVE_BYTES, "resource" => resource).set(0);
         }
-        for (limiter, (now, start, known)) in limiters.iter().zip(readings) {
-            let (resource, before) =
-                known.unwrap_or_else(|| (limiter.name().into(), Stats::default()));
-            record(&resource, &before, &now);
-            published.insert(start, (resource, now));
+        for (
+            Reading {
+                resource,
+                stats,
+                start,
+            },
+            known,
+        ) in readings.into_iter().zip(known)
+        {
+            record(
+                &resource,
+                &known.map_or_else(Stats::default, |(_, before)| before),
+                &stats,
+            );
+            published.insert(start, (resource, stats));
         }
     }
 
@@ -102,13 +131,31 @@ impl Publisher {
     }
 }
 
+/// One limiter's statistics.
+struct Reading {
+    resource: Arc<str>,
+    stats: Stats,
+    /// Changes when they start from 0 again.
+    start: u64,
+}
+
 impl Source {
-    fn limiters(&self) -> Vec<RateLimiter> {
+    fn read(&self) -> Vec<Reading> {
+        let read = |limiter: &RateLimiter| {
+            let ((stats, start), resource) = (limiter.stats_and_start(), limiter.name().into());
+            Reading {
+                resource,
+                stats,
+                start,
+            }
+        };
         match self {
-            Self::Limiter(limiter) => vec![limiter.clone()],
+            Self::Limiter(limiter) => vec![read(limiter)],
             Self::Registry(registry) => (registry.resources().iter())
-                .filter_map(|id| registry.resource(id).ok())
+                .filter_map(|id| Some(read(&registry.resource(id).ok()?)))
                 .collect(),
+            #[cfg(feature = "redis")]
+            Self::Redis(source) => source.publish_and_read(),
         }
     }
 }

@@ -1,0 +1,96 @@
+//! How many processes share the limits. Each store announces itself on the server and is told
+//! the count, so that it knows its share when the server is gone.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use smallvec::smallvec;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::sleep;
+
+use super::call::{Call, Fate};
+use crate::redis::keys::own_key;
+use crate::redis::script::{Action, Item, Order};
+
+/// The pause between announcements is a millisecond for each store, so that a large fleet costs the
+/// server no more than a small one, within these bounds. `fleet.lua` counts them over two seconds.
+const MIN_PAUSE_MILLIS: u32 = 200;
+const MAX_PAUSE_MILLIS: u32 = 1_000;
+
+/// The highest of this many counts holds. After an outage the server has forgotten the fleet, and
+/// each store would otherwise take itself for the only one until the others are back.
+const REMEMBERED: usize = 50;
+
+const SHARD: usize = 0;
+
+pub(super) struct Fleet {
+    key: Vec<u8>,
+    least: u32,
+    counted: AtomicU32,
+    has_count: Notify,
+}
+
+impl Fleet {
+    pub(super) fn new(prefix: &str, least: u32) -> Self {
+        Self {
+            key: own_key(prefix, SHARD, "fleet"),
+            least,
+            counted: AtomicU32::new(0),
+            has_count: Notify::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn replicas(&self) -> u32 {
+        self.counted.load(Relaxed).max(self.least)
+    }
+
+    /// Waits until this store has been counted, and any others have had time to hear of it.
+    pub(super) async fn joined(&self, patience: Duration) {
+        let _ = tokio::time::timeout(patience, self.has_count.notified()).await;
+        if self.counted.load(Relaxed) > self.least {
+            sleep(self.pause() * 5 / 4).await;
+        }
+    }
+
+    /// Runs until the router is gone.
+    pub(super) async fn announce(
+        self: Arc<Self>,
+        router: mpsc::WeakSender<Call>,
+        timeout: Duration,
+    ) {
+        let mut counts = VecDeque::from([self.counted.load(Relaxed)]);
+        // The last period in which the server has counted this store.
+        let mut period = 0;
+        while let Some(calls) = router.upgrade() {
+            let order = Order {
+                action: Action::Announce,
+                bound: period,
+                ..Order::default()
+            };
+            let item = Item::without_rules(self.key.clone(), order);
+            let (call, pending) = Call::new(SHARD, smallvec![item], timeout);
+            // It waits for room, so that a flood of calls does not hide this store from the others.
+            if calls.send(call).await.is_err() {
+                return;
+            }
+            drop(calls);
+            if let Fate::Ran(reply) = pending.fate().await {
+                period = reply.reports[0].at;
+                counts.truncate(REMEMBERED - 1);
+                counts.push_front(reply.reports[0].used.try_into().unwrap_or(u32::MAX));
+                (self.counted).store(counts.iter().copied().max().unwrap_or(0), Relaxed);
+                self.has_count.notify_one();
+            }
+            sleep(self.pause()).await;
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        let millis = (self.counted.load(Relaxed)).clamp(MIN_PAUSE_MILLIS, MAX_PAUSE_MILLIS);
+        Duration::from_millis(millis.into())
+    }
+}

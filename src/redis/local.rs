@@ -1,0 +1,81 @@
+//! An in-process limiter, asked at the live time or the caller's as a request on Redis has it.
+
+use super::error::Error;
+use super::keys::UserKey;
+use super::rules::Time;
+use crate::limiter::{Charge, RateLimiter, Reservation};
+use crate::model::decision::Decision;
+use crate::model::policy::Policy;
+
+/// Calls a method that a limiter has both on the live clock and at a given time.
+macro_rules! at {
+    ($limiter:expr, $time:expr, $($call:tt)*) => {
+        if $time.is_live {
+            $limiter.$($call)*
+        } else {
+            $limiter.at(std::time::Duration::from_millis($time.millis)).$($call)*
+        }
+    };
+}
+
+pub(super) struct Local(pub(super) RateLimiter);
+
+impl Local {
+    pub(super) fn new(policy: Policy, max_keys: usize) -> Result<Self, Error> {
+        Ok(Self(
+            RateLimiter::builder(policy).max_keys(max_keys).build()?,
+        ))
+    }
+
+    pub(super) fn update(&self, policy: Policy, time: Time) {
+        if time.is_live {
+            return self.0.update(policy);
+        }
+        let updated = (self.0.at(std::time::Duration::from_millis(time.millis))).update(policy);
+        updated.expect("Redis takes no time that is out of range in process");
+    }
+
+    pub(super) fn peek(&self, key: &UserKey, time: Time) -> Decision {
+        at!(self.0, time, peek(key))
+    }
+
+    pub(super) fn charge<'a>(&'a self, key: &'a UserKey, time: Time, cost: u32) -> Charge<'a> {
+        at!(self.0, time, charge(key, cost))
+    }
+
+    /// Leaves a reservation in `keep`, if there is such a place.
+    pub(super) fn spend(
+        &self,
+        key: &UserKey,
+        time: Time,
+        units: u32,
+        keep: Option<&mut Option<Reservation>>,
+    ) -> Decision {
+        let Some(keep) = keep else {
+            return at!(self.0, time, check_n(key, units));
+        };
+        match at!(self.0, time, reserve(key, units)) {
+            Ok(reservation) => keep.insert(reservation).decision(),
+            Err(denial) => denial,
+        }
+    }
+
+    /// Takes `units` off a request of `cost`, and says how many came back. Its charge here may be
+    /// smaller or larger than that cost.
+    pub(super) fn refund(
+        &self,
+        charge: Option<Reservation>,
+        cost: u32,
+        units: u32,
+        time: Time,
+    ) -> u32 {
+        charge.map_or(0, |charge| {
+            let units = charge.cost().saturating_sub(cost - units).min(units);
+            at!(self.0, time, refund(charge, units)).unwrap_or(0)
+        })
+    }
+
+    pub(super) fn reset(&self, key: &UserKey) {
+        self.0.reset(key);
+    }
+}

@@ -1,0 +1,145 @@
+//! The limiter behind all its handles.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+use futures_util::future::join_all;
+use smallvec::smallvec;
+
+use super::denials::Denials;
+use super::error::Error;
+use super::fallback::Fallback;
+use super::in_flight::InFlight;
+use super::keys::UserKey;
+use super::ledger::Ledger;
+use super::link::{Cause, Fate, Link};
+use super::rules::{Rules, Time};
+use super::script::{Action, Item, Order};
+use crate::limiter::{Counters, RateLimiter};
+use crate::model::policy::Policy;
+
+/// What a request gets during an outage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenDown {
+    /// This process enforces its share of the policy, starting from the usage that it has seen.
+    /// See [`Builder::replicas`](super::Builder::replicas).
+    #[default]
+    Share,
+    /// It passes, unless its cost never fits. So does any request that the server is too slow for.
+    Allow,
+    /// It is denied with [`Denial::Unavailable`](crate::Denial::Unavailable).
+    Deny,
+}
+
+/// What the limiters of one connection have in common.
+pub(super) struct Store {
+    pub(super) link: Arc<Link>,
+    pub(super) denials: Denials,
+    pub(super) in_flight: InFlight,
+    pub(super) prefix: String,
+    pub(super) max_keys: usize,
+}
+
+pub(super) struct Shared {
+    pub(super) id: u64,
+    pub(super) name: Box<str>,
+    pub(super) store: Arc<Store>,
+    pub(super) rules: ArcSwap<Rules>,
+    pub(super) when_down: WhenDown,
+    pub(super) fallback: Fallback,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) counters: Counters,
+    pub(super) degraded: [AtomicU64; Cause::ALL.len()],
+    /// Keeps the rules, the fallback and the ledger on the same policy.
+    updating: Mutex<()>,
+}
+
+impl Shared {
+    pub(super) fn new(
+        store: Arc<Store>,
+        name: &str,
+        policy: Policy,
+        when_down: WhenDown,
+    ) -> Result<Self, Error> {
+        let rules = Arc::new(Rules::new(
+            &store.prefix,
+            name,
+            policy,
+            Time::given_or_now(None),
+        )?);
+        let (link, max_keys) = (Arc::clone(&store.link), store.max_keys);
+        Ok(Self {
+            id: rules.id,
+            name: name.into(),
+            fallback: Fallback::new(&rules.policy, link.replicas(), max_keys)?,
+            ledger: Arc::new(Ledger::new(link, Arc::clone(&rules), max_keys)?),
+            store,
+            rules: ArcSwap::new(rules),
+            when_down,
+            counters: Counters::new(),
+            degraded: Default::default(),
+            updating: Mutex::new(()),
+        })
+    }
+
+    pub(super) fn update(&self, policy: Policy, at: Option<u64>) -> Result<(), Error> {
+        let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
+        let (old, now) = (self.rules.load_full(), Time::given_or_now(at));
+        if old.policy == policy {
+            return Ok(());
+        }
+        let new = Arc::new(Rules::new(&self.store.prefix, &self.name, policy, now)?.after(&old));
+        self.fallback.update(&new.policy, now);
+        self.ledger.update(&new, now);
+        self.rules.store(Arc::clone(&new));
+        // A caller's time may stand still, so its keys are kept for a minute anyway.
+        if at.is_none() && new.changes_pace_of(&old) {
+            let (link, seen) = (&self.store.link, self.fallback.seen.0.clone());
+            link.spawn(carry_over(Arc::clone(link), seen, new));
+        }
+        Ok(())
+    }
+
+    /// Runs a reset or a refund, and says how much it took away.
+    pub(super) async fn amend(&self, key: &UserKey, item: Item) -> Result<u64, Error> {
+        let link = &self.store.link;
+        self.ledger.correct_first(key);
+        let reply = link
+            .send(key.shard, smallvec![item])
+            .reply(link.health())
+            .await;
+        self.store.denials.forget(key);
+        Ok(reply.map_err(|_| Error::Unavailable)?.reports[0].used)
+    }
+}
+
+/// Has the server convert each key that this process has seen, before it expires as its old
+/// policy said. Only a request would do that otherwise.
+async fn carry_over(link: Arc<Link>, seen: RateLimiter, rules: Arc<Rules>) {
+    let adopt = |key: UserKey| {
+        let order = Order {
+            action: Action::Adopt,
+            ..Order::default()
+        };
+        let item = Item::new(&key, Arc::clone(&rules), None, order);
+        link.send(key.shard, smallvec![item]).fate()
+    };
+    let mut missed = 0;
+    for keys in seen.keys() {
+        let keys = keys
+            .iter()
+            .flat_map(|key| key.with_key_ref(UserKey::behind));
+        let fates = join_all(keys.map(adopt)).await;
+        missed += fates
+            .iter()
+            .filter(|fate| !matches!(fate, Fate::Ran(_)))
+            .count();
+    }
+    if missed != 0 {
+        let policy = &rules.policy;
+        log::warn!(
+            "Redis did not carry {missed} keys over to {policy}; each will at its next request"
+        );
+    }
+}
