@@ -31,6 +31,12 @@ impl Failure {
         Self { cause, late: None }
     }
 
+    /// The router is gone with its runtime, and no late reply will come.
+    fn lost() -> Self {
+        let (cause, late) = (Cause::Down, Some(oneshot::channel().1));
+        Self { cause, late }
+    }
+
     pub(in crate::redis) fn may_have_run(&self) -> bool {
         self.late.is_some()
     }
@@ -50,7 +56,8 @@ impl Failure {
 
 /// The caller's end of a call.
 pub(in crate::redis) enum Pending {
-    Sent(Receiver, Duration),
+    /// With a time to wait, unless the router runs whenever the caller does.
+    Sent(Receiver, Option<Duration>),
     NotSent(Cause),
 }
 
@@ -62,7 +69,7 @@ impl Pending {
     /// The reply, if it comes in time.
     ///
     /// The router keeps that time, as only it can tell a silent server from a busy one. The timer
-    /// here is for a router that is not running. It runs twice, since an application that has been
+    /// here is for a router on another runtime that is not running. It runs twice, since an application that has been
     /// stalled finds the first one expired though its reply is waiting to be read.
     pub(in crate::redis) async fn reply(self, health: &Health) -> Result<Reply, Failure> {
         let (mut receiver, patience) = match self {
@@ -73,16 +80,12 @@ impl Pending {
                 return Err(Failure::not_run(cause));
             }
         };
+        let Some(patience) = patience else {
+            return receiver.await.unwrap_or_else(|_| Err(Failure::lost()));
+        };
         for _ in 0..2 {
             if let Ok(outcome) = timeout(patience, &mut receiver).await {
-                // The router is gone with its runtime, and no late reply will come.
-                let (cause, late) = (Cause::Down, || Some(oneshot::channel().1));
-                return outcome.unwrap_or_else(|_| {
-                    Err(Failure {
-                        cause,
-                        late: late(),
-                    })
-                });
+                return outcome.unwrap_or_else(|_| Err(Failure::lost()));
             }
         }
         let (cause, late) = (Cause::Late, Some(receiver));
@@ -120,7 +123,7 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(shard: usize, items: Items, timeout: Duration) -> (Self, Pending) {
+    pub(super) fn new(shard: usize, items: Items, patience: Option<Duration>) -> (Self, Pending) {
         let (reply, receiver) = oneshot::channel();
         let call = Self {
             shard,
@@ -133,7 +136,7 @@ impl Call {
             needs_source: false,
             redirections: 0,
         };
-        (call, Pending::Sent(receiver, timeout))
+        (call, Pending::Sent(receiver, patience))
     }
 
     /// Whether nobody waits for it to be sent.

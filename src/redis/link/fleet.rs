@@ -60,7 +60,6 @@ impl Fleet {
     pub(super) async fn announce(
         self: Arc<Self>,
         router: mpsc::WeakSender<Call>,
-        timeout: Duration,
     ) {
         let mut counts = VecDeque::from([self.counted.load(Relaxed)]);
         // The last period in which the server has counted this store.
@@ -72,7 +71,7 @@ impl Fleet {
                 ..Order::default()
             };
             let item = Item::without_rules(self.key.clone(), order);
-            let (call, pending) = Call::new(SHARD, smallvec![item], timeout);
+            let (call, pending) = Call::new(SHARD, smallvec![item], None);
             // It waits for room, so that a flood of calls does not hide this store from the others.
             if calls.send(call).await.is_err() {
                 return;

@@ -71,6 +71,11 @@ impl Inbox {
         (inbox, receiver)
     }
 
+    fn is_on_this_runtime(&self) -> bool {
+        let own = self.runtime.as_ref().map(Handle::id);
+        Handle::try_current().is_ok_and(|current| Some(current.id()) == own)
+    }
+
     /// A fork leaves the router's thread behind, and closes nothing.
     fn has_router(&self) -> bool {
         self.forks == fork::count() && !self.calls.is_closed()
@@ -139,7 +144,8 @@ impl Link {
         if inbox.down.load(Relaxed) >> shard & 1 != 0 {
             return Pending::NotSent(Cause::Down);
         }
-        let (call, pending) = Call::new(shard, items, self.dialer.timeout);
+        let patience = (!inbox.is_on_this_runtime()).then_some(self.dialer.timeout);
+        let (call, pending) = Call::new(shard, items, patience);
         match inbox.calls.try_send(call) {
             Ok(()) => pending,
             Err(mpsc::error::TrySendError::Closed(_)) => Pending::NotSent(Cause::Down),
@@ -160,8 +166,7 @@ impl Link {
         let (inbox, calls) = Inbox::new(Some(Handle::current()));
         let (dialer, down) = (Arc::clone(&self.dialer), Arc::clone(&inbox.down));
         tokio::spawn(Router::new(dialer, calls, down, primaries).run());
-        let (fleet, timeout) = (Arc::clone(&self.fleet), self.dialer.timeout);
-        tokio::spawn(fleet.announce(inbox.calls.downgrade(), timeout));
+        tokio::spawn(Arc::clone(&self.fleet).announce(inbox.calls.downgrade()));
         let old = self.inbox.swap(Arc::new(inbox));
         if old.forks != fork::count() {
             // Dropping it would wake a runtime whose threads are gone, and whose locks may be held.

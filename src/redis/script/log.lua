@@ -15,6 +15,8 @@ local ROOM = PAGE_BYTES - LONG_HEADER_BYTES
 -- The log that is open. These are upvalues so that a decision builds no table.
 local log_key, page, start, latest, lineage, base, count, in_head, in_body, body_from, body_to
 local shape, window, time_bytes, total_bytes, entry_format, width, time_span, total_span
+-- A whole short log: the header, the entries that are kept, and one more.
+local short_format
 
 ---@param new_shape integer
 local function use_shape(new_shape)
@@ -25,6 +27,7 @@ local function use_shape(new_shape)
   shape, window, time_bytes, total_bytes = new_shape, floor(new_shape / 64), for_time, for_total
   width, time_span, total_span = for_time + for_total, 256 ^ for_time, 256 ^ for_total
   entry_format = string.format('<I%dI%d', for_time, for_total)
+  short_format = HEADER .. 'c0' .. sub(entry_format, 2)
 end
 
 ---An entry's time, and the cost of all entries up to it.
@@ -86,14 +89,16 @@ end
 ---Replaces the whole value.
 ---@param rules Rules
 ---@param entries string
----@param added string more entries
 ---@param renews boolean whether the time to live needs renewing
-local function store_log(rules, entries, added, renews)
+---@param added integer? the running total of one more entry, whose time is `latest`
+local function store_log(rules, entries, renews, added)
   local value
-  if #entries + #added <= ROOM then
-    value = pack(HEADER, shape, latest, lineage, base) .. entries .. added
+  if #entries + (added and width or 0) <= ROOM then
+    -- In one call, as making a string is among the dearest things that Lua does.
+    value = added and pack(short_format, shape, latest, lineage, base, entries, latest, added)
+      or pack(HEADER, shape, latest, lineage, base) .. entries
   else
-    entries = entries .. added
+    if added then entries = entries .. pack(entry_format, latest, added) end
     local head = floor(ROOM / width / 2)
     local body = sub(entries, head * width + 1, -width - 1)
     value = pack(LONG_HEADER, shape, latest, lineage, base, head + 1, head, PAGE_BYTES, PAGE_BYTES + #body)
@@ -113,14 +118,14 @@ end
 ---@param rules Rules
 ---@param first integer
 ---@param last integer
----@param added string
+---@param added integer the new entry's running total
 ---@param renews boolean whether the time to live needs renewing
 local function append(rules, first, last, added, renews)
   local head_end = first > in_head and first + floor(ROOM / width / 2) - 1 or in_head
   local from = body_from + (head_end - in_head) * width
   -- Starting over once half of the body is dead space keeps both time and space linear.
   if from - PAGE_BYTES >= body_to - from then
-    return store_log(rules, slice(first, last), added, renews)
+    return store_log(rules, slice(first, last), renews, added)
   end
 
   local kept
@@ -134,7 +139,7 @@ local function append(rules, first, last, added, renews)
   end
   local on_page, head = #kept / width + 1, head_end - first + 1
   local header = pack(LONG_HEADER, shape, latest, lineage, base, on_page, head, from, body_to)
-  call('SETRANGE', log_key, '0', header .. kept .. added)
+  call('SETRANGE', log_key, '0', header .. kept .. pack(entry_format, latest, added))
   if renews then call('PEXPIRE', log_key, lifetime(rules, latest + window + rules.slack)) end
 end
 
@@ -161,7 +166,7 @@ local function adopt_log(rules, new_shape, changed_at)
     totals[index] = pack(entry_format, time, base + totals[index])
   end
   latest, base = changed_at, base + expired
-  store_log(rules, widens and table.concat(totals) or entries, '', true)
+  store_log(rules, widens and table.concat(totals) or entries, true)
 end
 
 ---@param key string
@@ -242,13 +247,13 @@ local function decide_log(key, value, rules, action, cost, need, mark, repeats)
     cost = min(cost, total_span - 1 - used)
   end
   if fits and action == CHARGE and cost > 0 then
-    local added = pack(entry_format, at, base + total + cost)
+    local added = base + total + cost
     local last = used > 0 and newest_at == at and count - 1 or count
     local renews = count == 0 or at - at % rules.slack > latest
     if lineage == 0 then lineage = mark end
     latest, newest_at, base = at, at, base + expired
     if in_body == 0 then
-      store_log(rules, sub(page, start + 1 + (first - 1) * width, start + last * width), added, renews)
+      store_log(rules, sub(page, start + 1 + (first - 1) * width, start + last * width), renews, added)
     else
       append(rules, first, last, added, renews)
     end
@@ -277,6 +282,6 @@ local function refund_log(key, rules, wanted, _, charged_at, mark)
     local time, total = entry(index)
     pieces[#pieces + 1] = pack(entry_format, time, base + total - returned)
   end
-  store_log(rules, table.concat(pieces), '', true)
+  store_log(rules, table.concat(pieces), true)
   return returned
 end

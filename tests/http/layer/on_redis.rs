@@ -103,7 +103,8 @@ async fn invented_keys_past_the_address_limit_never_reach_the_server() {
         statuses(&gate.build().unwrap(), requests).await,
         [200, 200, 429, 429, 429]
     );
-    assert_eq!(server.query::<u32>(&["DBSIZE"]), 3);
+    // The address, two keys and the count of the fleet.
+    assert_eq!(server.query::<u32>(&["DBSIZE"]), 4);
 }
 
 #[tokio::test]
