@@ -15,6 +15,9 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn connect(url: &str, options: &Options) -> Result<Self> {
+        #[cfg(feature = "redis-tls")]
+        #[allow(deprecated, reason = "the other provider takes minutes to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let store = RedisStore::builder(url)
             .replicas(options.replicas)
             .timeout(Duration::from_millis(options.redis_timeout_ms))

@@ -45,7 +45,7 @@ pub struct Options {
     /// Share the limits with other gateways through Redis or Valkey.
     #[arg(long, value_name = "URL", conflicts_with = "no_limit")]
     redis: Option<String>,
-    /// How many gateways share the limits. Each allows its share while Redis is down.
+    /// The least number of gateways to reckon with while Redis is down.
     #[arg(long, value_name = "N", default_value_t = 1, requires = "redis")]
     replicas: u32,
     /// How long a request waits for Redis before it is decided here.

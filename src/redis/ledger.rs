@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use smallvec::smallvec;
+use tokio::task::JoinHandle;
 
 use super::error::Error;
 use super::keys::UserKey;
@@ -37,7 +38,7 @@ pub(super) struct Ledger {
     /// What has been admitted and not written back, for as long as it counts.
     pub(super) unwritten: Local,
     book: Mutex<Book>,
-    /// Whether the book has entries, and so a task.
+    /// Whether the book has entries.
     is_open: AtomicBool,
 }
 
@@ -47,6 +48,7 @@ struct Book {
     rules: Arc<Rules>,
     /// How many entries were left when those that had expired were last dropped.
     kept: usize,
+    task: Option<JoinHandle<()>>,
 }
 
 struct Entry {
@@ -66,6 +68,7 @@ impl Ledger {
                 entries: HashMap::default(),
                 rules,
                 kept: 0,
+                task: None,
             }),
             is_open: AtomicBool::new(false),
         })
@@ -113,10 +116,21 @@ impl Ledger {
     /// Sends a key's corrections, if it has any, so that they precede its next call.
     #[inline]
     pub(super) fn correct_first(self: &Arc<Self>, key: &UserKey) {
-        if self.is_open.load(Relaxed)
-            && let Some(correction) = self.correct(key)
-        {
-            self.link.spawn(async { _ = correction.await });
+        if self.is_open.load(Relaxed) {
+            self.keep_task_running(&mut self.book());
+            if let Some(correction) = self.correct(key) {
+                self.link.spawn(async { _ = correction.await });
+            }
+        }
+    }
+
+    /// A task ends with its runtime, and so do the corrections that were on their way.
+    fn keep_task_running(self: &Arc<Self>, book: &mut Book) {
+        if book.task.take_if(|task| task.is_finished()).is_some() {
+            (book.entries.values_mut()).for_each(|entry| entry.is_on_its_way = false);
+        }
+        if book.task.is_none() {
+            book.task = self.link.spawn(correct_all(Arc::downgrade(self)));
         }
     }
 
@@ -204,9 +218,8 @@ impl Ledger {
             });
             book.kept = book.entries.len();
         }
-        if !self.is_open.swap(true, Relaxed) {
-            self.link.spawn(correct_all(Arc::downgrade(self)));
-        }
+        self.is_open.store(true, Relaxed);
+        self.keep_task_running(book);
         let entry = book
             .entries
             .entry(key.bytes[..].into())
@@ -224,7 +237,7 @@ impl Ledger {
     fn due(&self) -> Option<Vec<UserKey>> {
         let mut book = self.book();
         if book.entries.is_empty() {
-            (book.entries, book.kept) = (HashMap::default(), 0);
+            (book.entries, book.kept, book.task) = (HashMap::default(), 0, None);
             self.is_open.store(false, Relaxed);
             return None;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ringlimit::redis::{Cause, RedisStore};
+use ringlimit::redis::{Cause, RedisLimiter, RedisStore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -12,6 +12,17 @@ use crate::server::Server;
 use crate::support::{
     LOG, admitted, admitted_at_once, connect, eventually, fleet_of, lasting, recovered,
 };
+
+async fn behind_a_link(timeout: Duration) -> (Server, Proxy, RedisLimiter) {
+    let server = Server::start();
+    let link = Proxy::start(&server);
+    let store = link.builder().timeout(timeout).connect().await.unwrap();
+    (
+        server,
+        link,
+        store.limiter("api", lasting(LOG, 100)).unwrap(),
+    )
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_burst_on_default_settings_stays_within_the_limit() {
@@ -67,15 +78,7 @@ async fn an_application_that_blocks_its_runtime_stays_within_the_limit() {
 /// A link that takes 70% of the timeout, on a scale that a busy machine cannot upset.
 #[tokio::test]
 async fn no_call_waits_for_another_calls_round_trip() {
-    let server = Server::start();
-    let link = Proxy::start(&server);
-    let store = link
-        .builder()
-        .timeout(Duration::from_secs(2))
-        .connect()
-        .await
-        .unwrap();
-    let limiter = store.limiter("api", lasting(LOG, 100)).unwrap();
+    let (_server, link, limiter) = behind_a_link(Duration::from_secs(2)).await;
     link.delay(Duration::from_millis(1_400));
     let started = Instant::now();
     let calls = (0..250).map(async |call| {
@@ -87,15 +90,7 @@ async fn no_call_waits_for_another_calls_round_trip() {
 
 #[tokio::test]
 async fn a_call_that_ran_late_counts_once() {
-    let server = Server::start();
-    let link = Proxy::start(&server);
-    let store = link
-        .builder()
-        .timeout(Duration::from_millis(500))
-        .connect()
-        .await
-        .unwrap();
-    let limiter = store.limiter("api", lasting(LOG, 100)).unwrap();
+    let (_server, link, limiter) = behind_a_link(Duration::from_millis(500)).await;
     link.delay(Duration::from_millis(800));
     let early = admitted_at_once(&limiter, "a", 50).await;
     assert_eq!(
@@ -115,15 +110,7 @@ async fn a_call_that_ran_late_counts_once() {
 
 #[tokio::test]
 async fn calls_in_flight_count_against_the_fallback() {
-    let server = Server::start();
-    let link = Proxy::start(&server);
-    let store = link
-        .builder()
-        .timeout(Duration::from_millis(500))
-        .connect()
-        .await
-        .unwrap();
-    let limiter = store.limiter("api", lasting(LOG, 100)).unwrap();
+    let (server, link, limiter) = behind_a_link(Duration::from_millis(500)).await;
     link.delay(Duration::from_millis(300));
     // The server admits these, and falls silent before their replies are back.
     let (first, second) = tokio::join!(admitted_at_once(&limiter, "a", 80), async {

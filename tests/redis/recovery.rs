@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringlimit::redis::RedisStore;
+use tokio::runtime::Runtime;
 
 use crate::server::Server;
 use crate::support::{
@@ -94,4 +95,24 @@ async fn a_store_that_is_gone_drops_out_of_the_count() {
     let mut stores = fleet_of(3, patient(&server)).await;
     stores.truncate(1);
     eventually("one is left", async || stores[0].stats().replicas == 1).await;
+}
+
+#[test]
+fn an_outage_is_written_back_though_its_runtime_is_gone() {
+    let mut server = Server::start();
+    let store = patient(&server).connect_lazy().unwrap();
+    let here = store.limiter("api", lasting(LOG, 10)).unwrap();
+    server.kill();
+    assert_eq!(Runtime::new().unwrap().block_on(admitted(&here, "a", 3)), 3);
+    server.restart();
+    Runtime::new().unwrap().block_on(async {
+        let there = connect(&server)
+            .await
+            .limiter("api", lasting(LOG, 10))
+            .unwrap();
+        eventually("the key has been written back", async || {
+            here.peek("b").await.is_allowed() && there.peek("a").await.remaining() == 7
+        })
+        .await;
+    });
 }

@@ -1,6 +1,6 @@
 //! Statistics through the [`metrics`] crate.
 //!
-//! Every series has the label `resource`, the limiter's name. No label holds a user's key.
+//! Each of these series has the label `resource`, the limiter's name. No label holds a user's key.
 //!
 //! | Name | Kind | From [`Stats`] |
 //! |---|---|---|
@@ -9,6 +9,8 @@
 //! | `ringlimit_evictions_total` | counter | `evictions` |
 //! | `ringlimit_live_keys` | gauge | `live_keys` |
 //! | `ringlimit_live_bytes` | gauge | `live_bytes` |
+//!
+//! A store on Redis adds series that start with `ringlimit_redis_`, listed in `docs/redis.md`.
 //!
 //! A store on Redis has these too. Only the first has the label `resource`.
 //!

@@ -57,10 +57,7 @@ impl Fleet {
     }
 
     /// Runs until the router is gone.
-    pub(super) async fn announce(
-        self: Arc<Self>,
-        router: mpsc::WeakSender<Call>,
-    ) {
+    pub(super) async fn announce(self: Arc<Self>, router: mpsc::WeakSender<Call>) {
         let mut counts = VecDeque::from([self.counted.load(Relaxed)]);
         // The last period in which the server has counted this store.
         let mut period = 0;

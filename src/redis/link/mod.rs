@@ -25,6 +25,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::ArcSwap;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use self::call::Call;
 pub(super) use self::call::{Failure, Fate, Pending};
@@ -126,11 +127,13 @@ impl Link {
     }
 
     /// Runs a task beside the router, if there is one.
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(super) fn spawn(
+        &self,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> Option<JoinHandle<()>> {
         let inbox = self.inbox.load();
-        if let Some(runtime) = inbox.runtime.as_ref().filter(|_| inbox.has_router()) {
-            runtime.spawn(task);
-        }
+        let runtime = inbox.runtime.as_ref().filter(|_| inbox.has_router())?;
+        Some(runtime.spawn(task))
     }
 
     /// Sends a call. Those of one shard reach the server in the order in which they are sent,
