@@ -64,7 +64,9 @@ async fn a_planned_failover_is_followed_though_the_old_primary_still_answers() {
     let limiter = store.limiter("api", lasting(LOG, 10)).unwrap();
     sentinel.run(&["SENTINEL", "FAILOVER", "limits"]);
     eventually("the replica is promoted", async || {
-        replica.info("role") == "master"
+        let (_, port): (String, u16) =
+            sentinel.query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", "limits"]);
+        port == replica.port()
     })
     .await;
 

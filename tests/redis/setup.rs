@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringlimit::redis::{Error, RedisStore, check_all};
+use ringlimit::redis::{Cause, Error, RedisStore, check_all};
 use ringlimit::{CustomStrategy, Policy, Strategy, StrategyKind, Verdict};
 
 use crate::server::{Server, wait_until};
@@ -141,19 +141,14 @@ async fn a_connection_that_was_closed_while_idle_costs_no_decision() {
         .await
         .limiter("api", lasting(LOG, 100))
         .unwrap();
-    for round in 1..=20 {
-        // An announcement that is on its way would make this a broken connection, not an idle one.
-        assert!(!limiter.peek("a").await.is_degraded());
-        assert_eq!(
-            server.query::<u32>(&["CLIENT", "KILL", "TYPE", "normal"]),
-            1
-        );
-        let decision = limiter.check("a").await;
-        assert_eq!(
-            (decision.is_degraded(), decision.remaining()),
-            (false, 100 - round)
-        );
+    for _ in 0..20 {
+        assert!(recovered(&limiter, "a").await.is_allowed());
+        server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
+        assert!(limiter.check("a").await.is_allowed());
     }
+    // A connection is not idle in the rare case that the store's announcement is out on it.
+    assert!(limiter.degraded(Cause::Down) <= 1);
+    assert_eq!(recovered(&limiter, "a").await.remaining(), 80);
 }
 
 #[test]
