@@ -46,12 +46,14 @@ pub use frontend::http;
 #[cfg(feature = "metrics")]
 pub use frontend::metrics;
 pub use limiter::{
-    At, Builder, Charge, GroupDecision, RateLimiter, Reservation, Stats, Violation, check_all,
-    solution,
+    At, Builder, Charge, GroupDecision, InFlight, Permit, RateLimiter, Reservation, Stats,
+    Violation, check_all, solution,
 };
 pub use model::custom::{CustomStrategy, Strategy, Verdict};
 pub use model::decision::{Decision, Denial};
 pub use model::error::Error;
+pub use model::key::compound::Compound;
+pub use model::key::owned::OwnedKey;
 pub use model::key::{Key, KeyRef};
 pub use model::policy::{Policy, StrategyKind};
 pub use model::rate::Rate;

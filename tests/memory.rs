@@ -371,3 +371,13 @@ fn what_a_pinned_reader_holds_back_is_freed_as_it_leaves() {
         assert_eq!((while_pinned, Arc::strong_count(&in_old_rules)), (2, 1));
     });
 }
+
+#[test]
+fn permits_give_their_memory_back() {
+    let meter = Meter::new();
+    let slots = ringlimit::InFlight::new(1);
+    let permits: Vec<_> = (0..100_000).map(|key| slots.try_acquire(key)).collect();
+    assert!(meter.bytes() > 10_000 * KIB);
+    drop(permits);
+    assert!(meter.bytes() < 16 * KIB, "{} bytes", meter.bytes());
+}

@@ -12,6 +12,7 @@ mod keys;
 mod matrix;
 mod memory;
 mod operations;
+mod quotas;
 mod ratios;
 mod system;
 mod table;
@@ -21,14 +22,22 @@ use std::time::Instant;
 
 fn main() {
     let arguments = std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
-    let names = ["matrix", "growth", "interfaces", "operations", "memory"];
+    let names = [
+        "matrix",
+        "growth",
+        "interfaces",
+        "operations",
+        "quotas",
+        "memory",
+    ];
     let (chosen, words): (Vec<_>, Vec<_>) =
         arguments.partition(|arg| names.contains(&arg.as_str()));
-    let sections: [&dyn Fn(); 5] = [
+    let sections: [&dyn Fn(); 6] = [
         &|| matrix::report(&words),
         &growth::report,
         &interfaces::report,
         &operations::report,
+        &quotas::report,
         &memory::report,
     ];
     let start = Instant::now();

@@ -23,18 +23,20 @@ pub fn report() {
     }
 }
 
+/// Under it keys stay live for the whole run, so that none is evicted and added again.
+pub fn lasting(algorithm: Algorithm, limit: u32) -> ringlimit::Policy {
+    let window = Duration::from_secs(600);
+    match algorithm {
+        Algorithm::TokenBucket => algorithm
+            .policy(Rate { limit: 10, window })
+            .with_burst(limit)
+            .expect("in range"),
+        _ => algorithm.policy(Rate { limit, window }),
+    }
+}
+
 fn measure(algorithm: Algorithm, spread: Spread) {
-    // Keys stay live for the whole run, so that none is evicted and added again.
-    let policy_of = |limit| {
-        let window = Duration::from_secs(600);
-        match algorithm {
-            Algorithm::TokenBucket => algorithm
-                .policy(Rate { limit: 10, window })
-                .with_burst(limit)
-                .expect("in range"),
-            _ => algorithm.policy(Rate { limit, window }),
-        }
-    };
+    let policy_of = |limit| lasting(algorithm, limit);
     let (policy, other) = (policy_of(GENEROUS.limit), policy_of(GENEROUS.limit + 1));
     let [
         first,

@@ -9,6 +9,7 @@ use super::shared::Shared;
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
+use crate::model::key::owned::OwnedKey;
 use crate::model::policy::Policy;
 use crate::model::time::{When, caller_millis};
 use crate::store::Override;
@@ -79,10 +80,12 @@ impl<'a> At<'a> {
 
     /// See [`RateLimiter::reserve`].
     pub fn reserve(self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        match self.when() {
-            Some(when) => self.shared.reserve(key.as_key(), cost, when),
-            None => self.shared.reservation(self.turn_away(), cost, None),
-        }
+        self.shared.reserve(key.as_key(), cost, self.when())
+    }
+
+    /// See [`RateLimiter::settle`].
+    pub fn settle(self, reservation: Reservation, cost: u32) -> Result<(), Error> {
+        self.shared.settle(reservation, cost, self.valid_time()?)
     }
 
     /// See [`RateLimiter::refund`].
@@ -98,7 +101,7 @@ impl<'a> At<'a> {
 
     /// See [`RateLimiter::update`]. What counts at this time goes on counting.
     pub fn update(self, policy: Policy) -> Result<(), Error> {
-        self.shared.store.update(&policy, self.valid_time()?);
+        self.shared.update(&policy, self.valid_time()?);
         Ok(())
     }
 
@@ -116,6 +119,13 @@ impl<'a> At<'a> {
     pub fn clear_override(self, key: impl Key) -> Result<(), Error> {
         (self.shared).set_override(key.as_key(), None, self.valid_time()?);
         Ok(())
+    }
+
+    /// See [`RateLimiter::usage`]. A time that is out of range lists nothing.
+    pub fn usage(self) -> impl Iterator<Item = (OwnedKey, Decision)> {
+        self.when()
+            .into_iter()
+            .flat_map(|when| self.shared.usage(when))
     }
 
     /// Evicts the keys that had expired a second before this time, and says how many.

@@ -102,7 +102,7 @@ impl Builder {
             store.set_override(&key, None, When::Live);
         }
         prepare(limiter);
-        store.replace(&self.policy);
+        limiter.shared.replace(&self.policy);
         counters.restart(store);
         Ok(())
     }
@@ -113,6 +113,7 @@ impl Builder {
             shared: Arc::new(Shared {
                 store: Store::new(self.policy, budget),
                 counters: Counters::new(),
+                queues: Default::default(),
                 name: self.name,
                 id: unique_id(),
             }),

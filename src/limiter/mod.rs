@@ -3,14 +3,16 @@
 mod at;
 mod builder;
 mod group;
+mod in_flight;
+mod queues;
 mod request;
 mod reservation;
 mod shared;
 mod solution;
 mod stats;
-#[cfg(feature = "tokio")]
 mod wait;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +20,10 @@ use std::time::Duration;
 pub use self::at::At;
 pub use self::builder::Builder;
 pub use self::group::{Charge, GroupDecision, Violation, check_all};
+pub use self::in_flight::{InFlight, Permit};
 pub use self::reservation::Reservation;
+#[cfg(feature = "redis")]
+pub(crate) use self::reservation::{Correction, Terms};
 pub(crate) use self::shared::Lease;
 use self::shared::Shared;
 pub use self::solution::solution;
@@ -28,8 +33,10 @@ pub use self::stats::Stats;
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
+use crate::model::key::owned::OwnedKey;
 use crate::model::policy::Policy;
 use crate::model::time::When;
+use crate::store::key::HashedKey;
 use crate::store::{Override, WhenFull};
 
 /// Limits each key by one [`Policy`].
@@ -118,7 +125,7 @@ impl RateLimiter {
         self.shared.reset(key.as_key())
     }
 
-    /// As [`check_n`](Self::check_n), but the charge can be [refunded](Self::refund).
+    /// As [`check_n`](Self::check_n), but the charge can be [settled](Self::settle).
     /// The error is the denial.
     ///
     /// ```
@@ -129,13 +136,30 @@ impl RateLimiter {
     /// # Ok::<(), ringlimit::Error>(())
     /// ```
     pub fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        self.shared.reserve(key.as_key(), cost, When::Live)
+        self.shared.reserve(key.as_key(), cost, Some(When::Live))
+    }
+
+    /// Changes a reservation to its true `cost`. Less than was reserved is
+    /// [refunded](Self::refund). More is recorded now, past the limit if need be, and the key is
+    /// then denied until that has expired or refilled.
+    ///
+    /// Besides the errors of a refund, it is one if a custom strategy denies the excess.
+    ///
+    /// ```
+    /// let tokens = ringlimit::RateLimiter::new(5_000, 60)?;
+    /// let reservation = tokens.reserve("alice", 4_000).expect("the key is new");
+    /// tokens.settle(reservation, 5_200)?;
+    /// assert!(!tokens.check("alice").is_allowed());
+    /// # Ok::<(), ringlimit::Error>(())
+    /// ```
+    pub fn settle(&self, reservation: Reservation, cost: u32) -> Result<(), Error> {
+        self.shared.settle(reservation, cost, When::Live)
     }
 
     /// Gives back up to `units` of a reservation, and says how many whole units came back.
     ///
     /// Nothing comes back once the request has expired, the key was reset or the policy was
-    /// replaced. A bucket returns at most what has not refilled since. On a log the call takes
+    /// replaced. A bucket is credited until it is full. On a log the call takes
     /// time in proportion to the key's live entries.
     ///
     /// It is an error to refund more than was reserved, to use another limiter's reservation,
@@ -167,13 +191,13 @@ impl RateLimiter {
     /// A key that has been given times changes over as of its own newest request;
     /// [`At::update`] names the moment.
     pub fn update(&self, policy: Policy) {
-        self.shared.store.update(&policy, When::Live);
+        self.shared.update(&policy, When::Live);
     }
 
     /// Changes the policy atomically and forgets all usage. Overrides stay.
     /// The call itself frees the old state, so that no request has to.
     pub fn replace(&self, policy: Policy) {
-        self.shared.store.replace(&policy);
+        self.shared.replace(&policy);
     }
 
     /// Gives one key a policy of its own, shadow flag included. Its usage carries over as in
@@ -218,6 +242,14 @@ impl RateLimiter {
         self.shared.store.sweep(When::Live)
     }
 
+    /// Each key that has usage or is locked out, with what [`peek`](Self::peek) says of it.
+    ///
+    /// Requests go on meanwhile, and the order is arbitrary. A key that is held throughout comes at
+    /// least once, and twice only if the table shrinks during the listing.
+    pub fn usage(&self) -> impl Iterator<Item = (OwnedKey, Decision)> {
+        self.shared.usage(When::Live)
+    }
+
     /// The number of keys held, including idle ones that have not been evicted yet.
     pub fn len(&self) -> usize {
         self.shared.store.budget.keys()
@@ -251,8 +283,14 @@ impl RateLimiter {
 
     /// The keys that are held, some at a time. One that is held throughout comes at least once.
     #[cfg(feature = "redis")]
-    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::key::HashedKey>> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<HashedKey>> {
         self.shared.store.keys()
+    }
+
+    /// Records units whether or not they fit, under a built-in strategy.
+    #[cfg(feature = "redis")]
+    pub(crate) fn overdraw(&self, key: impl Key, units: u32, when: When) {
+        let _ = (self.shared).overdraw(&self.shared.hash(key.as_key()), units, when);
     }
 
     /// Whether the key has an override or an exemption. It takes no lock.
@@ -269,6 +307,15 @@ impl RateLimiter {
         self.at(Duration::from_secs(timestamp_seconds))
             .check_whole()
             .is_allowed()
+    }
+}
+
+/// Gives back the memory of a map that was once far larger. A little stays, so that one key that
+/// comes and goes allocates nothing.
+#[inline]
+fn shrink_if_sparse<V>(map: &mut HashMap<HashedKey, V, ahash::RandomState>) {
+    if map.capacity() > 8 * map.len() + 3 {
+        map.shrink_to(2 * map.len() + 1);
     }
 }
 

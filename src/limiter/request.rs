@@ -80,12 +80,13 @@ impl Shared {
         })
     }
 
-    /// As [`check`](Self::check), but left out of the statistics.
-    #[cfg(feature = "tokio")]
-    pub(super) fn check_uncounted(&self, key: impl Key, cost: u32, when: When) -> Decision {
+    /// A check or a peek that is left out of the statistics.
+    pub(super) fn ask_uncounted(&self, key: KeyRef<'_>, demand: Demand, when: When) -> Decision {
+        let is_counted = false;
         self.decide(key, move || Ask {
-            is_counted: false,
-            ..Ask::spend(cost, when)
+            demand,
+            when,
+            is_counted,
         })
     }
 

@@ -1,4 +1,4 @@
-//! Charges that can be given back.
+//! Charges whose true cost is known later.
 
 use std::fmt;
 
@@ -8,33 +8,72 @@ use crate::model::error::Error;
 use crate::model::key::KeyRef;
 use crate::model::time::When;
 use crate::store::key::HashedKey;
-use crate::store::receipt::Ticket;
+use crate::store::receipt::{Overdraft, Ticket};
 use crate::strategies::Demand;
 
-/// An admitted request that can be refunded once, with
-/// [`RateLimiter::refund`](crate::RateLimiter::refund). Dropping it keeps the charge.
+/// An admitted request that can be [settled](crate::RateLimiter::settle) or
+/// [refunded](crate::RateLimiter::refund) once. Dropping it keeps the charge.
 pub struct Reservation {
-    limiter: u64,
-    decision: Decision,
-    cost: u32,
+    terms: Terms,
+    key: HashedKey,
     /// `None` if the request passed without a charge.
-    charge: Option<(HashedKey, Ticket)>,
+    ticket: Option<Ticket>,
 }
 
-impl Reservation {
-    /// The decision that admitted the request.
-    pub fn decision(&self) -> Decision {
-        self.decision
-    }
-
-    /// The units reserved.
-    pub fn cost(&self) -> u32 {
-        self.cost
-    }
+/// What a reservation says on either backend.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    limiter: u64,
+    pub(crate) decision: Decision,
+    pub(crate) cost: u32,
 }
 
-impl fmt::Debug for Reservation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// The units by which a reservation is to change.
+#[derive(Clone, Copy)]
+pub(crate) enum Correction {
+    Refund(u32),
+    Excess(u32),
+}
+
+impl Terms {
+    /// The error is the denial.
+    pub(crate) fn new(limiter: u64, decision: Decision, cost: u32) -> Result<Self, Decision> {
+        let terms = Self {
+            limiter,
+            decision,
+            cost,
+        };
+        if decision.is_allowed() {
+            Ok(terms)
+        } else {
+            Err(decision)
+        }
+    }
+
+    /// Whether `limiter` may refund so many units.
+    pub(crate) fn check_refund(&self, limiter: u64, units: u32) -> Result<(), Error> {
+        if self.limiter != limiter {
+            return Err(Error::ForeignReservation);
+        }
+        let reserved = self.cost;
+        if units > reserved {
+            return Err(Error::RefundTooLarge { units, reserved });
+        }
+        Ok(())
+    }
+
+    /// What it takes for `limiter` to settle at `cost`.
+    pub(crate) fn correction(&self, limiter: u64, cost: u32) -> Result<Correction, Error> {
+        self.check_refund(limiter, 0)?;
+        Ok(match self.cost.checked_sub(cost) {
+            Some(unused) => Correction::Refund(unused),
+            // A shadow policy counts as if it were enforced, when this request would not have run.
+            None if self.decision.would_deny() => Correction::Refund(0),
+            None => Correction::Excess(cost - self.cost),
+        })
+    }
+
+    pub(crate) fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reservation")
             .field("decision", &self.decision)
             .field("cost", &self.cost)
@@ -42,38 +81,51 @@ impl fmt::Debug for Reservation {
     }
 }
 
+impl Reservation {
+    /// The decision that admitted the request.
+    pub fn decision(&self) -> Decision {
+        self.terms.decision
+    }
+
+    /// The units reserved.
+    pub fn cost(&self) -> u32 {
+        self.terms.cost
+    }
+}
+
+impl fmt::Debug for Reservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.terms.describe(f)
+    }
+}
+
 impl Shared {
+    /// With no time, it is out of range.
+    #[inline]
     pub(super) fn reserve(
         &self,
         key: KeyRef<'_>,
         cost: u32,
-        when: When,
+        when: Option<When>,
     ) -> Result<Reservation, Decision> {
         let key = self.hash(key);
         let decided = self.store.pinned(|store| {
-            let (decided, _) = store.decide(&key, store.find(&key), Demand::spend(cost), when);
+            let decided = match when {
+                Some(when) => {
+                    store
+                        .decide(&key, store.find(&key), Demand::spend(cost), when)
+                        .0
+                }
+                None => self.time_out_of_range().into(),
+            };
             self.counters.count(&decided.decision, store.guard);
             decided
         });
-        let charge = decided.receipt.map(|ticket| (key, ticket));
-        self.reservation(decided.decision, cost, charge)
-    }
-
-    pub(super) fn reservation(
-        &self,
-        decision: Decision,
-        cost: u32,
-        charge: Option<(HashedKey, Ticket)>,
-    ) -> Result<Reservation, Decision> {
-        if !decision.is_allowed() {
-            return Err(decision);
-        }
-        Ok(Reservation {
-            limiter: self.id,
-            decision,
-            cost,
-            charge,
-        })
+        let (terms, ticket) = (
+            Terms::new(self.id, decided.decision, cost)?,
+            decided.receipt,
+        );
+        Ok(Reservation { terms, key, ticket })
     }
 
     pub(super) fn refund(
@@ -82,16 +134,37 @@ impl Shared {
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        if reservation.limiter != self.id {
-            return Err(Error::ForeignReservation);
-        }
-        if units > reservation.cost {
-            let reserved = reservation.cost;
-            return Err(Error::RefundTooLarge { units, reserved });
-        }
-        let Some((key, ticket)) = reservation.charge.filter(|_| units != 0) else {
+        let Reservation { terms, key, ticket } = &reservation;
+        terms.check_refund(self.id, units)?;
+        let Some(Ticket(charged)) = ticket.filter(|_| units != 0) else {
             return Ok(0);
         };
-        (self.store).pinned(|store| store.refund(store.find(&key), &ticket, units, when))
+        let returned =
+            (self.store).pinned(|store| store.refund(store.find(key), &charged, units, when));
+        self.queues.wake(key);
+        returned
+    }
+
+    pub(super) fn settle(
+        &self,
+        reservation: Reservation,
+        cost: u32,
+        when: When,
+    ) -> Result<(), Error> {
+        match reservation.terms.correction(self.id, cost)? {
+            Correction::Refund(units) => self.refund(reservation, units, when).map(drop),
+            Correction::Excess(units) => self.overdraw(&reservation.key, units, when),
+        }
+    }
+
+    /// Records units whether or not they fit.
+    pub(super) fn overdraw(&self, key: &HashedKey, units: u32, when: When) -> Result<(), Error> {
+        let decided = self.store.pinned(|store| {
+            (store.decide::<Overdraft>(key, store.find(key), Demand::spend(units), when)).0
+        });
+        if decided.decision.is_custom() && decided.decision.would_deny() {
+            return Err(Error::ExcessNotRecorded { units });
+        }
+        Ok(())
     }
 }

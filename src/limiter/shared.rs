@@ -3,17 +3,22 @@
 use std::sync::Arc;
 
 use super::RateLimiter;
+use super::queues::Queues;
 use super::stats::Counters;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::KeyRef;
+use crate::model::key::owned::OwnedKey;
+use crate::model::policy::Policy;
 use crate::model::time::When;
 use crate::store::key::HashedKey;
-use crate::store::{Override, Store};
+use crate::store::{Override, Pinned, Store};
+use crate::strategies::Demand;
 use crate::sync::pinned;
 
 pub(super) struct Shared {
     pub(super) store: Store,
     pub(super) counters: Counters,
+    pub(super) queues: Queues,
     pub(super) name: Box<str>,
     /// Tells this limiter's reservations from others.
     pub(super) id: u64,
@@ -26,11 +31,38 @@ impl Shared {
     }
 
     pub(super) fn reset(&self, key: KeyRef<'_>) -> bool {
-        self.store.reset(&self.hash(key))
+        let key = self.hash(key);
+        let had_state = self.store.reset(&key);
+        self.queues.wake(&key);
+        had_state
+    }
+
+    pub(super) fn update(&self, policy: &Policy, when: When) {
+        self.store.update(policy, when);
+        self.queues.wake_all();
+    }
+
+    pub(super) fn replace(&self, policy: &Policy) {
+        self.store.replace(policy);
+        self.queues.wake_all();
     }
 
     pub(super) fn set_override(&self, key: KeyRef<'_>, wanted: Option<Override>, when: When) {
-        self.store.set_override(&self.hash(key), wanted, when);
+        let key = self.hash(key);
+        self.store.set_override(&key, wanted, when);
+        self.queues.wake(&key);
+    }
+
+    pub(super) fn usage(&self, when: When) -> impl Iterator<Item = (OwnedKey, Decision)> {
+        self.store.keys().flatten().filter_map(move |key| {
+            let peek = |store: Pinned<'_>| {
+                store
+                    .decide::<()>(&key, store.find(&key), Demand::peek(1), when)
+                    .0
+            };
+            let decision = self.store.pinned(peek).decision;
+            (!decision.reset_after().is_zero()).then(|| Some((key.to_owned_key()?, decision)))?
+        })
     }
 
     pub(super) fn count(&self, decision: &Decision) {

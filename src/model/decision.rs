@@ -106,6 +106,19 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// For a request that must let earlier ones go first. Its wait is not known, so it is the
+    /// shortest that there is.
+    pub(crate) fn behind_others(self) -> Self {
+        if self.would_deny() {
+            return self;
+        }
+        Self {
+            window_and_flags: self.window_and_flags | Denial::OverLimit as u64,
+            wait_millis: 1,
+            ..self
+        }
+    }
+
     /// For a place that is written before it is read.
     pub(crate) const PLACEHOLDER: Self = Self {
         wait_millis: 0,

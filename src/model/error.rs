@@ -12,6 +12,10 @@ pub enum Error {
     #[error("window must be whole milliseconds from 1 ms to 10^9 s, not {0:?}")]
     InvalidWindow(Duration),
 
+    /// The lockout is out of range or not a whole number of milliseconds.
+    #[error("lockout must be whole milliseconds from 1 ms to 10^9 s, not {0:?}")]
+    InvalidLockout(Duration),
+
     /// The policy is too large for a log or a bucket to count exactly.
     #[error(
         "limit or burst {units} times window {window:?} (in ms) exceeds 2^60: \
@@ -38,6 +42,15 @@ pub enum Error {
     /// Limits given as text could not be read.
     #[error(r#"invalid limits {text:?}: {cause}; write "5,2" (5 per 2 s) or "100/1m""#)]
     InvalidLimits {
+        /// The text as given.
+        text: String,
+        /// What is wrong with it.
+        cause: &'static str,
+    },
+
+    /// A key given as text could not be read.
+    #[error("invalid key {text:?}: {cause}")]
+    InvalidKey {
         /// The text as given.
         text: String,
         /// What is wrong with it.
@@ -88,6 +101,13 @@ pub enum Error {
         units: u32,
         /// The cost of the reservation.
         reserved: u32,
+    },
+
+    /// A custom strategy denied the units by which a settled cost exceeds its reservation.
+    #[error("the custom strategy has no room for {units} units more than were reserved")]
+    ExcessNotRecorded {
+        /// The excess.
+        units: u32,
     },
 
     /// A reservation was handed to a limiter that did not make it.

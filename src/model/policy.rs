@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::custom::CustomStrategy;
 use super::error::Error;
-use super::rate::Rate;
+use super::rate::{Rate, Span};
 use super::time::MAX_WINDOW_MILLIS;
 
 /// The most that units times milliseconds may come to, so that both fit one state word.
-const MAX_UNIT_MILLIS: u128 = 1 << 60;
+pub(crate) const MAX_UNIT_MILLIS: u128 = 1 << 60;
 
 /// The first name of each strategy is the one that is printed.
 const BUILT_IN: [(&str, StrategyKind); 4] = [
@@ -92,6 +92,8 @@ pub struct Policy {
     limit: u32,
     burst: u32,
     window_millis: u64,
+    /// 0 for none.
+    lockout_millis: u64,
     shadow: bool,
 }
 
@@ -119,16 +121,13 @@ impl Policy {
 
     /// A policy for any strategy, a custom one included.
     pub fn new(strategy: StrategyKind, Rate { limit, window }: Rate) -> Result<Self, Error> {
-        let window_millis = u64::try_from(window.as_millis())
-            .ok()
-            .filter(|&millis| Duration::from_millis(millis) == window)
-            .filter(|millis| (1..=MAX_WINDOW_MILLIS).contains(millis))
-            .ok_or(Error::InvalidWindow(window))?;
+        let window_millis = whole_millis(window).ok_or(Error::InvalidWindow(window))?;
         Self {
             strategy,
             limit,
             burst: limit,
             window_millis,
+            lockout_millis: 0,
             shadow: false,
         }
         .within_range()
@@ -145,6 +144,26 @@ impl Policy {
             return Err(Error::ZeroBurst);
         }
         Self { burst, ..self }.within_range()
+    }
+
+    /// Denies a key for this long from its first denial over the limit. Requests meanwhile do not
+    /// lengthen that, and usage expires as usual. The range is that of a window.
+    ///
+    /// ```
+    /// use ringlimit::{Policy, RateLimiter};
+    /// use std::time::Duration;
+    ///
+    /// let policy = Policy::parse("sliding-window-log", "1/1s")?.with_lockout(Duration::from_secs(60))?;
+    /// let limiter = RateLimiter::with_policy(policy);
+    /// assert_eq!([0, 0, 59, 60].map(|time| limiter.allow("alice", time)), [true, false, false, true]);
+    /// # Ok::<(), ringlimit::Error>(())
+    /// ```
+    pub fn with_lockout(self, lockout: Duration) -> Result<Self, Error> {
+        let lockout_millis = whole_millis(lockout).ok_or(Error::InvalidLockout(lockout))?;
+        Ok(Self {
+            lockout_millis,
+            ..self
+        })
     }
 
     /// Turns shadow mode on or off. A shadow policy decides and counts as usual but lets every
@@ -179,6 +198,11 @@ impl Policy {
         self.burst
     }
 
+    /// The [lockout](Self::with_lockout), if there is one.
+    pub fn lockout(&self) -> Option<Duration> {
+        (self.lockout_millis != 0).then(|| Duration::from_millis(self.lockout_millis))
+    }
+
     /// Whether the policy is in shadow mode.
     pub fn is_shadow(&self) -> bool {
         self.shadow
@@ -205,6 +229,14 @@ impl Policy {
     }
 }
 
+/// `None` if the span is out of range or has part of a millisecond.
+fn whole_millis(span: Duration) -> Option<u64> {
+    u64::try_from(span.as_millis())
+        .ok()
+        .filter(|&millis| Duration::from_millis(millis) == span)
+        .filter(|millis| (1..=MAX_WINDOW_MILLIS).contains(millis))
+}
+
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rate = Rate {
@@ -214,6 +246,9 @@ impl fmt::Display for Policy {
         write!(f, "{rate} {}", self.strategy.name())?;
         if self.burst != self.limit {
             write!(f, ", burst {}", self.burst)?;
+        }
+        if let Some(lockout) = self.lockout() {
+            write!(f, ", lockout {}", Span(lockout))?;
         }
         if self.shadow {
             f.write_str(", shadow")?;

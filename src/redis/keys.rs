@@ -5,8 +5,10 @@
 
 use std::fmt::Display;
 
+use ring::digest::{Algorithm, SHA256, SHA512_256, digest};
 use smallvec::SmallVec;
 
+use crate::model::key::compound::{Bytes, Compound, Parts};
 use crate::model::key::{Key, KeyRef};
 
 /// Keys of one shard share a Cluster slot, so one script can decide many of them.
@@ -18,13 +20,15 @@ const SLOTS: u16 = 16_384;
 /// Longer keys are stored as a digest.
 const MAX_VERBATIM: usize = 64;
 
+const TUPLE: &[u8] = b"t:";
+
 /// A user's key as it is stored: its kind, a colon and its value.
 #[derive(Clone)]
 pub(super) struct UserKey {
     pub(super) bytes: SmallVec<[u8; 48]>,
     pub(super) shard: usize,
     pub(super) checksum: u16,
-    /// The key in process, unless that is the text in `bytes`.
+    /// The key in process, unless that is the text or the tuple in `bytes`.
     number: Option<KeyRef<'static>>,
 }
 
@@ -32,11 +36,18 @@ impl UserKey {
     pub(super) fn new(key: KeyRef<'_>) -> Self {
         match key {
             KeyRef::Bytes(text) if text.len() <= MAX_VERBATIM => Self::of(b"s:", text, None),
-            // Replicas share no secret, so the digest has to resist collisions without one.
-            KeyRef::Bytes(text) => {
-                let digest = ring::digest::digest(&ring::digest::SHA256, text);
-                let half = digest.as_ref().first_chunk().copied().unwrap_or_default();
-                Self::of_digest(u128::from_be_bytes(half))
+            KeyRef::Bytes(text) => Self::hashed(&SHA256, text),
+            KeyRef::Compound(Compound(parts)) if let Some(digest) = parts.digest() => {
+                Self::of_digest(digest)
+            }
+            KeyRef::Compound(Compound(parts)) => {
+                let mut bytes = Bytes::new();
+                parts.write(&mut bytes);
+                match bytes.len() {
+                    ..=MAX_VERBATIM => Self::of(TUPLE, &bytes, None),
+                    // Another function, so that no string has the same digest.
+                    _ => Self::hashed(&SHA512_256, &bytes),
+                }
             }
             KeyRef::Unsigned(number) => Self::written(b"n:", number, KeyRef::Unsigned(number)),
             KeyRef::Signed(number) => Self::written(b"n:", number, KeyRef::Signed(number)),
@@ -53,6 +64,12 @@ impl UserKey {
             _ => None,
         };
         digest.into_iter().chain([Self::new(local)])
+    }
+
+    /// Replicas share no secret, so the digest has to resist collisions without one.
+    fn hashed(algorithm: &'static Algorithm, bytes: &[u8]) -> Self {
+        let half = digest(algorithm, bytes).as_ref().first_chunk().copied();
+        Self::of_digest(u128::from_be_bytes(half.unwrap_or_default()))
     }
 
     fn of_digest(digest: u128) -> Self {
@@ -84,7 +101,17 @@ impl UserKey {
 impl Key for UserKey {
     #[inline]
     fn as_key(&self) -> KeyRef<'_> {
-        self.number.unwrap_or(KeyRef::Bytes(&self.bytes[2..]))
+        match self.number {
+            Some(number) => number,
+            None if self.bytes.starts_with(TUPLE) => KeyRef::Compound(Compound(self)),
+            None => KeyRef::Bytes(&self.bytes[2..]),
+        }
+    }
+}
+
+impl Parts for UserKey {
+    fn write(&self, bytes: &mut Bytes) {
+        bytes.extend_from_slice(&self.bytes[TUPLE.len()..]);
     }
 }
 

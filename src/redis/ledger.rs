@@ -95,6 +95,13 @@ impl Ledger {
         }
     }
 
+    /// Notes an excess that the server has not recorded.
+    pub(super) fn overdrawn(self: &Arc<Self>, key: &UserKey, at: Option<u64>, units: u32) {
+        let mut book = self.book();
+        self.unwritten.overdraw(key, Time::given_or_now(at), units);
+        self.entry(&mut book, key, at);
+    }
+
     /// Notes a charge that the server made for a request that was decided here.
     pub(super) fn overcharged(
         self: &Arc<Self>,

@@ -6,6 +6,7 @@ use super::rules::Time;
 use crate::limiter::{Charge, RateLimiter, Reservation};
 use crate::model::decision::Decision;
 use crate::model::policy::Policy;
+use crate::model::time::When;
 
 /// Calls a method that a limiter has both on the live clock and at a given time.
 macro_rules! at {
@@ -73,6 +74,15 @@ impl Local {
             let units = charge.cost().saturating_sub(cost - units).min(units);
             at!(self.0, time, refund(charge, units)).unwrap_or(0)
         })
+    }
+
+    pub(super) fn overdraw(&self, key: &UserKey, time: Time, units: u32) {
+        let when = if time.is_live {
+            When::Live
+        } else {
+            When::At(time.millis)
+        };
+        self.0.overdraw(key, units, when);
     }
 
     pub(super) fn reset(&self, key: &UserKey) {

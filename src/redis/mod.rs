@@ -23,7 +23,6 @@ mod denials;
 mod error;
 mod fallback;
 mod group;
-mod in_flight;
 mod keys;
 mod ledger;
 mod limiter;
@@ -37,6 +36,7 @@ mod script;
 mod shared;
 mod stats;
 mod store;
+mod unanswered;
 
 pub use self::error::Error;
 pub use self::group::check_all;

@@ -74,8 +74,8 @@ pub(super) async fn decide(
         .map(|member| member.item(key, &intent))
         .collect();
     let pending = store.link.send(key.shard, items);
-    let in_flight: SmallVec<[_; 2]> = (claims.iter().filter(|_| !is_peek && pending.is_sent()))
-        .map(|claim| store.in_flight.add(claim.limiter.id, key, claim.cost))
+    let unanswered: SmallVec<[_; 2]> = (claims.iter().filter(|_| !is_peek && pending.is_sent()))
+        .map(|claim| store.unanswered.add(claim.limiter.id, key, claim.cost))
         .collect();
     let mut cause = None;
     match pending.reply(store.link.health()).await {
@@ -86,7 +86,7 @@ pub(super) async fn decide(
             }
         }
         Err(failure) => {
-            drop(in_flight);
+            drop(unanswered);
             cause = Some(failure.cause);
             decisions = decide_here(key, &members, intent, failure.cause);
             if !is_peek && failure.may_have_run() {
@@ -157,7 +157,7 @@ fn accept(
         }
         let (time, mut keep) = (Time::given_or_now(claim.at), None);
         if let Intent::Reserve(receipt) = intent {
-            let ticket = |at| Ticket::new(rules, report.lineage, at, time);
+            let ticket = |at| Ticket::new(rules, report.lineage, at);
             receipt.on_server = assessment.charged_at.map(ticket);
             keep = Some(&mut receipt.seen);
         }
@@ -194,9 +194,7 @@ fn refund_if_charged(
         for ((ledger, rules, at, cost), &report) in limits.into_iter().zip(&reply.reports) {
             let time = at.map_or(reply.now, ServerTime::at);
             if let Some(charged_at) = assess(&rules, report, time, cost, is_charged).charged_at {
-                let ticket =
-                    Ticket::new(&rules, report.lineage, charged_at, Time::given_or_now(at));
-                let refund = ticket.refund(&rules, cost, cost);
+                let refund = Ticket::new(&rules, report.lineage, charged_at).refund(&rules, cost);
                 ledger.overcharged(&key, at, rules, refund);
             }
         }
@@ -288,11 +286,11 @@ impl<'a> Member<'a> {
         let has_share = limiter.when_down == WhenDown::Share && cause.is_outage();
         let is_in_doubt = || {
             let left = u64::from(limiter.fallback.seen.peek(key, time).remaining());
-            let in_flight = limiter.store.in_flight.units(limiter.id, key);
+            let unanswered = limiter.store.unanswered.units(limiter.id, key);
             cost != 0
                 && left
                     .checked_sub(cost.into())
-                    .is_some_and(|room| room < in_flight)
+                    .is_some_and(|room| room < unanswered)
         };
         Some(match limiter.when_down {
             _ if cost > policy.capacity() => info.refusal(Denial::NeverFits),

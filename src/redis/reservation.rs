@@ -1,63 +1,100 @@
-//! Charges that can be given back.
+//! Charges whose true cost is known later.
 
 use std::fmt;
+use std::sync::Arc;
+
+use smallvec::smallvec;
 
 use super::error::Error;
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
+use super::link::Fate;
 use super::receipt::Receipt;
 use super::request::{Intent, decide};
 use super::rules::Time;
-use super::script::Item;
+use super::script::{Action, Item, Order};
+use crate::limiter::{Correction, Terms};
 use crate::model::decision::Decision;
-use crate::model::error::Error as Refusal;
 use crate::model::key::Key;
 
-/// An admitted request that can be refunded once, with [`RedisLimiter::refund`].
-/// Dropping it keeps the charge.
+/// An admitted request that can be [settled](RedisLimiter::settle) or
+/// [refunded](RedisLimiter::refund) once. Dropping it keeps the charge.
 pub struct Reservation {
-    limiter: u64,
+    terms: Terms,
     key: UserKey,
-    decision: Decision,
-    cost: u32,
     receipt: Receipt,
 }
 
 impl Reservation {
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
-        self.decision
+        self.terms.decision
     }
 
     /// The units reserved.
     pub fn cost(&self) -> u32 {
-        self.cost
+        self.terms.cost
     }
 }
 
 impl fmt::Debug for Reservation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reservation({} units, {:?})", self.cost, self.decision)
+        self.terms.describe(f)
     }
 }
 
 impl RedisLimiter {
-    /// As [`check_n`](Self::check_n), but the charge can be [refunded](Self::refund).
+    /// As [`check_n`](Self::check_n), but the charge can be [settled](Self::settle).
     /// The error is the denial.
     pub async fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
         let key = UserKey::new(key.as_key());
         let mut receipt = Receipt::default();
         let decision = decide(&key, &[self.claim(cost)], Intent::Reserve(&mut receipt)).await[0];
-        if !decision.is_allowed() {
-            return Err(decision);
-        }
+        let terms = Terms::new(self.shared.id, decision, cost)?;
         Ok(Reservation {
-            limiter: self.shared.id,
+            terms,
             key,
-            decision,
-            cost,
             receipt,
         })
+    }
+
+    /// Changes a reservation to its true `cost`, as [`RateLimiter::settle`](crate::RateLimiter::settle)
+    /// does. Less is a [refund](Self::refund). An excess that the server does not take is written
+    /// back later, up to the limit.
+    pub async fn settle(&self, reservation: Reservation, cost: u32) -> Result<(), Error> {
+        match reservation.terms.correction(self.shared.id, cost)? {
+            Correction::Refund(units) => _ = self.refund(reservation, units).await?,
+            Correction::Excess(units) => self.overdraw(reservation.key, units).await,
+        }
+        Ok(())
+    }
+
+    async fn overdraw(&self, key: UserKey, units: u32) {
+        let (shared, link, at) = (&self.shared, &self.shared.store.link, self.at);
+        (shared.fallback.seen).overdraw(&key, Time::given_or_now(at), units);
+        let order = Order {
+            action: Action::Charge,
+            amount: units.into(),
+            ..Order::default()
+        };
+        let item = Item::new(&key, shared.rules.load_full(), at, order);
+        let reply = link
+            .send(key.shard, smallvec![item])
+            .reply(link.health())
+            .await;
+        shared.store.denials.forget(&key);
+        match reply {
+            Ok(_) => {}
+            Err(failure) if failure.may_have_run() => {
+                let ledger = Arc::clone(&shared.ledger);
+                link.spawn(async move {
+                    if !matches!(failure.fate().await, Fate::Ran(_)) {
+                        ledger.overdrawn(&key, at, units);
+                    }
+                });
+            }
+            Err(_) => shared.ledger.overdrawn(&key, at, units),
+        }
     }
 
     /// Gives back up to `units` of a reservation, and says how many whole units came back.
@@ -68,15 +105,12 @@ impl RedisLimiter {
     /// [`Error::Unavailable`] says that it did not answer.
     pub async fn refund(&self, reservation: Reservation, units: u32) -> Result<u32, Error> {
         let Reservation {
-            key, cost, receipt, ..
+            terms,
+            key,
+            receipt,
         } = reservation;
-        if reservation.limiter != self.shared.id {
-            return Err(Refusal::ForeignReservation.into());
-        }
-        if units > cost {
-            let reserved = cost;
-            return Err(Refusal::RefundTooLarge { units, reserved }.into());
-        }
+        terms.check_refund(self.shared.id, units)?;
+        let cost = terms.cost;
         let rules = self.shared.rules.load_full();
         let refund_here = |units| {
             let (shared, now) = (&self.shared, Time::given_or_now(self.at));
@@ -88,8 +122,7 @@ impl RedisLimiter {
             return Ok(refund_here(units));
         };
 
-        let order = ticket.refund(&rules, cost, units);
-        let per_unit = rules.counter().map_or(1, |counter| counter.per_unit()) * rules.scale();
+        let (order, per_unit) = (ticket.refund(&rules, units), rules.per_unit());
         let item = Item::new(&key, rules, self.at, order);
         let returned = (self.shared.amend(&key, item).await? / per_unit).min(units.into()) as u32;
         refund_here(returned);

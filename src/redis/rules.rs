@@ -97,8 +97,6 @@ pub(super) struct Rules {
     pub(super) since: Time,
     /// The same from one policy to the next for as long as the strategy is.
     pub(super) epoch: u64,
-    /// A time, and what all earlier policies had let drain by then. See [`Counter::drained`].
-    drained_before: (u64, u128),
     algorithm: Algorithm,
 }
 
@@ -109,6 +107,9 @@ impl Rules {
         policy: Policy,
         since: Time,
     ) -> Result<Self, Error> {
+        if policy.lockout().is_some() {
+            return Err(Error::Lockout);
+        }
         let mut measures = [policy.limit().into(), policy.window_millis(), 0, 0];
         let (strategy, algorithm) = match policy.strategy() {
             StrategyKind::SlidingWindow => ("log", Algorithm::Log(SlidingLog::new(&policy))),
@@ -149,7 +150,6 @@ impl Rules {
             paces: [pace(measures); 2],
             since,
             epoch: id,
-            drained_before: (0, 0),
             algorithm,
         })
     }
@@ -162,7 +162,6 @@ impl Rules {
                 self.paces[0].min(previous.paces[0]),
                 self.paces[1].max(previous.paces[1]),
             ];
-            self.drained_before = (self.since.millis, previous.drained_by(self.since.millis));
         }
         self
     }
@@ -180,14 +179,13 @@ impl Rules {
         }
     }
 
-    /// What a counter has let drain up to `time`, under these rules and all earlier ones.
-    pub(super) fn drained_by(&self, time: u64) -> u128 {
-        let (since, drained) = self.drained_before;
-        drained.saturating_add(self.counter().map_or(0, |c| c.drained(since, time)))
+    /// What one unit of cost comes to in the script.
+    pub(super) fn per_unit(&self) -> u64 {
+        self.counter().map_or(1, |counter| counter.per_unit()) * self.scale()
     }
 
     /// How many times finer the script's counter is than the one in process.
-    pub(super) fn scale(&self) -> u64 {
+    fn scale(&self) -> u64 {
         let [.., per_nano] = self.measures;
         if per_nano == 0 {
             1

@@ -10,13 +10,14 @@ use smallvec::smallvec;
 use super::denials::Denials;
 use super::error::Error;
 use super::fallback::Fallback;
-use super::in_flight::InFlight;
 use super::keys::UserKey;
 use super::ledger::Ledger;
 use super::link::{Cause, Fate, Link};
 use super::rules::{Rules, Time};
 use super::script::{Action, Item, Order};
+use super::unanswered::Unanswered;
 use crate::limiter::{Counters, RateLimiter};
+use crate::model::key::Key;
 use crate::model::policy::Policy;
 
 /// What a request gets during an outage.
@@ -36,7 +37,7 @@ pub enum WhenDown {
 pub(super) struct Store {
     pub(super) link: Arc<Link>,
     pub(super) denials: Denials,
-    pub(super) in_flight: InFlight,
+    pub(super) unanswered: Unanswered,
     pub(super) prefix: String,
     pub(super) max_keys: usize,
 }
@@ -129,7 +130,8 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, rules: Arc<Rules>) {
     for keys in seen.keys() {
         let keys = keys
             .iter()
-            .flat_map(|key| key.with_key_ref(UserKey::behind));
+            .filter_map(|key| key.to_owned_key())
+            .flat_map(|key| UserKey::behind(key.as_key()));
         let fates = join_all(keys.map(adopt)).await;
         missed += fates
             .iter()

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::denials::Denials;
 use super::error::Error;
-use super::in_flight::InFlight;
 use super::limiter::RedisLimiter;
 use super::link::{Certificates, Dialer, Link, Settings};
 use super::shared::{Shared, Store, WhenDown};
+use super::unanswered::Unanswered;
 use crate::model::policy::Policy;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
@@ -59,8 +59,8 @@ impl RedisStore {
 
     /// A limiter for the resource `name`. Nothing is sent, and stored usage goes on counting.
     ///
-    /// It is an error if the strategy is a custom one, or if the policy is a bucket that the
-    /// server cannot count exactly.
+    /// It is an error if the strategy is a custom one, if the policy has a lockout, or if it is a
+    /// bucket that the server cannot count exactly.
     pub fn limiter(&self, name: &str, policy: Policy) -> Result<RedisLimiter, Error> {
         let shared = Arc::new(Shared::new(
             Arc::clone(&self.store),
@@ -207,7 +207,7 @@ impl Builder {
             prefix: self.settings.prefix.clone(),
             link: Arc::new(Link::new(Dialer::new(self.settings)?, self.replicas)),
             denials: Denials::new(self.denial_cache),
-            in_flight: InFlight::new(),
+            unanswered: Unanswered::new(),
             max_keys: self.max_keys,
         });
         Ok(RedisStore {

@@ -124,7 +124,6 @@ impl Store {
     }
 
     /// The keys of one segment after another.
-    #[cfg(feature = "redis")]
     pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<HashedKey>> {
         self.each_segment(|locked, width, position| {
             let entries = (locked.segment(width, position).into_iter())

@@ -84,7 +84,7 @@ impl Current {
 
 fn with_path(rules: &Arc<Rules>) -> *mut Rules {
     let path = match rules.algorithm {
-        _ if !rules.allows_plain => path::GENERAL,
+        _ if !rules.allows_plain || rules.lockout_millis != 0 => path::GENERAL,
         Algorithm::FixedWindow(_) => path::FIXED_WINDOW,
         Algorithm::TokenBucket(_) => path::TOKEN_BUCKET,
         _ => path::SLIDING_LOG,

@@ -4,6 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use super::frame::{Frame, RANK_BITS};
+use super::lockout::Lockout;
 use super::node::{Blueprint, NewNode, Own};
 use super::ring;
 use super::rules::{Algorithm, Rules};
@@ -49,7 +50,8 @@ pub(super) enum Encoded {
 impl Encoded {
     #[inline(always)]
     pub(super) fn new(usage: &Usage<'_>, slot: Destination<'_>) -> Self {
-        let may_be_plain = usage.rules.allows_plain && usage.lineage.is_none();
+        let may_be_plain =
+            usage.rules.allows_plain && usage.lineage.is_none() && usage.lockout == Lockout::NONE;
         let is_plain =
             may_be_plain && Arc::ptr_eq(usage.rules, slot.rules) && slot.form < Form::Own;
         if is_plain
@@ -119,6 +121,7 @@ fn node(usage: &Usage<'_>, may_be_plain: bool, is_plain: bool) -> NewNode {
         Some(Box::new(Own {
             rules: Arc::clone(usage.rules),
             lineage: usage.lineage,
+            lockout: usage.lockout,
             custom,
             is_temporary,
         }))

@@ -19,6 +19,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::budget::Budget;
 use super::encode::{Destination, Encoded};
 use super::frame::Frame;
+use super::lockout::Lockout;
 use super::node::{Node, Own};
 use super::rules::{Algorithm, Rules};
 use super::segment::Segment;
@@ -131,6 +132,11 @@ impl<'g> View<'g> {
         (self.own()).map_or(self.entry.segment.rules(), |own| &own.rules)
     }
 
+    #[inline(always)]
+    pub(super) fn lockout(self) -> Lockout {
+        self.own().map_or(Lockout::NONE, |own| own.lockout)
+    }
+
     /// An inline state, whose times count from `base`.
     #[inline(always)]
     pub(super) fn inline_word(self, base: u64, rules: &Rules) -> Word<'g> {
@@ -183,6 +189,7 @@ impl<'g> View<'g> {
             rules,
             state,
             lineage: self.own().and_then(|own| own.lineage),
+            lockout: self.lockout(),
             timeline: self.entry.tag.timeline(),
         }
     }

@@ -192,7 +192,8 @@ impl View<'_> {
         let expires_at = match (&rules.algorithm, self.node()) {
             // The newest entry is enough, so the ring is not copied.
             (Algorithm::SlidingLog(log), Some(node)) if !rules.is_outdated() => {
-                (node.ring()).expires_at(&log.padded_if(node.is_rounded()))
+                let usage_ends_at = (node.ring()).expires_at(&log.padded_if(node.is_rounded()));
+                usage_ends_at.max(self.lockout().ends_at)
             }
             // If the strategy panics, only this key's own requests are to fail. It gets a window.
             (Algorithm::Custom(_), Some(node)) => catch_unwind(AssertUnwindSafe(by_copy))

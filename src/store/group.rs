@@ -11,7 +11,7 @@ use std::{mem, ptr};
 use smallvec::SmallVec;
 
 use super::entry::Entry;
-use super::receipt::{Charged, Decided};
+use super::receipt::{Charged, Decided, Receipt, Trial};
 use super::swap::Swap;
 use super::{Pinned, Store};
 use crate::clock;
@@ -81,8 +81,10 @@ impl Member<'_> {
             if let Some((swap, charged)) = kept.zip(decided.receipt) {
                 self.progress = Progress::Ready(swap, charged);
             }
+        } else if demand.spends {
+            self.decide_generally::<Trial>(Demand::peek(demand.cost), decision);
         } else {
-            self.decide_generally(Demand::peek(demand.cost), decision);
+            self.decide_generally::<()>(demand, decision);
         }
     }
 
@@ -93,21 +95,26 @@ impl Member<'_> {
             Progress::Ready(swap, charged) if swap.make() => {
                 self.progress = Progress::Charged(charged)
             }
-            _ => self.decide_generally(Demand::spend(self.claim.cost), decision),
+            _ => {
+                let charged = self.decide_generally(Demand::spend(self.claim.cost), decision);
+                self.progress = charged.map_or(Progress::Uncharged, Progress::Charged);
+            }
         }
         decision.is_allowed()
     }
 
     #[cold]
     #[inline(never)]
-    fn decide_generally(&mut self, demand: Demand, decision: &mut Decision) {
+    fn decide_generally<R: Receipt>(
+        &mut self,
+        demand: Demand,
+        decision: &mut Decision,
+    ) -> Option<R> {
         let key = self.claim.store.hasher.hash(&self.claim.key);
-        let (decided, entry): (Decided<Charged>, _) =
+        let (decided, entry): (Decided<R>, _) =
             (self.store).decide(&key, self.entry, demand, self.claim.when);
         (*decision, self.entry) = (decided.decision, entry);
-        self.progress = decided
-            .receipt
-            .map_or(Progress::Uncharged, Progress::Charged);
+        decided.receipt
     }
 
     /// Undoes or gives up the charge, and says whether the decision has counted on one.
@@ -116,7 +123,7 @@ impl Member<'_> {
         if let Progress::Charged(charged) = progress {
             // This fails only for a custom strategy with no refund, and those are charged last.
             let at = When::At(charged.at);
-            let _ = (self.store).refund(self.entry, &charged.into(), charged.cost, at);
+            let _ = (self.store).refund(self.entry, &charged, charged.cost, at);
         }
         !matches!(progress, Progress::Uncharged)
     }

@@ -117,6 +117,8 @@ impl<'g> View<'g> {
             !own.rules.is_outdated() && !lacks_lineage,
             RetryReason::NeedsRewrite,
         )?;
+        let locked = own.lockout.left(&own.rules, now);
+        let demand = locked.restrict(demand);
         let assessment = match &own.rules.algorithm {
             Algorithm::FixedWindow(counter) => {
                 self.counter_word()
@@ -146,7 +148,7 @@ impl<'g> View<'g> {
         Ok(Decided::new(
             &own.rules,
             own.lineage.as_ref(),
-            assessment,
+            locked.overrule(assessment, demand.cost),
             demand,
         ))
     }

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use siphasher::sip128::SipHasher24;
 
 use crate::model::key::KeyRef;
+use crate::model::key::compound::{Bytes, Compound, read_tuple};
+use crate::model::key::owned::{OwnedKey, Repr};
 
 /// Longer keys are held as a keyed 128-bit digest.
 const MAX_VERBATIM: usize = 64;
@@ -18,6 +20,8 @@ const NEGATIVE: Shape = 67;
 const ADDRESS: Shape = 68;
 const DIGEST: Shape = 69;
 pub(super) const WHOLE: Shape = 70;
+/// Its bytes, and then zeros.
+const TUPLE: Shape = 71;
 
 /// How many words a key takes. Keys of each width have a table of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,17 +87,21 @@ impl HashedKey {
         self.shape == other.shape && self.difference(|index| other.words[index]) == 0
     }
 
-    /// Gives `read` the key that this was made from. A digest comes as the number that it is.
-    #[cfg(feature = "redis")]
-    pub(crate) fn with_key_ref<T>(&self, read: impl FnOnce(KeyRef<'_>) -> T) -> T {
+    /// The key that this was made from, or its digest. `None` for the resource as a whole.
+    pub(crate) fn to_owned_key(self) -> Option<OwnedKey> {
         let value = join(self.words[0], self.words[1]);
         let (len, mut bytes) = (usize::from(self.shape - 1), [0; MAX_VERBATIM]);
         match (self.shape, len) {
-            (NEGATIVE, _) => return read(KeyRef::Signed(value as i128)),
-            (ADDRESS, _) => {
-                return read(KeyRef::Ip(IpAddr::from(value.to_le_bytes()).to_canonical()));
+            (NATURAL, _) => return Some(OwnedKey::new(value)),
+            (NEGATIVE, _) => return Some(OwnedKey::new(value as i128)),
+            (ADDRESS, _) => return Some(OwnedKey::new(IpAddr::from(value.to_le_bytes()))),
+            (DIGEST, _) => return Some(OwnedKey(Repr::Digest(value))),
+            (TUPLE, _) => {
+                return Some(read_tuple(
+                    &mut self.words.map(u64::to_le_bytes).as_flattened(),
+                ));
             }
-            (NATURAL.., _) => return read(KeyRef::Unsigned(value)),
+            (WHOLE, _) => return None,
             (_, ..4) => bytes[..8].copy_from_slice(&self.words[0].to_le_bytes()),
             // Each word is written where it was read, so the overlaps agree.
             _ => {
@@ -104,7 +112,7 @@ impl HashedKey {
                 }
             }
         }
-        read(KeyRef::Bytes(&bytes[..len]))
+        Some(OwnedKey::new(&bytes[..len]))
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -148,7 +156,7 @@ impl KeyHasher {
                 ..=16 => (bytes.len() as Shape + 1, pack(bytes)),
                 17..=40 => return then(self.verbatim(Width::Medium, bytes)),
                 41..=MAX_VERBATIM => return then(self.verbatim(Width::Long, bytes)),
-                _ => (DIGEST, self.digest(bytes)),
+                _ => (DIGEST, self.digest(DIGEST, bytes)),
             },
             KeyRef::Unsigned(value) => (NATURAL, value),
             KeyRef::Signed(value) => (if value < 0 { NEGATIVE } else { NATURAL }, value as u128),
@@ -157,6 +165,7 @@ impl KeyHasher {
                 (ADDRESS, mapped | 0xffff << 80)
             }
             KeyRef::Ip(IpAddr::V6(address)) => (ADDRESS, u128::from_le_bytes(address.octets())),
+            KeyRef::Compound(key) => return then(self.compound(key)),
         };
         let words = [value as u64, (value >> 64) as u64];
         then(self.of_words(shape, Width::Short, |index| words[index]))
@@ -211,10 +220,32 @@ impl KeyHasher {
         })
     }
 
+    #[inline(never)]
+    fn compound(&self, Compound(parts): Compound<'_>) -> HashedKey {
+        let of_digest = |digest: u128| {
+            self.of_words(DIGEST, Width::Short, |index| {
+                (digest >> (64 * index)) as u64
+            })
+        };
+        if let Some(digest) = parts.digest() {
+            return of_digest(digest);
+        }
+        let mut bytes = Bytes::new();
+        parts.write(&mut bytes);
+        let len = bytes.len();
+        let Some(width) = (Width::ALL.into_iter()).find(|width| len <= 8 * width.words()) else {
+            return of_digest(self.digest(TUPLE, &bytes));
+        };
+        bytes.extend_from_slice(&[0; MAX_VERBATIM]);
+        let (words, _) = bytes.as_chunks();
+        self.of_words(TUPLE, width, |index| u64::from_le_bytes(words[index]))
+    }
+
+    /// The shape keeps a tuple's digest from that of a string with its bytes.
     #[cold]
-    fn digest(&self, bytes: &[u8]) -> u128 {
+    fn digest(&self, shape: Shape, bytes: &[u8]) -> u128 {
         let [first, second] = self.digest;
-        SipHasher24::new_with_keys(first, second)
+        SipHasher24::new_with_keys(first, second ^ u64::from(shape))
             .hash(bytes)
             .as_u128()
     }
@@ -240,24 +271,5 @@ fn pack(bytes: &[u8]) -> u128 {
         u32::from_le_bytes([first, bytes[bytes.len() / 2], last, 0]).into()
     } else {
         0
-    }
-}
-
-#[cfg(all(test, feature = "redis"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_that_is_held_verbatim_reads_back() {
-        let (hasher, text) = (KeyHasher::new(), Vec::from_iter(1..=MAX_VERBATIM as u8));
-        let texts = (0..=MAX_VERBATIM).map(|len| KeyRef::Bytes(&text[..len]));
-        let addresses = ["192.0.2.1", "2001:db8::1"].map(|text| KeyRef::Ip(text.parse().unwrap()));
-        for key in texts
-            .chain(addresses)
-            .chain([KeyRef::Signed(-7), KeyRef::Unsigned(u128::MAX)])
-        {
-            let read = hasher.hash(&key).with_key_ref(|read| format!("{read:?}"));
-            assert_eq!(read, format!("{key:?}"));
-        }
     }
 }

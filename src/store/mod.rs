@@ -6,7 +6,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `frame`, `swap`, `word`, `ring`, `deadline` | Words of state, and the protocols on them |
-//! | `rules`, `timeline`, `receipt`, `usage` | A state as a plain value, and what changes it |
+//! | `rules`, `timeline`, `receipt`, `lockout`, `usage` | A state as a plain value, and what changes it |
 //! | `key`, `block`, `node`, `slot`, `segment`, `table` | Where keys and states lie |
 //! | `encode`, `entry`, `in_place`, `rewrite` | Known keys, with no lock |
 //! | `current`, `budget`, `shard`, `eviction`, `rebuild`, `admission` | Adding, evicting and moving keys |
@@ -25,6 +25,7 @@ mod frame;
 pub(crate) mod group;
 mod in_place;
 pub(crate) mod key;
+mod lockout;
 mod node;
 mod rebuild;
 pub(crate) mod receipt;

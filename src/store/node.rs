@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::block::{Block, Pages};
 use super::frame::Frame;
+use super::lockout::Lockout;
 use super::receipt::Lineage;
 use super::ring::{self, Ring};
 use super::rules::Rules;
@@ -23,6 +24,7 @@ type Words = Block<Header, AtomicU64>;
 pub(super) struct Own {
     pub(super) rules: Arc<Rules>,
     pub(super) lineage: Option<Lineage>,
+    pub(super) lockout: Lockout,
     pub(super) custom: Option<AnyState>,
     /// Whether the key would be plain in a new slot under these rules.
     pub(super) is_temporary: bool,

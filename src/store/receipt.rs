@@ -2,7 +2,7 @@
 
 use super::rules::{Rules, unique_id};
 use crate::model::decision::Decision;
-use crate::strategies::counter::{Counter, DRAINED_UNIT};
+use crate::strategies::counter::Counter;
 use crate::strategies::{Assessment, Demand};
 
 /// The identity of one key's usage. It survives updates and rewrites, and ends when the key is
@@ -14,17 +14,16 @@ pub(crate) struct Lineage {
     origin: u64,
     /// When the present rules took over.
     since: u64,
-    /// What all earlier rules let drain from a counter. See [`Counter::drained`].
-    drained: u128,
+    /// The time of the oldest charge that a counter can have carried into them.
+    carried_from: u64,
 }
 
 impl Lineage {
-    pub(super) fn new(rules: &Rules, since: u64) -> Self {
+    pub(super) fn new(rules: &Rules) -> Self {
+        let origin = rules.epoch;
         Self {
-            id: unique_id(),
-            origin: rules.epoch,
-            since,
-            drained: 0,
+            origin,
+            ..Self::unrelated()
         }
     }
 
@@ -35,14 +34,22 @@ impl Lineage {
             id,
             origin: id,
             since: 0,
-            drained: 0,
+            carried_from: 0,
         }
     }
 
-    /// Accounts for the time up to `at`, which was spent under `counter`.
-    pub(super) fn advance(&mut self, counter: &dyn Counter, at: u64) {
-        self.drained = self.drained.saturating_add(counter.drained(self.since, at));
-        self.since = at;
+    /// Notes that `counter` hands the key over at `at`.
+    pub(super) fn hand_over(&mut self, counter: &dyn Counter, at: u64) {
+        (self.carried_from, self.since) = (self.reach_back(counter.refunds_from(at)), at);
+    }
+
+    /// A window that holds the handover also holds what was carried over.
+    pub(super) fn reach_back(&self, window_start: u64) -> u64 {
+        if window_start <= self.since {
+            self.carried_from
+        } else {
+            window_start
+        }
     }
 }
 
@@ -55,48 +62,31 @@ pub(crate) struct Charged {
     owner: u64,
 }
 
-/// A charge and the usage that it went into.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
-    pub(crate) charged: Charged,
-    /// As of the charge. `None` while the holder keeps the key's entry pinned instead.
-    lineage: Option<Lineage>,
-}
-
-impl Ticket {
+impl Charged {
     /// Whether the charge went into the usage that has these rules and this lineage now.
     pub(super) fn belongs_to(&self, rules: &Rules, lineage: Option<&Lineage>) -> bool {
-        let owner = self.charged.owner;
-        lineage.map_or(owner == rules.epoch, |now| {
-            owner == now.id || owner == now.origin
+        lineage.map_or(self.owner == rules.epoch, |now| {
+            self.owner == now.id || self.owner == now.origin
         })
     }
-
-    /// How much of the charge counted at some time under the present rules, and that time.
-    pub(super) fn outstanding(&self, lineage: Option<&Lineage>) -> (u128, u64) {
-        let cost = u128::from(self.charged.cost) * DRAINED_UNIT;
-        match (&self.lineage, lineage) {
-            (Some(then), Some(now)) if now.since > self.charged.at => {
-                let drained = now.drained.saturating_sub(then.drained);
-                (cost.saturating_sub(drained), now.since)
-            }
-            _ => (cost, self.charged.at),
-        }
-    }
 }
 
-impl From<Charged> for Ticket {
-    fn from(charged: Charged) -> Self {
-        Self {
-            charged,
-            lineage: None,
-        }
-    }
-}
+/// A charge that can be refunded by a holder who does not keep the key's entry pinned.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket(pub(crate) Charged);
 
-/// What a caller wants to keep of a charge. Those who want nothing pay nothing.
+/// For a charge that is recorded whether or not it fits.
+pub(crate) struct Overdraft;
+
+/// For a peek whose denial starts a lockout.
+pub(super) struct Trial;
+
+/// What a caller wants to keep of a charge, and any rare treatment of its request. These are
+/// types, so that those who want nothing pay nothing.
 pub(crate) trait Receipt: Sized {
     const NEEDS_LINEAGE: bool = false;
+    const OVERDRAWS: bool = false;
+    const IS_TRIAL: bool = false;
 
     fn issue(rules: &Rules, lineage: Option<&Lineage>, at: u64, cost: u32) -> Self;
 }
@@ -117,15 +107,27 @@ impl Receipt for Charged {
 impl Receipt for Ticket {
     const NEEDS_LINEAGE: bool = true;
 
+    #[inline(always)]
     fn issue(rules: &Rules, lineage: Option<&Lineage>, at: u64, cost: u32) -> Self {
-        let mut lineage = lineage.copied();
-        if let (Some(lineage), Some(counter)) = (&mut lineage, rules.algorithm.counter()) {
-            lineage.advance(counter, at);
-        }
-        Self {
-            charged: Charged::issue(rules, lineage.as_ref(), at, cost),
-            lineage,
-        }
+        Self(Charged::issue(rules, lineage, at, cost))
+    }
+}
+
+impl Receipt for Overdraft {
+    /// That gives a log a node of its own, where no [`deadline`](super::deadline) can go stale.
+    const NEEDS_LINEAGE: bool = true;
+    const OVERDRAWS: bool = true;
+
+    fn issue(_: &Rules, _: Option<&Lineage>, _: u64, _: u32) -> Self {
+        Self
+    }
+}
+
+impl Receipt for Trial {
+    const IS_TRIAL: bool = true;
+
+    fn issue(_: &Rules, _: Option<&Lineage>, _: u64, _: u32) -> Self {
+        Self
     }
 }
 

@@ -9,7 +9,7 @@ use std::ptr;
 use super::entry::Entry;
 use super::frame::RetryReason;
 use super::key::HashedKey;
-use super::receipt::{Decided, Receipt, Ticket};
+use super::receipt::{Charged, Decided, Receipt};
 use super::swap::{Commit, Swap};
 use super::timeline::Timeline;
 use super::{Pinned, path};
@@ -113,11 +113,11 @@ impl<'g> Pinned<'g> {
     pub(crate) fn refund(
         self,
         entry: Option<Entry<'g>>,
-        ticket: &Ticket,
+        charged: &Charged,
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        let refund = |entry| self.refund_known(entry, ticket, units, clock::read(when));
+        let refund = |entry| self.refund_known(entry, charged, units, clock::read(when));
         entry.and_then(refund).unwrap_or(Ok(0))
     }
 }

@@ -17,7 +17,7 @@ use super::Pinned;
 use super::encode::{Destination, Encoded};
 use super::entry::{Entry, View};
 use super::frame::RetryReason;
-use super::receipt::{Decided, Lineage, Receipt, Ticket};
+use super::receipt::{Charged, Decided, Lineage, Receipt};
 use super::rules::{Handover, Rules};
 use super::slot::Form;
 use super::timeline::Timeline;
@@ -31,7 +31,8 @@ use crate::sync::Backoff;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Edit {
     None,
-    Charged,
+    /// A charge or a lockout.
+    Tightened,
     /// Quota came back, which a log's deadline would not show.
     Refunded,
 }
@@ -53,9 +54,11 @@ impl<'g> Pinned<'g> {
         }
         loop {
             match view.attempt(demand, now) {
-                Ok(decided) => return Some(decided),
+                Ok(decided) if !view.must_record(&decided, demand, now) => return Some(decided),
                 Err(RetryReason::LostRace) => backoff.spin(),
-                Err(RetryReason::NeedsRewrite) => return self.decide_on_copy(view, demand, now),
+                Ok(_) | Err(RetryReason::NeedsRewrite) => {
+                    return self.decide_on_copy(view, demand, now);
+                }
             }
             view = view.entry.view()?;
         }
@@ -69,29 +72,28 @@ impl<'g> Pinned<'g> {
         now: Now,
     ) -> Option<Decided<R>> {
         // A state under old rules is rewritten even for a peek: it could still admit by them.
-        if !demand.spends {
+        if !demand.spends && !R::IS_TRIAL {
             let mut usage = view.read();
             if !usage.rules.is_outdated() {
                 return Some(usage.decide(demand, now));
             }
         }
         self.rewrite(view.entry, |usage| {
+            let lockout = usage.lockout;
             let decided = usage.decide::<R>(demand, now);
-            match decided.receipt {
-                Some(_) => (Edit::Charged, decided),
-                None => (Edit::None, decided),
-            }
+            let is_same = decided.receipt.is_none() && usage.lockout == lockout;
+            (if is_same { Edit::None } else { Edit::Tightened }, decided)
         })
     }
 
     pub(super) fn refund_known(
         self,
         entry: Entry<'g>,
-        ticket: &Ticket,
+        charged: &Charged,
         units: u32,
         now: Now,
     ) -> Option<Result<u32, Error>> {
-        self.rewrite(entry, |usage| match usage.refund(ticket, units, now) {
+        self.rewrite(entry, |usage| match usage.refund(charged, units, now) {
             Ok(returned) => (Edit::Refunded, Ok(returned)),
             Err(error) => (Edit::None, Err(error)),
         })
@@ -153,6 +155,17 @@ impl<'g> Pinned<'g> {
 }
 
 impl<'g> View<'g> {
+    /// Whether a denial has to change the state, as an overdraft or the start of a lockout does.
+    #[inline(always)]
+    fn must_record<R: Receipt>(self, decided: &Decided<R>, demand: Demand, now: Now) -> bool {
+        let starts_lockout = || {
+            let left = self.lockout().left(self.rules(), now);
+            left.is_started_by(self.rules(), decided.decision.denial())
+        };
+        decided.decision.would_deny()
+            && (R::OVERDRAWS || ((demand.spends || R::IS_TRIAL) && starts_lockout()))
+    }
+
     /// A copy of a state that can no longer change, under the present policy.
     #[inline]
     fn seal_and_read(self) -> Usage<'g> {

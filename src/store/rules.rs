@@ -84,6 +84,8 @@ pub(crate) struct Rules {
     pub(super) dropped_bits: u32,
     /// Whether a segment can stand for these rules, so that a key needs no node of its own.
     pub(super) allows_plain: bool,
+    /// 0 for none.
+    pub(super) lockout_millis: u64,
     /// `None` for an exemption.
     pub(super) policy: Option<Policy>,
     /// The same along a chain for as long as usage carries over.
@@ -113,6 +115,8 @@ impl Rules {
             total_bits: 0,
             dropped_bits: 0,
             allows_plain: false,
+            lockout_millis: (policy.as_ref().and_then(Policy::lockout))
+                .map_or(0, |span| span.as_millis() as u64),
             policy,
             epoch: unique_id(),
             serial: 0,

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::receipt::{Decided, Lineage, Receipt, Ticket};
+use super::lockout::Lockout;
+use super::receipt::{Charged, Decided, Lineage, Receipt};
 use super::rules::{Algorithm, Handover, Rules};
 use super::timeline::Timeline;
 use crate::clock;
@@ -26,6 +27,7 @@ pub(super) struct Usage<'a> {
     pub(super) rules: &'a Arc<Rules>,
     pub(super) state: State<'a>,
     pub(super) lineage: Option<Lineage>,
+    pub(super) lockout: Lockout,
     pub(super) timeline: Timeline,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Usage<'a> {
             rules,
             state,
             lineage: None,
+            lockout: Lockout::NONE,
             timeline,
         }
     }
@@ -95,7 +98,7 @@ impl<'a> Usage<'a> {
                     let (left, entered) = (old.time(now), new.time(now));
                     *tally = old.carry_over(*tally, left, new);
                     if let Some(lineage) = &mut self.lineage {
-                        lineage.advance(old, tally.at.millis);
+                        lineage.hand_over(old, tally.at.millis);
                     }
                     if entered > left {
                         tally.at = tally.at.max(entered);
@@ -117,6 +120,9 @@ impl<'a> Usage<'a> {
             }
             _ => {}
         }
+        if next.lockout_millis == 0 {
+            self.lockout = Lockout::NONE;
+        }
         self.rules = next;
     }
 
@@ -128,12 +134,12 @@ impl<'a> Usage<'a> {
             State::Log(entries) => entries.entries().len() == 0,
             State::Custom(_) | State::Exempt => false,
         };
-        is_empty && self.timeline == Timeline::Live
+        is_empty && self.timeline == Timeline::Live && self.lockout == Lockout::NONE
     }
 
     pub(super) fn start_lineage(&mut self) {
         if self.lineage.is_none() {
-            self.lineage = Some(Lineage::new(self.rules, self.floor_millis()));
+            self.lineage = Some(Lineage::new(self.rules));
         }
     }
 
@@ -143,7 +149,45 @@ impl<'a> Usage<'a> {
         if R::NEEDS_LINEAGE {
             self.start_lineage();
         }
-        let assessment = match (&mut self.state, &self.rules.algorithm) {
+        let assessment = if R::OVERDRAWS {
+            self.overdraw(demand.cost, now)
+        } else if self.rules.lockout_millis == 0 {
+            self.assess(demand, now)
+        } else {
+            self.assess_with_lockout(demand, demand.spends || R::IS_TRIAL, now)
+        };
+        Decided::new(self.rules, self.lineage.as_ref(), assessment, demand)
+    }
+
+    #[inline(never)]
+    fn assess_with_lockout(&mut self, demand: Demand, may_start: bool, now: Now) -> Assessment {
+        let left = self.lockout.left(self.rules, now);
+        let assessment = self.assess(left.restrict(demand), now);
+        if may_start && left.is_started_by(self.rules, assessment.denial) {
+            self.lockout = Lockout::starting(self.rules, now);
+        }
+        (self.lockout.left(self.rules, now)).overrule(assessment, demand.cost)
+    }
+
+    /// Records `units` whether or not they fit, but for a custom strategy, which may refuse them.
+    fn overdraw(&mut self, units: u32, now: Now) -> Assessment {
+        match (&mut self.state, &self.rules.algorithm) {
+            (State::Tally(tally), algorithm) if let Some(counter) = algorithm.counter() => {
+                *tally = counter.overdraw(*tally, now, units);
+            }
+            (State::Log(entries), Algorithm::SlidingLog(log)) => entries.overdraw(log, now, units),
+            _ => return self.assess(Demand::spend(units), now),
+        }
+        let charged_at = Some(self.floor_millis());
+        Assessment {
+            charged_at,
+            ..self.assess(Demand::peek(0), now)
+        }
+    }
+
+    #[inline(always)]
+    fn assess(&mut self, demand: Demand, now: Now) -> Assessment {
+        match (&mut self.state, &self.rules.algorithm) {
             (State::Tally(tally), Algorithm::FixedWindow(c)) => count(c, tally, now, demand),
             (State::Tally(tally), Algorithm::TokenBucket(c)) => count(c, tally, now, demand),
             (State::Log(entries), Algorithm::SlidingLog(log)) => entries.decide(log, now, demand),
@@ -151,21 +195,23 @@ impl<'a> Usage<'a> {
                 strategy.decide(custom, now.steady.millis, demand)
             }
             _ => Assessment::EXEMPT,
-        };
-        Decided::new(self.rules, self.lineage.as_ref(), assessment, demand)
+        }
     }
 
     /// Gives back up to `units` of a charge, and says how many whole units that came to.
-    pub(super) fn refund(&mut self, ticket: &Ticket, units: u32, now: Now) -> Result<u32, Error> {
-        if !ticket.belongs_to(self.rules, self.lineage.as_ref()) {
+    pub(super) fn refund(&mut self, charged: &Charged, units: u32, now: Now) -> Result<u32, Error> {
+        if !charged.belongs_to(self.rules, self.lineage.as_ref()) {
             return Ok(0);
         }
-        let charged_at = ticket.charged.at;
+        let charged_at = charged.at;
         match (&mut self.state, &self.rules.algorithm) {
-            (State::Tally(tally), algorithm) => {
-                let (outstanding, since) = ticket.outstanding(self.lineage.as_ref());
-                let refund = |c: &dyn Counter| c.refund(tally, outstanding, since, now, units);
-                Ok(algorithm.counter().map_or(0, refund))
+            (State::Tally(tally), algorithm) if let Some(counter) = algorithm.counter() => {
+                let now = counter.time(now).max(tally.at);
+                let from = counter.refunds_from(now.millis);
+                let from = self
+                    .lineage
+                    .map_or(from, |lineage| lineage.reach_back(from));
+                Ok(counter.refund(tally, now, if charged_at >= from { units } else { 0 }))
             }
             (State::Log(entries), Algorithm::SlidingLog(log)) => {
                 Ok(entries.refund(log, charged_at, now, units))
@@ -180,14 +226,15 @@ impl<'a> Usage<'a> {
     /// The millisecond from which this decides like no state at all.
     #[inline(always)]
     pub(super) fn expires_at(&self) -> u64 {
-        match (&self.state, &self.rules.algorithm) {
+        let usage_ends_at = match (&self.state, &self.rules.algorithm) {
             (State::Tally(tally), _) if tally.used == 0 => tally.at.millis,
             (State::Tally(tally), Algorithm::FixedWindow(c)) => c.expires_at(*tally),
             (State::Tally(tally), Algorithm::TokenBucket(c)) => c.expires_at(*tally),
             (State::Log(entries), Algorithm::SlidingLog(log)) => entries.expires_at(log),
             (State::Custom(custom), Algorithm::Custom(strategy)) => strategy.expires_at(custom),
             _ => u64::MAX,
-        }
+        };
+        usage_ends_at.max(self.lockout.ends_at)
     }
 
     /// No request is decided before this millisecond.

@@ -4,14 +4,8 @@ use super::{Assessment, Demand};
 use crate::model::time::{Moment, Now};
 
 /// The most bits that a tally's amount and its time within a millisecond take together.
-/// Only an update to a far slower policy can reach it.
+/// Only an overdraft, or an update to a far slower policy, can reach it.
 const MAX_VALUE_BITS: u32 = 61;
-
-/// Fractional bits in the result of [`Counter::drained`].
-const DRAIN_FRACTION_BITS: u32 = 32;
-
-/// One unit of cost, in the fixed point of [`Counter::drained`].
-pub(crate) const DRAINED_UNIT: u128 = 1 << DRAIN_FRACTION_BITS;
 
 /// A key's usage as of a time less than a millisecond from its newest admitted request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,47 +42,37 @@ pub(crate) trait Counter {
     /// The millisecond from which nothing of `tally` counts any more.
     fn expires_at(&self, tally: Tally) -> u64;
 
-    /// The most units that can stop counting between two times, in multiples of [`DRAINED_UNIT`].
-    fn drained(&self, from: u64, to: u64) -> u128;
+    /// The time of the oldest charge that can be refunded at `now`.
+    fn refunds_from(&self, now: u64) -> u64;
 
     /// What still counts at `now`, in the measure of `next`.
     fn carry_over(&self, tally: Tally, now: Moment, next: &dyn Counter) -> Tally {
         let (Tally { at, used }, _) = self.advance(tally, now);
         let used =
             (u128::from(used) * u128::from(next.per_unit())).div_ceil(self.per_unit().into());
-        let most = (1 << (MAX_VALUE_BITS - next.fraction_bits())) - 1;
-        Tally {
-            at: next.round(at),
-            used: used.min(most) as u64,
-        }
+        next.capped(next.round(at), used)
     }
 
-    /// Takes up to `units` off `tally`, but no more than still counts of one request, of which
-    /// `outstanding` (in multiples of [`DRAINED_UNIT`]) counted at `since`. Gives whole units.
-    fn refund(
-        &self,
-        tally: &mut Tally,
-        outstanding: u128,
-        since: u64,
-        now: Now,
-        units: u32,
-    ) -> u32 {
-        let now = self.time(now).max(tally.at);
-        let per_unit = u128::from(self.per_unit());
-        let measured = |units: u128| {
-            ((units * per_unit) >> DRAIN_FRACTION_BITS).min(1 << MAX_VALUE_BITS) as u64
-        };
-        let request = Tally {
-            at: Moment::at(since),
-            used: measured(outstanding),
-        };
-        // In whole milliseconds, which is all that is known of when the request came.
-        let (_, request_counts) = self.advance(request, Moment::at(now.millis));
-        let (_, key_counts) = self.advance(*tally, now);
-        let returned = measured(u128::from(units) * DRAINED_UNIT)
-            .min(request_counts)
-            .min(key_counts);
+    /// Adds `units` whether or not they fit.
+    fn overdraw(&self, tally: Tally, now: Now, units: u32) -> Tally {
+        let (Tally { at, used }, _) = self.advance(tally, self.time(now));
+        self.capped(
+            at,
+            u128::from(used) + u128::from(units) * u128::from(self.per_unit()),
+        )
+    }
+
+    /// Takes `units` off `tally`, but no more than counts at `now`. Gives whole units.
+    fn refund(&self, tally: &mut Tally, now: Moment, units: u32) -> u32 {
+        let (_, counts) = self.advance(*tally, now);
+        let returned = u64::from(units).saturating_mul(self.per_unit()).min(counts);
         tally.used -= returned;
         (returned / self.per_unit()) as u32
+    }
+
+    /// A tally of as much of `used` as a word can hold.
+    fn capped(&self, at: Moment, used: u128) -> Tally {
+        let used = used.min((1 << (MAX_VALUE_BITS - self.fraction_bits())) - 1) as u64;
+        Tally { at, used }
     }
 }

@@ -1,6 +1,6 @@
 //! The fixed-window counter.
 
-use super::counter::{Counter, DRAINED_UNIT, Tally};
+use super::counter::{Counter, Tally};
 use super::divisor::Divisor;
 use super::{Assessment, Demand, denial, no_earlier_than};
 use crate::model::policy::Policy;
@@ -92,11 +92,7 @@ impl Counter for FixedWindow {
         self.block_start(tally.at.millis) + self.window.get()
     }
 
-    fn drained(&self, from: u64, to: u64) -> u128 {
-        let boundaries = self
-            .window
-            .floor(to)
-            .saturating_sub(self.window.floor(from));
-        u128::from(boundaries) * u128::from(u32::MAX) * DRAINED_UNIT
+    fn refunds_from(&self, now: u64) -> u64 {
+        self.block_start(now)
     }
 }

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::sliding_log::{Entries, SlidingLog, TICK_BITS, decision_time, gallop, is_same_milli};
 use super::{Assessment, Demand};
+use crate::model::policy::MAX_UNIT_MILLIS;
 use crate::model::time::Now;
 
 /// The requests admitted in one millisecond.
@@ -81,6 +82,18 @@ impl Log {
             self.record(at, demand.cost.into());
         }
         assessment
+    }
+
+    /// Records `units` whether or not they fit, up to the total that the largest policy with this
+    /// window could admit.
+    pub(crate) fn overdraw(&mut self, log: &SlidingLog, now: Now, units: u32) {
+        let at = decision_time(now, self.floor);
+        self.drop_expired(log, at);
+        let most = (MAX_UNIT_MILLIS as u64 / (log.window >> TICK_BITS)).min(u32::MAX.into());
+        let units = most.saturating_sub(self.kept().used()).min(units.into());
+        if units != 0 {
+            self.record(at, units);
+        }
     }
 
     /// Forgets for good what has expired at `at`.

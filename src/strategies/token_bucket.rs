@@ -4,11 +4,12 @@
 //! refill are whole numbers. A tally's time moves on in whole milliseconds from the moment at
 //! which the bucket was last full. So nothing is rounded but that moment, and nothing drifts.
 
-use super::counter::{Counter, DRAINED_UNIT, Tally};
+use super::counter::{Counter, Tally};
 use super::divisor::Divisor;
 use super::{Assessment, Demand, bit_width, denial};
 use crate::model::decision::Denial;
 use crate::model::policy::Policy;
+use crate::model::rate::gcd;
 use crate::model::time::{FRACTION_BITS, Moment, Now};
 
 /// A bucket that refills faster than this is full so often that rounding would change its rate.
@@ -209,14 +210,8 @@ impl Counter for TokenBucket {
         tally.at.ceil_millis() + self.per_milli.ceil(tally.used)
     }
 
-    fn drained(&self, from: u64, to: u64) -> u128 {
-        let refilled = u128::from(to.saturating_sub(from)) * u128::from(self.per_milli.get());
-        let per_token = u128::from(self.per_token.get());
-        let part = (refilled % per_token * DRAINED_UNIT).div_ceil(per_token);
-        refilled / per_token * DRAINED_UNIT + part
+    /// Tokens that were held and not used come back, whatever has refilled meanwhile.
+    fn refunds_from(&self, _: u64) -> u64 {
+        0
     }
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

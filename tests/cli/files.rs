@@ -157,9 +157,9 @@ fn skipped_lines_keep_their_numbers_deep_in_a_file() {
 fn a_bad_limit_is_refused_with_its_cause() {
     for (flags, cause) in [
         (&["--limit", "5"][..], "the window is missing"),
-        (&["--limit", "a,b"], "whole number"),
+        (&["--limit", "a,b"], "must be a number"),
         (&["--limit", "5,0"], "must not be 0"),
-        (&["--limit", "-1,2"], "whole number"),
+        (&["--limit", "-1,2"], "must be a number"),
         (&["--limit", "4000000000/10000d"], "2^60"),
         (
             &["--strategy", "leaky"],

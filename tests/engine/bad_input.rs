@@ -21,7 +21,17 @@ fn bad_limits_name_their_fault_and_leave_the_old_policy_in_force() {
         ("5/0s", "must not be 0"),
         ("5,-2", "positive whole number"),
         ("5,2,1", "positive whole number"),
-        ("5/1w", "unit must be"),
+        ("5/1x", "unit must be"),
+        ("5/M", "minutes or months"),
+        ("5/month", "vary in length"),
+        ("1,5/s", "separate thousands"),
+        ("0,500/s", "separate thousands"),
+        ("1,000,60", "positive whole number"),
+        ("1.000/h", "could mark thousands"),
+        ("5/0.5ms", "positive whole number"),
+        ("5k/s", "limit must be"),
+        ("./s", "limit must be"),
+        ("0.0000000001/s", "at most 10^9 s"),
         ("5/60", "unit must be"),
         ("5/1é", "unit must be"),
         ("5,1000000001", "at most 10^9 s"),
@@ -136,5 +146,32 @@ fn a_time_past_the_last_is_refused_and_changes_nothing() {
         assert_eq!(at.refund(reservation, 1).map(drop), refused);
         assert_eq!(at.sweep(), 0);
         assert_eq!(passes(limiter.at(secs(1)), "a", 5), 1);
+    }
+}
+
+#[test]
+fn limits_read_as_people_write_them() {
+    for (text, plain) in [
+        ("100/minute", "100/1m"),
+        ("100/min", "100/1m"),
+        ("10r/s", "10/1s"),
+        ("10 req / sec", "10/1s"),
+        ("100 per hour", "100/1h"),
+        (" 1,000 Requests Per 2 Hours ", "1000/2h"),
+        ("1_000_000/day", "1000000/1d"),
+        ("10\u{202f}000/2 weeks", "10000/14d"),
+        ("5/1,500ms", "5/1500ms"),
+        ("5/1.5s", "5/1500ms"),
+        ("0.5/s", "1/2s"),
+        ("2.50/min", "5/2m"),
+        ("0.125/s", "1/8s"),
+        ("10.0/s", "10/1s"),
+        ("0/s", "0/1s"),
+        ("5,2", "5/2s"),
+        ("100,300", "100/5m"),
+        ("+5, 60", "5/1m"),
+    ] {
+        let printed = text.parse::<ringlimit::Rate>().map(|rate| rate.to_string());
+        assert_eq!(printed, Ok(plain.to_owned()), "{text}");
     }
 }

@@ -6,7 +6,10 @@ mod custom;
 mod decisions;
 mod eviction;
 mod groups;
+mod in_flight;
 mod keys;
+mod listing;
+mod lockouts;
 mod overrides;
 mod panics;
 mod refunds;
@@ -19,5 +22,6 @@ mod support;
 mod threads;
 mod timelines;
 mod updates;
+mod waiting;
 #[path = "../../examples/weighted_window.rs"]
 mod weighted_window;

@@ -1,4 +1,7 @@
-//! Reservations. A refund never creates quota.
+//! Reservations, refunds and settling.
+
+use std::collections::VecDeque;
+use std::iter;
 
 use ringlimit::{Error, RateLimiter};
 
@@ -34,7 +37,8 @@ fn nothing_comes_back_once_the_charge_is_gone() {
         },
     ];
     for strategy in STRATEGIES {
-        for end_the_charge in endings {
+        // A bucket's charge does not expire.
+        for end_the_charge in &endings[usize::from(strategy == BUCKET)..] {
             let limiter = limiter(strategy, "5/10s");
             let reservation = limiter.at(secs(0)).reserve("a", 5).unwrap();
             let at = limiter.at(secs(end_the_charge(&limiter)));
@@ -46,13 +50,86 @@ fn nothing_comes_back_once_the_charge_is_gone() {
 }
 
 #[test]
-fn a_bucket_returns_only_what_has_not_refilled() {
+fn a_bucket_is_credited_until_it_is_full() {
     let limiter = limiter(BUCKET, "10/10s");
-    let reservation = limiter.at(secs(0)).reserve("a", 6).unwrap();
-    let at = limiter.at(secs(4));
-    assert!(at.check_n("a", 8).is_allowed());
-    assert_eq!(at.refund(reservation, 6), Ok(2));
-    assert_eq!(at.peek("a").remaining(), 2);
+    let [first, second] = [6, 4].map(|cost| limiter.at(secs(0)).reserve("a", cost).unwrap());
+    let at = limiter.at(secs(7));
+    assert!(at.check_n("a", 5).is_allowed());
+    assert_eq!(at.refund(first, 6), Ok(6));
+    assert_eq!(at.refund(second, 4), Ok(2));
+    assert_eq!(at.peek("a").remaining(), 10);
+}
+
+#[test]
+fn a_busy_user_of_a_bucket_gets_its_rate() {
+    let (limiter, mut running, mut used) = (limiter(BUCKET, "60000/1m"), VecDeque::new(), 0);
+    for now in (0..3_600_000).step_by(100) {
+        let at = limiter.at(millis(now));
+        while let Some((_, call)) = running.pop_front_if(|(ends_at, _)| *ends_at <= now) {
+            at.settle(call, 500).unwrap();
+            used += 500;
+        }
+        running
+            .extend(iter::from_fn(|| at.reserve("a", 4_000).ok()).map(|call| (now + 10_000, call)));
+    }
+    assert!(
+        (54_000..=61_000).contains(&(used / 60)),
+        "{} a minute",
+        used / 60
+    );
+}
+
+#[test]
+fn an_excess_is_recorded_past_the_limit() {
+    for (strategy, wait) in [(LOG, 60_000), (FIXED, 60_000), (BUCKET, 15_000)] {
+        let limiter = limiter(strategy, "1000/1m");
+        let at = limiter.at(secs(0));
+        at.settle(at.reserve("a", 50).unwrap(), 1_200).unwrap();
+        assert_eq!(
+            at.reserve("a", 50).unwrap_err().retry_after(),
+            Some(millis(wait)),
+            "{strategy}"
+        );
+        assert!(limiter.at(millis(wait)).check_n("a", 50).is_allowed());
+        assert_eq!((limiter.stats().allowed, limiter.stats().denied), (2, 1));
+    }
+}
+
+#[test]
+fn settling_leaves_the_true_cost_whatever_became_of_the_key() {
+    for strategy in STRATEGIES {
+        let limiter = limiter(strategy, "100/1h");
+        let at = limiter.at(secs(0));
+        for (key, (reserved, cost)) in [(40, 10), (40, 40), (40, 70), (0, 70), (40, 0)]
+            .into_iter()
+            .enumerate()
+        {
+            at.settle(at.reserve(key, reserved).unwrap(), cost).unwrap();
+            assert_eq!(at.peek(key).remaining(), 100 - cost, "{strategy}");
+        }
+        let reservation = at.reserve("reset", 40).unwrap();
+        assert!(limiter.reset("reset"));
+        at.settle(reservation, 70).unwrap();
+        assert_eq!(at.peek("reset").remaining(), 70);
+    }
+}
+
+#[test]
+fn the_largest_excesses_keep_a_key_denied() {
+    for strategy in STRATEGIES {
+        for limits in ["9/1ms", "9/1h", "9,1000000000", "4000000000/1m"] {
+            let limiter = limiter(strategy, limits);
+            let held = [(); 9].map(|()| limiter.at(secs(0)).reserve("a", 1).unwrap());
+            for (step, reservation) in (0..).zip(held) {
+                let at = limiter.at(limiter.policy().window() / 10 * step);
+                at.settle(reservation, u32::MAX).unwrap();
+                assert!(
+                    at.check_n("a", 9).retry_after().is_some(),
+                    "{strategy} {limits}"
+                );
+            }
+        }
+    }
 }
 
 #[test]
@@ -84,6 +161,8 @@ fn too_large_or_foreign_refunds_are_errors_that_change_nothing() {
     let result = own.refund(own.reserve("a", reserved).unwrap(), units);
     assert_eq!(result, Err(Error::RefundTooLarge { units, reserved }));
     let result = own.refund(other.reserve("a", 1).unwrap(), 1);
+    assert_eq!(result, Err(Error::ForeignReservation));
+    let result = own.settle(other.reserve("a", 1).unwrap(), 5);
     assert_eq!(result, Err(Error::ForeignReservation));
     assert_eq!(own.peek("a").remaining(), 7);
 }

@@ -1,10 +1,11 @@
-//! Waiting for quota. All but the last test run on Tokio's paused clock.
+//! Waiting for quota. All tests but one run on Tokio's paused clock.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use ringlimit::{Denial, Policy, RateLimiter};
+use ringlimit::{Denial, Policy, RateLimiter, Reservation};
 use tokio::time::{Instant, timeout};
 
 const STRATEGIES: [&str; 3] = ["sliding-window-log", "fixed-window-counter", "token-bucket"];
@@ -117,4 +118,92 @@ async fn waits_on_the_live_clock_pace_their_requests() {
         // Five fixed windows can be touched in little more than the length of three.
         assert!(paced.await.unwrap().1 >= Duration::from_millis(60));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_pass_in_order_whatever_their_cost_and_are_seldom_woken() {
+    for strategy in STRATEGIES {
+        let (limiter, passed) = (spent(strategy), Arc::new(AtomicUsize::new(0)));
+        let waiter = |place: usize| {
+            let (limiter, passed) = (limiter.clone(), Arc::clone(&passed));
+            async move {
+                let (cost, mut polls) = (if place % 7 == 3 { 4 } else { 1 }, 0);
+                let mut wait = pin!(limiter.at(secs(0)).wait("a", cost, secs(3_600)));
+                let counted = std::future::poll_fn(|context| {
+                    polls += 1;
+                    wait.as_mut().poll(context)
+                });
+                assert!(counted.await.is_allowed());
+                assert_eq!(passed.fetch_add(1, Relaxed), place);
+                assert!(polls <= 3, "{polls} polls");
+            }
+        };
+        tokio::task::JoinSet::from_iter((0..200).map(waiter))
+            .join_all()
+            .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_leaves_holds_nobody_up_and_one_behind_it_cannot_overtake() {
+    let limiter = spent("token-bucket");
+    let wait = |key, cost, timeout| timed(limiter.at(secs(0)).wait(key, cost, timeout));
+    let (large, impatient, patient, other_key) = tokio::join!(
+        biased;
+        async { timeout(secs(5), wait("a", 4, FOREVER)).await },
+        wait("a", 1, secs(3)),
+        wait("a", 1, FOREVER),
+        wait("b", 1, FOREVER),
+    );
+    assert!(large.is_err());
+    assert_eq!(
+        (impatient.0.denial(), impatient.1),
+        (Some(Denial::OverLimit), secs(3))
+    );
+    assert_eq!(
+        (patient.0.is_allowed(), patient.0.remaining(), patient.1),
+        (true, 1, secs(5))
+    );
+    assert_eq!((other_key.0.is_allowed(), other_key.1), (true, secs(0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_quota_wakes_the_first_waiter() {
+    let gifts: [fn(&RateLimiter, Reservation); 6] = [
+        |limiter, held| assert_eq!(limiter.at(secs(1)).refund(held, 1), Ok(1)),
+        |limiter, held| limiter.at(secs(1)).settle(held, 1).unwrap(),
+        |limiter, _| limiter.update(Policy::parse(STRATEGIES[0], "5/8s").unwrap()),
+        |limiter, _| limiter.replace(limiter.policy()),
+        |limiter, _| assert!(limiter.reset("a")),
+        |limiter, _| limiter.exempt("a"),
+    ];
+    for give in gifts {
+        let limiter = RateLimiter::new(4, 8).unwrap();
+        let held = limiter.at(secs(0)).reserve("a", 4).unwrap();
+        let giver = async {
+            tokio::time::sleep(secs(1)).await;
+            give(&limiter, held);
+        };
+        let waiter = timed(limiter.at(secs(0)).wait("a", 1, FOREVER));
+        let ((decision, slept), ()) = tokio::join!(biased; waiter, giver);
+        assert_eq!((decision.is_allowed(), slept), (true, secs(1)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_queue_turns_a_waiter_away_at_once() {
+    let limiter = spent("token-bucket");
+    let wait = || Box::pin(limiter.at(secs(0)).wait("a", 1, FOREVER));
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    let mut queued: Vec<_> = (0..65_536).map(|_| wait()).collect();
+    assert!(
+        queued
+            .iter_mut()
+            .all(|wait| wait.as_mut().poll(&mut context).is_pending())
+    );
+    let (decision, slept) = timed(wait()).await;
+    assert_eq!(
+        (decision.denial(), slept),
+        (Some(Denial::OverLimit), secs(0))
+    );
 }

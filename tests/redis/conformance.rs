@@ -55,7 +55,7 @@ impl Twin {
         }
     }
 
-    /// Refunds part of a reservation, mostly a recent one, and says how much came back.
+    /// Settles or refunds a reservation, mostly a recent one, and says how much came back.
     async fn refund(&mut self, now: u64, rng: &mut Rng) -> u32 {
         let held = self.reservations.len();
         if held == 0 {
@@ -63,6 +63,12 @@ impl Twin {
         }
         let back = rng.usize(..held).min(rng.usize(..held));
         let (local, shared) = self.reservations.remove(held - 1 - back);
+        if rng.u8(..4) == 0 {
+            let cost = rng.u32(..=local.cost().saturating_mul(3).saturating_add(300));
+            self.local.at(millis(now)).settle(local, cost).unwrap();
+            at(&self.shared, now).settle(shared, cost).await.unwrap();
+            return 0;
+        }
         let units = rng.u32(..=local.cost()).max(rng.u32(..=local.cost()));
         let expected = self.local.at(millis(now)).refund(local, units).unwrap();
         let returned = at(&self.shared, now).refund(shared, units).await.unwrap();

@@ -175,3 +175,34 @@ async fn a_key_written_at_time_zero_expires_too() {
     let has_lifetime = |key: &&String| server.query::<i64>(&["PTTL", key]) > 0;
     assert_eq!(stored_keys(&server).iter().filter(has_lifetime).count(), 3);
 }
+
+#[tokio::test]
+async fn a_tuple_is_a_key_of_its_own_with_the_documented_name() {
+    let server = Server::start();
+    let limiter = connect(&server)
+        .await
+        .limiter("api", lasting(LOG, 1))
+        .unwrap();
+    let (address, long) = (Ipv4Addr::new(1, 2, 3, 4), "x".repeat(70));
+    assert!(limiter.check((address, "al", 258)).await.is_allowed());
+    assert!(
+        !limiter
+            .check((address.to_ipv6_mapped(), b"al", 258_u64))
+            .await
+            .is_allowed()
+    );
+    let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*:api:*"]);
+    assert!(
+        keys[0].ends_with(b":log:api:t:\x01\x01\x02\x03\x04\x82al\x22\x02\x01"),
+        "{keys:?}"
+    );
+
+    assert!(limiter.check((&long, 0)).await.is_allowed());
+    assert!(
+        limiter
+            .check([b"\xc6", long.as_bytes(), b"\x20"].concat())
+            .await
+            .is_allowed()
+    );
+    assert!(!limiter.check((&long, 0)).await.is_allowed());
+}

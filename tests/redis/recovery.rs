@@ -116,3 +116,18 @@ fn an_outage_is_written_back_though_its_runtime_is_gone() {
         .await;
     });
 }
+
+#[tokio::test]
+async fn an_excess_that_is_settled_in_an_outage_is_written_back() {
+    let mut server = Server::start();
+    let limiter = connect(&server)
+        .await
+        .limiter("api", lasting(LOG, 10))
+        .unwrap();
+    server.kill();
+    let reservation = limiter.reserve("a", 2).await.unwrap();
+    assert_eq!(limiter.settle(reservation, 7).await, Ok(()));
+    assert_eq!(limiter.peek("a").await.remaining(), 3);
+    server.restart();
+    assert_eq!(recovered(&limiter, "a").await.remaining(), 3);
+}

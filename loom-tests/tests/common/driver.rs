@@ -201,7 +201,7 @@ impl Driver {
         let reservation = self.reservation.lock().unwrap().take();
         reservation.map_or(0, |(key, ticket)| {
             self.store(key).pinned(|store| {
-                (store.refund(store.find(&hashed(key)), &ticket, units, When::At(at))).unwrap()
+                (store.refund(store.find(&hashed(key)), &ticket.0, units, When::At(at))).unwrap()
             })
         })
     }

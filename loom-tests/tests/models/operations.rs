@@ -1,4 +1,4 @@
-//! Resets, reservations and refunds.
+//! Resets, reservations, refunds and lockouts.
 
 use crate::common::scenario::Key::A;
 use crate::common::scenario::Op::{Check, Peek, Refund, Replace, Reserve, Reset, Update};
@@ -117,5 +117,19 @@ fn a_refund_survives_a_racing_update() {
             .model()
             .preemptions(2)
             .admits(&[1]);
+    }
+}
+
+#[test]
+fn a_lockout_starts_once_and_lets_no_racing_request_through() {
+    for kind in Kind::BUILT_IN {
+        let lockout = std::time::Duration::from_millis(9 * WINDOW);
+        Scenario::new(kind.limit(3).with_lockout(lockout).unwrap())
+            .given([Check(A, 2, 0)])
+            .thread([Check(A, 2, 1)])
+            .thread([admit(1), admit(2)])
+            .model()
+            .preemptions(3)
+            .admits(&[0, 1]);
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::engine::Engine;
 use super::outcome::Outcome;
-use crate::{Decision, Key, KeyRef};
+use crate::{Decision, Key, KeyRef, OwnedKey};
 
 /// Limits on one request that need no allocation.
 pub(super) const FEW: usize = 4;
@@ -18,6 +18,7 @@ pub(super) enum RequestKey<'a> {
     Borrowed(KeyRef<'a>),
     /// Inline up to the length of a UUID in text.
     Bytes(SmallVec<[u8; 36]>),
+    Compound(OwnedKey),
 }
 
 impl RequestKey<'static> {
@@ -31,6 +32,7 @@ impl RequestKey<'static> {
             KeyRef::Unsigned(value) => KeyRef::Unsigned(value),
             KeyRef::Signed(value) => KeyRef::Signed(value),
             KeyRef::Ip(address) => KeyRef::Ip(address),
+            KeyRef::Compound(_) => return Self::Compound(OwnedKey::new(key)),
         })
     }
 }
@@ -41,6 +43,7 @@ impl Key for RequestKey<'_> {
         match self {
             Self::Borrowed(key) => *key,
             Self::Bytes(bytes) => KeyRef::Bytes(bytes),
+            Self::Compound(key) => key.as_key(),
         }
     }
 }

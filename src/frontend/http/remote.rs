@@ -11,7 +11,7 @@ use super::engine::Backend;
 use super::gate::{Answers, Pending};
 use super::part::{Part, RequestKey};
 use crate::redis::{self, RedisLimiter};
-use crate::{Decision, Key, KeyRef, RateLimiter, Reservation};
+use crate::{Decision, Key, KeyRef, OwnedKey, RateLimiter, Reservation};
 
 pub(super) fn ask<'a>(parts: impl IntoIterator<Item = Part<'a>>, now: Option<Duration>) -> Pending {
     let owned = parts.into_iter().map(|part| Part {
@@ -78,6 +78,7 @@ fn is_same(one: KeyRef<'_>, other: KeyRef<'_>) -> bool {
         (KeyRef::Unsigned(one), KeyRef::Unsigned(other)) => one == other,
         (KeyRef::Signed(one), KeyRef::Signed(other)) => one == other,
         (KeyRef::Ip(one), KeyRef::Ip(other)) => one == other,
+        (KeyRef::Compound(_), KeyRef::Compound(_)) => OwnedKey::new(one) == OwnedKey::new(other),
         _ => false,
     }
 }

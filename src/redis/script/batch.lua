@@ -76,7 +76,7 @@ local function run_item(at, from, to, most, is_joined)
         decide(key, values[index - from + 1], rules, action, cost, need, mark, repeats)
     elseif action == REFUND then
       local refund = is_log and refund_log or refund_tally
-      used = refund(key, rules, cost, need, charged_at < 0 and rules.since or charged_at, mark)
+      used = refund(key, rules, cost, charged_at, mark)
     elseif action == RESET then
       used = call('DEL', key, keys[key_count + index])
     else

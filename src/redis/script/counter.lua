@@ -100,8 +100,8 @@ local function decide_tally(key, value, rules, action, cost, need, mark, repeats
   local per_unit = per_milli == 0 and 1 or rules.span
   local this_milli = now >= at and rules.nanos * rules.per_nano or 0
   local owed = still_counts(used, at, now, rules.span, per_milli) - this_milli
-  -- Once nothing counts, no earlier reservation has anything to get back.
-  if owed <= 0 then owed, lineage = 0, 0 end
+  -- Once nothing counts in a window, no earlier reservation has anything to get back.
+  if owed <= 0 then owed, lineage = 0, per_milli == 0 and 0 or lineage end
 
   local room = rules.capacity - owed
   local passed = (need == 0 or need * per_unit <= room) and 1 or 0
@@ -119,22 +119,18 @@ end
 
 ---@param key string
 ---@param rules Rules
----@param wanted integer in the tally's measure, as are `outstanding` and the result
----@param outstanding integer what counted of the request at `charged_at`
+---@param wanted integer in the tally's measure, as is the result
 ---@param charged_at integer
 ---@param mark integer the lineage that the request went into
 ---@return integer
-local function refund_tally(key, rules, wanted, outstanding, charged_at, mark)
+local function refund_tally(key, rules, wanted, charged_at, mark)
   local at, used, lineage = open_tally(key, nil, rules, REFUND)
   if lineage ~= mark then return 0 end
   local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
   local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0
   local returned = min(wanted, still_counts(used, at, now, span, per_milli) - this_milli)
-  -- For a fixed window, a lineage alone shows that the request still counts.
-  if per_milli ~= 0 or mark == 0 then
-    local left = still_counts(outstanding, charged_at, now, span, per_milli)
-    returned = min(returned, now >= charged_at and left - this_milli or left)
-  end
+  -- A lineage shows that a request is of this window. Without one, its time must.
+  if per_milli == 0 and mark == 0 then returned = still_counts(returned, charged_at, now, span, 0) end
   if returned <= 0 then return 0 end
   store_tally(key, rules, at, used - returned, lineage)
   return returned

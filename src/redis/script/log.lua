@@ -242,9 +242,13 @@ local function decide_log(key, value, rules, action, cost, need, mark, repeats)
   if repeats > 1 and fits then
     passed = min(repeats, limit - used)
     cost = passed
-  elseif need == 0 then
-    -- A charge past the limit stops at the largest total that the entries can hold.
-    cost = min(cost, total_span - 1 - used)
+  elseif need == 0 and action == CHARGE and used + cost >= total_span then
+    -- A charge past the limit widens the totals, and stops at the largest that there is.
+    if total_bytes < 4 then
+      adopt_log(rules, shape - total_bytes + 4, latest)
+      return decide_log(key, nil, rules, action, cost, need, mark, repeats)
+    end
+    cost = total_span - 1 - used
   end
   if fits and action == CHARGE and cost > 0 then
     local added = base + total + cost
@@ -264,11 +268,10 @@ end
 ---@param key string
 ---@param rules Rules
 ---@param wanted integer
----@param _ integer
 ---@param charged_at integer
 ---@param mark integer the lineage that the request went into
 ---@return integer
-local function refund_log(key, rules, wanted, _, charged_at, mark)
+local function refund_log(key, rules, wanted, charged_at, mark)
   local _, cutoff = open_log(key, nil, rules, REFUND)
   if lineage ~= mark or charged_at <= cutoff then return 0 end
   load_all()

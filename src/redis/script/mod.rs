@@ -50,12 +50,11 @@ pub(super) struct Order {
     pub(super) action: Action,
     /// The units to charge, or the most to refund in the strategy's measure.
     pub(super) amount: u64,
-    /// The units that must be free, so 0 to charge whatever the limit; or what counted of a refunded request at `charged_at`.
+    /// The units that must be free, so 0 to charge whatever the limit.
     pub(super) bound: u64,
     /// The lineage to give the usage if it has none, or the one that a refund must find.
     pub(super) lineage: u32,
-    /// For a refund, where `None` stands for the moment when the rules took over. For a charge,
-    /// how many milliseconds ago it was made.
+    /// For a refund, the time of its charge. For a charge, how many milliseconds ago it was made.
     pub(super) charged_at: Option<u64>,
 }
 

@@ -18,8 +18,6 @@ struct Charge {
     id: u64,
     at: u64,
     amount: u128,
-    /// How many updates it has been through. Each may round a bucket's `amount` up.
-    carries: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +30,8 @@ pub struct Account {
     debt: u128,
     /// Whether an update left a debt that lies between two that the policy can tell apart.
     is_rounded: bool,
+    /// The newest charge since which a bucket has been full.
+    last_before_full: u64,
 }
 
 /// How closely the rules fix a result. An update rounds a bucket's debt up, which no decision
@@ -50,6 +50,7 @@ impl Account {
             charges: VecDeque::new(),
             debt: 0,
             is_rounded: false,
+            last_before_full: 0,
         }
     }
 
@@ -78,8 +79,12 @@ impl Account {
             id,
             at: self.newest,
             amount,
-            carries: 0,
         });
+    }
+
+    /// Whether the key may have been evicted since a charge, which only a bucket's refund can show.
+    pub fn may_be_evicted(&self, id: u64) -> bool {
+        self.is_bucket() && id <= self.last_before_full
     }
 
     /// Gives the whole units returned, and by how many rounding may have moved that.
@@ -88,7 +93,7 @@ impl Account {
             return (0, 0);
         };
         let charge = &self.charges[index];
-        let slack = u32::from(self.is_bucket()) * (u32::from(self.is_rounded) + charge.carries);
+        let slack = u32::from(self.is_bucket() && self.is_rounded);
         let returned = (self.amount(units))
             .min(self.left_of(charge, now))
             .min(self.used(now));
@@ -110,7 +115,6 @@ impl Account {
             .map(|charge| Charge {
                 at: if keeps_times { charge.at } else { self.newest },
                 amount: (self.left_of(charge, self.newest) * new).div_ceil(old),
-                carries: charge.carries + 1,
                 ..*charge
             })
             .collect();
@@ -171,6 +175,9 @@ impl Account {
     fn advance(&mut self, now: u64) {
         self.debt = self.used(now);
         self.is_rounded &= self.debt != 0;
+        if let Some(last) = self.charges.back().filter(|_| self.debt == 0) {
+            self.last_before_full = last.id;
+        }
         self.newest = self.newest.max(now);
         while (self.charges.front()).is_some_and(|charge| self.left_of(charge, now) == 0) {
             self.charges.pop_front();
@@ -190,7 +197,7 @@ impl Account {
         match self.policy.strategy() {
             StrategyKind::SlidingWindow if now < charge.at + window => charge.amount,
             StrategyKind::FixedWindow if now / window == charge.at / window => charge.amount,
-            StrategyKind::TokenBucket => self.after_refill(charge.amount, charge.at, now),
+            StrategyKind::TokenBucket => charge.amount,
             _ => 0,
         }
     }

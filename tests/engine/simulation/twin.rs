@@ -83,6 +83,9 @@ impl Twin {
         let returned = at.refund(held.reservation, units).unwrap();
         let remaining = at.peek(held.key).remaining();
         let account = self.account(held.key);
+        if returned == 0 && account.may_be_evicted(held.charge) {
+            return self.reset(held.key, now);
+        }
         let (expected, slack) = account.refund(held.charge, now, units);
         assert!(
             returned.abs_diff(expected) <= slack,

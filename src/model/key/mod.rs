@@ -1,9 +1,14 @@
 //! What can be a key.
 
+pub(crate) mod compound;
+pub(crate) mod owned;
+
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::rc::Rc;
 use std::sync::Arc;
+
+use self::compound::Compound;
 
 /// A key, borrowed. Keys of different kinds never match: `7`, `"7"` and `0.0.0.7` are three keys.
 #[derive(Clone, Copy, Debug)]
@@ -16,11 +21,15 @@ pub enum KeyRef<'a> {
     Signed(i128),
     /// An IP address. An IPv4 address equals its IPv4-mapped IPv6 form.
     Ip(IpAddr),
+    /// A tuple, which equals only a tuple of equal parts, or a listed key that is held as a digest.
+    /// [`OwnedKey`](crate::OwnedKey) prints it.
+    Compound(Compound<'a>),
 }
 
-/// Anything that names a user: strings, bytes, integers and IP addresses.
+/// Anything that names a user: strings, bytes, integers, IP addresses, and tuples of two to four.
 ///
-/// Looking a key up allocates nothing. Implement the trait to use a type of your own:
+/// Looking a key up allocates nothing, unless it is a tuple of over 128 bytes.
+/// Implement the trait to use a type of your own:
 ///
 /// ```
 /// use ringlimit::{Key, KeyRef};

@@ -9,12 +9,12 @@ use super::keys::UserKey;
 /// Keys share counts, which can only make the fallback stricter, and only while they are in flight.
 const COUNTS: usize = 2_048;
 
-pub(super) struct InFlight(Box<[AtomicU64]>);
+pub(super) struct Unanswered(Box<[AtomicU64]>);
 
 /// Counts for as long as it lives.
 pub(super) struct Units<'a>(&'a AtomicU64, u64);
 
-impl InFlight {
+impl Unanswered {
     pub(super) fn new() -> Self {
         Self((0..COUNTS).map(|_| AtomicU64::new(0)).collect())
     }

@@ -1,0 +1,129 @@
+//! Those who wait for each key, in order of arrival. Only the first of a key is ever woken.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicUsize, fence};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::Waker;
+
+use crate::store::key::HashedKey;
+
+/// The most waiters on one key.
+const MAX_WAITERS: usize = 65_536;
+
+/// Made at the first wait that has to sleep.
+#[derive(Default)]
+pub(super) struct Queues(OnceLock<Box<Inner>>);
+
+#[derive(Default)]
+struct Inner {
+    /// While this is 0, nobody takes the lock.
+    waiters: AtomicUsize,
+    by_key: Mutex<ByKey>,
+}
+
+/// No queue is empty.
+type ByKey = HashMap<HashedKey, BTreeMap<u64, Waker>, ahash::RandomState>;
+
+/// A waiter's place in a queue, which it leaves when this is dropped.
+pub(super) struct Place<'a> {
+    queues: &'a Inner,
+    key: HashedKey,
+    number: u64,
+}
+
+impl Queues {
+    pub(super) fn has_waiter(&self, key: impl FnOnce() -> HashedKey) -> bool {
+        (self.occupied()).is_some_and(|queues| queues.lock().contains_key(&key()))
+    }
+
+    /// `None` if the key's queue is full.
+    pub(super) fn join(&self, key: HashedKey) -> Option<Place<'_>> {
+        let queues = &**self.0.get_or_init(Box::default);
+        let mut by_key = queues.lock();
+        let queue = by_key.entry(key).or_default();
+        if queue.len() >= MAX_WAITERS {
+            return None;
+        }
+        let number = queue.last_key_value().map_or(0, |(last, _)| last + 1);
+        queue.insert(number, Waker::noop().clone());
+        queues.waiters.fetch_add(1, Relaxed);
+        // With the fence in `after_change`: the waiter sees new quota, or its giver sees the waiter.
+        fence(SeqCst);
+        Some(Place {
+            queues,
+            key,
+            number,
+        })
+    }
+
+    /// For after a change that may have given one key quota.
+    #[inline]
+    pub(super) fn wake(&self, key: &HashedKey) {
+        let first = self
+            .after_change()
+            .and_then(|queues| first_of(queues.lock().get(key)?));
+        first.into_iter().for_each(Waker::wake);
+    }
+
+    /// For after a change that may have given any key quota.
+    pub(super) fn wake_all(&self) {
+        if let Some(queues) = self.after_change() {
+            let firsts: Vec<_> = queues.lock().values().filter_map(first_of).collect();
+            firsts.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    #[inline]
+    fn after_change(&self) -> Option<&Inner> {
+        fence(SeqCst);
+        self.occupied()
+    }
+
+    #[inline]
+    fn occupied(&self) -> Option<&Inner> {
+        let queues = &**self.0.get()?;
+        (queues.waiters.load(Relaxed) != 0).then_some(queues)
+    }
+}
+
+impl Inner {
+    fn lock(&self) -> MutexGuard<'_, ByKey> {
+        self.by_key.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Place<'_> {
+    /// Whether it is this waiter's turn. From now on `waker` is woken when it is, or may have quota.
+    pub(super) fn is_first(&self, waker: &Waker) -> bool {
+        let mut by_key = self.queues.lock();
+        by_key.get_mut(&self.key).is_some_and(|queue| {
+            (queue.entry(self.number)).and_modify(|own| own.clone_from(waker));
+            queue.keys().next() == Some(&self.number)
+        })
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut by_key = self.queues.lock();
+        let Some(queue) = by_key.get_mut(&self.key) else {
+            return;
+        };
+        let was_first = queue.keys().next() == Some(&self.number);
+        let own = queue.remove(&self.number);
+        let next = was_first.then(|| first_of(queue)).flatten();
+        if queue.is_empty() {
+            by_key.remove(&self.key);
+            super::shrink_if_sparse(&mut by_key);
+        }
+        self.queues.waiters.fetch_sub(1, Relaxed);
+        // A waker may run other code when it is woken or dropped, so that waits for the lock's end.
+        drop((by_key, own));
+        next.into_iter().for_each(Waker::wake);
+    }
+}
+
+fn first_of(queue: &BTreeMap<u64, Waker>) -> Option<Waker> {
+    queue.values().next().cloned()
+}
