@@ -21,6 +21,7 @@
 //! | `redis-tls` | `rediss://` URLs, on the rustls provider that the application has installed |
 //! | `config` | The module `config`: resources from a TOML file |
 //! | `metrics` | The module `metrics`: statistics for the `metrics` crate |
+//! | `snapshot` | The module `snapshot`: usage that survives a restart |
 //! | `tokio` | `RateLimiter::wait` |
 //! | `cli` | The `ringlimit` command |
 //!
@@ -45,6 +46,8 @@ pub use frontend::config;
 pub use frontend::http;
 #[cfg(feature = "metrics")]
 pub use frontend::metrics;
+#[cfg(feature = "snapshot")]
+pub use frontend::snapshot;
 pub use limiter::{
     At, Builder, Charge, GroupDecision, InFlight, Permit, RateLimiter, Reservation, Stats,
     Violation, check_all, solution,
@@ -81,6 +84,8 @@ mod manual {
         config: "../docs/config.md";
         #[cfg(feature = "tower")]
         proxies: "../docs/proxies.md";
+        #[cfg(feature = "snapshot")]
+        snapshots: "../docs/snapshots.md";
         #[cfg(feature = "redis")]
         redis: "../docs/redis.md";
     }

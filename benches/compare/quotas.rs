@@ -22,6 +22,53 @@ pub fn report() {
             measure(algorithm, spread);
         }
     }
+    #[cfg(feature = "snapshot")]
+    snapshots();
+}
+
+#[cfg(feature = "snapshot")]
+fn snapshots() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    table::begin(
+        "A snapshot of 1M keys with two requests each",
+        "Strategy | MB | Save | Restore | Slowest check during the save",
+    );
+    let (directory, keys) = (
+        tempfile::tempdir().expect("a directory"),
+        Vec::from_iter((0..1_000_000).map(crate::keys::short_id)),
+    );
+    let path = directory.path().join("usage");
+    for algorithm in Algorithm::ALL {
+        let [saved, restored] =
+            [(); 2].map(|()| RateLimiter::with_policy(lasting(algorithm, GENEROUS.limit)));
+        (0..2).for_each(|_| drop(saved.check_many(&keys)));
+        let is_done = AtomicBool::new(false);
+        let (save, slowest) = std::thread::scope(|scope| {
+            let requests = scope.spawn(|| {
+                let busy = keys[..100]
+                    .iter()
+                    .cycle()
+                    .take_while(|_| !is_done.load(Relaxed));
+                busy.map(|key| timing::once(|| _ = saved.check(key)))
+                    .fold(0.0, f64::max)
+            });
+            let save =
+                timing::once(|| assert_eq!(saved.save(&path).expect("a save").keys, keys.len()));
+            is_done.store(true, Relaxed);
+            (save, requests.join().expect("no panic"))
+        });
+        let restore = timing::once(|| {
+            assert_eq!(restored.restore(&path).expect("a restore").keys, keys.len())
+        });
+        let size = path.metadata().expect("a file").len() as f64;
+        let [size, save, restore, slowest] =
+            [size, save, restore, slowest].map(|figure| figure / 1e6);
+        println!(
+            "| {} | {size:.0} | {save:.0} ms | {restore:.0} ms | {slowest:.1} ms |",
+            algorithm.name()
+        );
+    }
 }
 
 fn measure(algorithm: Algorithm, spread: Spread) {

@@ -6,3 +6,5 @@ pub mod config;
 pub mod http;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+#[cfg(feature = "snapshot")]
+pub mod snapshot;

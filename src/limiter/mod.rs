@@ -293,6 +293,11 @@ impl RateLimiter {
         let _ = (self.shared).overdraw(&self.shared.hash(key.as_key()), units, when);
     }
 
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn store(&self) -> &crate::store::Store {
+        &self.shared.store
+    }
+
     /// Whether the key has an override or an exemption. It takes no lock.
     #[cfg(any(feature = "tower", feature = "pingora"))]
     pub(crate) fn has_override(&self, key: impl Key) -> bool {

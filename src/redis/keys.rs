@@ -5,10 +5,11 @@
 
 use std::fmt::Display;
 
-use ring::digest::{Algorithm, SHA256, SHA512_256, digest};
 use smallvec::SmallVec;
 
-use crate::model::key::compound::{Bytes, Compound, Parts};
+use crate::model::key::compound::{
+    Bytes, Compound, MAX_VERBATIM, Parts, string_digest, tuple_digest,
+};
 use crate::model::key::{Key, KeyRef};
 
 /// Keys of one shard share a Cluster slot, so one script can decide many of them.
@@ -16,9 +17,6 @@ pub(super) const SHARDS: usize = 64;
 
 const FORMAT_VERSION: &str = "v1";
 const SLOTS: u16 = 16_384;
-
-/// Longer keys are stored as a digest.
-const MAX_VERBATIM: usize = 64;
 
 const TUPLE: &[u8] = b"t:";
 
@@ -28,15 +26,16 @@ pub(super) struct UserKey {
     pub(super) bytes: SmallVec<[u8; 48]>,
     pub(super) shard: usize,
     pub(super) checksum: u16,
-    /// The key in process, unless that is the text or the tuple in `bytes`.
+    /// The key in process, if it is an integer or an address.
     number: Option<KeyRef<'static>>,
+    digest: Option<u128>,
 }
 
 impl UserKey {
     pub(super) fn new(key: KeyRef<'_>) -> Self {
         match key {
             KeyRef::Bytes(text) if text.len() <= MAX_VERBATIM => Self::of(b"s:", text, None),
-            KeyRef::Bytes(text) => Self::hashed(&SHA256, text),
+            KeyRef::Bytes(text) => Self::of_digest(string_digest(text)),
             KeyRef::Compound(Compound(parts)) if let Some(digest) = parts.digest() => {
                 Self::of_digest(digest)
             }
@@ -45,8 +44,7 @@ impl UserKey {
                 parts.write(&mut bytes);
                 match bytes.len() {
                     ..=MAX_VERBATIM => Self::of(TUPLE, &bytes, None),
-                    // Another function, so that no string has the same digest.
-                    _ => Self::hashed(&SHA512_256, &bytes),
+                    _ => Self::of_digest(tuple_digest(&bytes)),
                 }
             }
             KeyRef::Unsigned(number) => Self::written(b"n:", number, KeyRef::Unsigned(number)),
@@ -57,27 +55,11 @@ impl UserKey {
         }
     }
 
-    /// The keys that may have this key in process. A very large number may be a digest.
-    pub(super) fn behind(local: KeyRef<'_>) -> impl Iterator<Item = Self> + use<> {
-        let digest = match local {
-            KeyRef::Unsigned(number) if number > u64::MAX.into() => Some(Self::of_digest(number)),
-            _ => None,
-        };
-        digest.into_iter().chain([Self::new(local)])
-    }
-
-    /// Replicas share no secret, so the digest has to resist collisions without one.
-    fn hashed(algorithm: &'static Algorithm, bytes: &[u8]) -> Self {
-        let half = digest(algorithm, bytes).as_ref().first_chunk().copied();
-        Self::of_digest(u128::from_be_bytes(half.unwrap_or_default()))
-    }
-
     fn of_digest(digest: u128) -> Self {
-        Self::written(
-            b"h:",
-            format_args!("{digest:032x}"),
-            KeyRef::Unsigned(digest),
-        )
+        Self {
+            digest: Some(digest),
+            ..Self::of(b"h:", format!("{digest:032x}").as_bytes(), None)
+        }
     }
 
     fn written(kind: &[u8], value: impl Display, number: KeyRef<'static>) -> Self {
@@ -93,17 +75,20 @@ impl UserKey {
             shard: usize::from(checksum) % SHARDS,
             checksum,
             number,
+            digest: None,
         }
     }
 }
 
-/// The key under which this process follows the user. None is so long that it cannot be listed.
+/// The key under which this process follows the user.
 impl Key for UserKey {
     #[inline]
     fn as_key(&self) -> KeyRef<'_> {
         match self.number {
             Some(number) => number,
-            None if self.bytes.starts_with(TUPLE) => KeyRef::Compound(Compound(self)),
+            None if self.digest.is_some() || self.bytes.starts_with(TUPLE) => {
+                KeyRef::Compound(Compound(self))
+            }
             None => KeyRef::Bytes(&self.bytes[2..]),
         }
     }
@@ -112,6 +97,10 @@ impl Key for UserKey {
 impl Parts for UserKey {
     fn write(&self, bytes: &mut Bytes) {
         bytes.extend_from_slice(&self.bytes[TUPLE.len()..]);
+    }
+
+    fn digest(&self) -> Option<u128> {
+        self.digest
     }
 }
 

@@ -131,7 +131,7 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, rules: Arc<Rules>) {
         let keys = keys
             .iter()
             .filter_map(|key| key.to_owned_key())
-            .flat_map(|key| UserKey::behind(key.as_key()));
+            .map(|key| UserKey::new(key.as_key()));
         let fates = join_all(keys.map(adopt)).await;
         missed += fates
             .iter()

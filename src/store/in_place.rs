@@ -3,7 +3,7 @@
 use super::entry::View;
 use super::frame::{Frame, RetryReason, require};
 use super::node::{Node, Own};
-use super::receipt::{Decided, Receipt};
+use super::receipt::{Charged, Decided, Receipt};
 use super::ring::Ring;
 use super::rules::{Algorithm, Rules};
 use super::slot::Form;
@@ -37,6 +37,20 @@ impl<'g> View<'g> {
                 ))
             }
         }
+    }
+
+    /// For a counter with a node of its own, as a reservation gives it. `None` if it needs a rewrite.
+    #[inline]
+    pub(super) fn attempt_refund(self, charged: &Charged, units: u32, now: Now) -> Option<u32> {
+        let own = self.own().filter(|own| !own.rules.is_outdated())?;
+        let (counter, lineage) = (own.rules.algorithm.counter()?, own.lineage.as_ref());
+        if !charged.belongs_to(&own.rules, lineage) {
+            return None;
+        }
+        let word = self.counter_word();
+        let mut tally = word.tally(counter);
+        let returned = charged.refund(counter, &mut tally, lineage, units, now);
+        word.lower_to(tally, counter).then_some(returned)
     }
 
     /// For a plain state in a segment with these rules. Only the code for `PATH` is compiled.

@@ -3,14 +3,12 @@
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::net::IpAddr;
 
-use siphasher::sip128::SipHasher24;
-
 use crate::model::key::KeyRef;
-use crate::model::key::compound::{Bytes, Compound, read_tuple};
+use crate::model::key::compound::{
+    Bytes, Compound, MAX_VERBATIM, read_tuple, string_digest, tuple_digest,
+};
 use crate::model::key::owned::{OwnedKey, Repr};
 
-/// Longer keys are held as a keyed 128-bit digest.
-const MAX_VERBATIM: usize = 64;
 const MAX_WORDS: usize = MAX_VERBATIM / 8;
 
 /// What a key's words mean. Values from 1 to 65 are one more than a length in bytes.
@@ -131,15 +129,12 @@ impl Hash for HashedKey {
 #[derive(Clone)]
 pub(crate) struct KeyHasher {
     table: ahash::RandomState,
-    digest: [u64; 2],
 }
 
 impl KeyHasher {
     pub(crate) fn new() -> Self {
-        let seed = std::hash::RandomState::new();
         Self {
             table: ahash::RandomState::new(),
-            digest: [seed.hash_one(0), seed.hash_one(1)],
         }
     }
 
@@ -156,7 +151,7 @@ impl KeyHasher {
                 ..=16 => (bytes.len() as Shape + 1, pack(bytes)),
                 17..=40 => return then(self.verbatim(Width::Medium, bytes)),
                 41..=MAX_VERBATIM => return then(self.verbatim(Width::Long, bytes)),
-                _ => (DIGEST, self.digest(DIGEST, bytes)),
+                _ => (DIGEST, string_digest(bytes)),
             },
             KeyRef::Unsigned(value) => (NATURAL, value),
             KeyRef::Signed(value) => (if value < 0 { NEGATIVE } else { NATURAL }, value as u128),
@@ -234,20 +229,11 @@ impl KeyHasher {
         parts.write(&mut bytes);
         let len = bytes.len();
         let Some(width) = (Width::ALL.into_iter()).find(|width| len <= 8 * width.words()) else {
-            return of_digest(self.digest(TUPLE, &bytes));
+            return of_digest(tuple_digest(&bytes));
         };
         bytes.extend_from_slice(&[0; MAX_VERBATIM]);
         let (words, _) = bytes.as_chunks();
         self.of_words(TUPLE, width, |index| u64::from_le_bytes(words[index]))
-    }
-
-    /// The shape keeps a tuple's digest from that of a string with its bytes.
-    #[cold]
-    fn digest(&self, shape: Shape, bytes: &[u8]) -> u128 {
-        let [first, second] = self.digest;
-        SipHasher24::new_with_keys(first, second ^ u64::from(shape))
-            .hash(bytes)
-            .as_u128()
     }
 }
 

@@ -15,7 +15,7 @@ impl Lockout {
     pub(super) const NONE: Self = Self { ends_at: 0 };
 
     pub(super) fn starting(rules: &Rules, now: Now) -> Self {
-        let ends_at = time(rules, now) + rules.lockout_millis;
+        let ends_at = rules.time(now) + rules.lockout_millis;
         Self { ends_at }
     }
 
@@ -24,7 +24,7 @@ impl Lockout {
         Left(if self == Self::NONE {
             0
         } else {
-            self.ends_at.saturating_sub(time(rules, now))
+            self.ends_at.saturating_sub(rules.time(now))
         })
     }
 }
@@ -66,10 +66,4 @@ impl Left {
             charged_at: None,
         }
     }
-}
-
-fn time(rules: &Rules, now: Now) -> u64 {
-    (rules.algorithm.counter())
-        .map_or(now.steady, |counter| counter.time(now))
-        .millis
 }

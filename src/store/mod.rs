@@ -10,7 +10,7 @@
 //! | `key`, `block`, `node`, `slot`, `segment`, `table` | Where keys and states lie |
 //! | `encode`, `entry`, `in_place`, `rewrite` | Known keys, with no lock |
 //! | `current`, `budget`, `shard`, `eviction`, `rebuild`, `admission` | Adding, evicting and moving keys |
-//! | `request`, `group`, `upkeep`, `changes` | Requests, and what operators do |
+//! | `request`, `group`, `upkeep`, `changes`, `saved` | Requests, and what operators do |
 
 mod admission;
 mod block;
@@ -33,6 +33,8 @@ mod request;
 mod rewrite;
 mod ring;
 pub(crate) mod rules;
+#[cfg(feature = "snapshot")]
+pub(crate) mod saved;
 mod segment;
 mod shard;
 mod slot;

@@ -2,7 +2,8 @@
 
 use super::rules::{Rules, unique_id};
 use crate::model::decision::Decision;
-use crate::strategies::counter::Counter;
+use crate::model::time::Now;
+use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::{Assessment, Demand};
 
 /// The identity of one key's usage. It survives updates and rewrites, and ends when the key is
@@ -44,7 +45,7 @@ impl Lineage {
     }
 
     /// A window that holds the handover also holds what was carried over.
-    pub(super) fn reach_back(&self, window_start: u64) -> u64 {
+    fn reach_back(&self, window_start: u64) -> u64 {
         if window_start <= self.since {
             self.carried_from
         } else {
@@ -63,6 +64,22 @@ pub(crate) struct Charged {
 }
 
 impl Charged {
+    /// Takes up to `units` off the tally that it went into, unless its window is over.
+    #[inline]
+    pub(super) fn refund(
+        &self,
+        counter: &dyn Counter,
+        tally: &mut Tally,
+        lineage: Option<&Lineage>,
+        units: u32,
+        now: Now,
+    ) -> u32 {
+        let now = counter.time(now).max(tally.at);
+        let from = counter.refunds_from(now.millis);
+        let from = lineage.map_or(from, |lineage| lineage.reach_back(from));
+        counter.refund(tally, now, if self.at >= from { units } else { 0 })
+    }
+
     /// Whether the charge went into the usage that has these rules and this lineage now.
     pub(super) fn belongs_to(&self, rules: &Rules, lineage: Option<&Lineage>) -> bool {
         lineage.map_or(self.owner == rules.epoch, |now| {

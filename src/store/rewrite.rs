@@ -33,8 +33,8 @@ enum Edit {
     None,
     /// A charge or a lockout.
     Tightened,
-    /// Quota came back, which a log's deadline would not show.
-    Refunded,
+    /// A change that a log's deadline would not show, such as a refund.
+    Amended,
 }
 
 /// Each operation gives `None` if the key has been removed.
@@ -93,10 +93,18 @@ impl<'g> Pinned<'g> {
         units: u32,
         now: Now,
     ) -> Option<Result<u32, Error>> {
+        if let Some(returned) = entry.view()?.attempt_refund(charged, units, now) {
+            return Some(Ok(returned));
+        }
         self.rewrite(entry, |usage| match usage.refund(charged, units, now) {
-            Ok(returned) => (Edit::Refunded, Ok(returned)),
+            Ok(returned) => (Edit::Amended, Ok(returned)),
             Err(error) => (Edit::None, Err(error)),
         })
+    }
+
+    #[cfg(feature = "snapshot")]
+    pub(super) fn amend(self, entry: Entry<'g>, change: impl Fn(&mut Usage<'_>)) -> Option<()> {
+        self.rewrite(entry, |usage| (Edit::Amended, change(usage)))
     }
 
     /// Puts a key under other rules than its chain leads to.
@@ -135,7 +143,7 @@ impl<'g> Pinned<'g> {
                 return Some(result);
             }
             let mut destination = view.destination();
-            if edit == Edit::Refunded && view.form() == Form::Ring {
+            if edit == Edit::Amended && view.form() == Form::Ring {
                 destination.form = Form::Own;
             }
             if self.publish(view, &usage, destination) {

@@ -153,6 +153,13 @@ impl Rules {
         rules
     }
 
+    /// The millisecond on the clock that the strategy follows.
+    pub(super) fn time(&self, now: Now) -> u64 {
+        (self.algorithm.counter())
+            .map_or(now.steady, |counter| counter.time(now))
+            .millis
+    }
+
     /// Whether usage under these rules still counts under `policy`.
     pub(super) fn carries_over_to(&self, policy: Option<&Policy>) -> bool {
         self.policy.as_ref().map(Policy::strategy) == policy.map(Policy::strategy)

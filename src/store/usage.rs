@@ -170,7 +170,7 @@ impl<'a> Usage<'a> {
     }
 
     /// Records `units` whether or not they fit, but for a custom strategy, which may refuse them.
-    fn overdraw(&mut self, units: u32, now: Now) -> Assessment {
+    pub(super) fn overdraw(&mut self, units: u32, now: Now) -> Assessment {
         match (&mut self.state, &self.rules.algorithm) {
             (State::Tally(tally), algorithm) if let Some(counter) = algorithm.counter() => {
                 *tally = counter.overdraw(*tally, now, units);
@@ -206,12 +206,7 @@ impl<'a> Usage<'a> {
         let charged_at = charged.at;
         match (&mut self.state, &self.rules.algorithm) {
             (State::Tally(tally), algorithm) if let Some(counter) = algorithm.counter() => {
-                let now = counter.time(now).max(tally.at);
-                let from = counter.refunds_from(now.millis);
-                let from = self
-                    .lineage
-                    .map_or(from, |lineage| lineage.reach_back(from));
-                Ok(counter.refund(tally, now, if charged_at >= from { units } else { 0 }))
+                Ok(charged.refund(counter, tally, self.lineage.as_ref(), units, now))
             }
             (State::Log(entries), Algorithm::SlidingLog(log)) => {
                 Ok(entries.refund(log, charged_at, now, units))

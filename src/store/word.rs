@@ -101,6 +101,22 @@ impl<'g> Word<'g> {
         log
     }
 
+    /// Swaps in a tally of the same time and a lower amount.
+    pub(super) fn lower_to(self, tally: Tally, counter: &dyn Counter) -> bool {
+        let new = (self.frame).pack(tally.at.millis, tally_value(tally, counter.fraction_bits()));
+        let (atomic, old, hints) = (self.atomic, self.seen, None);
+        new.is_some_and(|new| {
+            old & SEALED == 0
+                && Swap {
+                    atomic,
+                    old,
+                    new,
+                    hints,
+                }
+                .make()
+        })
+    }
+
     /// Freezes a word in a node.
     pub(super) fn seal(self) {
         self.atomic.fetch_or(SEALED, Relaxed);

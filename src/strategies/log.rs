@@ -96,6 +96,12 @@ impl Log {
         }
     }
 
+    /// The units that count.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn used(&self, log: &SlidingLog, now: Now) -> u64 {
+        self.live_at(log, decision_time(now, self.floor)).used()
+    }
+
     /// Forgets for good what has expired at `at`.
     pub(crate) fn drop_expired(&mut self, log: &SlidingLog, at: u64) {
         let live = self.live_at(log, self.floor.max(at));

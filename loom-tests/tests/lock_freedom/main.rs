@@ -129,7 +129,12 @@ fn an_override_holds_nobody_up() {
 fn a_refund_holds_nobody_up() {
     for kind in Kind::ALL {
         let reserved = Scenario::new(kind.limit(3)).given([Reserve(A, 2, 0)]);
-        contested(reserved, Refund(1, 1), 1, 2).never_waits(Rewrite, &[1, 2]);
+        let path = if matches!(kind, Kind::Fixed | Kind::Bucket) {
+            InPlace
+        } else {
+            Rewrite
+        };
+        contested(reserved, Refund(1, 1), 1, 2).never_waits(path, &[1, 2]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Resets, reservations, refunds and lockouts.
 
 use crate::common::scenario::Key::A;
-use crate::common::scenario::Op::{Check, Peek, Refund, Replace, Reserve, Reset, Update};
+use crate::common::scenario::Op::{Check, Override, Peek, Refund, Replace, Reserve, Reset, Update};
 use crate::common::scenario::{Kind, Scenario, WINDOW, admit};
 
 /// Two of three units are reserved.
@@ -131,5 +131,17 @@ fn a_lockout_starts_once_and_lets_no_racing_request_through() {
             .model()
             .preemptions(3)
             .admits(&[0, 1]);
+    }
+}
+
+#[test]
+fn an_override_loses_no_racing_charge_or_refund_of_a_reserved_key() {
+    for kind in Kind::BUILT_IN {
+        reserved(kind)
+            .thread([Override(A, kind.limit(4), 1)])
+            .thread([admit(1), Refund(2, 1)])
+            .model()
+            .preemptions(3)
+            .admits(&[1]);
     }
 }

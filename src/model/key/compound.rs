@@ -2,12 +2,13 @@
 //!
 //! The bytes of a tuple are those of its parts in order. A part starts with a tag that is never 0
 //! and that gives its kind and length, so equal bytes mean equal parts, even with zeros after them.
-//! They are stored in Redis, so they must not change.
+//! They are stored in Redis and in snapshots, so they must not change.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
+use sha2::{Digest, Sha256, Sha512_256};
 use smallvec::SmallVec;
 
 use super::owned::{OwnedKey, Repr};
@@ -27,6 +28,25 @@ const NEGATIVE: u8 = 0x40;
 const TEXT: u8 = 0x80;
 
 pub(crate) type Bytes = SmallVec<[u8; 128]>;
+
+/// Longer strings and tuples are held as a digest.
+pub(crate) const MAX_VERBATIM: usize = 64;
+
+/// It is the same in every process, so it has to resist collisions with no secret.
+#[cold]
+pub(crate) fn string_digest(bytes: &[u8]) -> u128 {
+    first_half(Sha256::digest(bytes).into())
+}
+
+/// Another function, so that no string has the same digest.
+#[cold]
+pub(crate) fn tuple_digest(bytes: &[u8]) -> u128 {
+    first_half(Sha512_256::digest(bytes).into())
+}
+
+fn first_half(digest: [u8; 32]) -> u128 {
+    u128::from_be_bytes(std::array::from_fn(|index| digest[index]))
+}
 
 pub(crate) trait Parts: Sync {
     fn write(&self, bytes: &mut Bytes);
@@ -72,7 +92,7 @@ macro_rules! tuples {
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
 #[inline(always)]
-pub(super) fn write_part(part: KeyRef<'_>, bytes: &mut Bytes) {
+pub(crate) fn write_part(part: KeyRef<'_>, bytes: &mut Bytes) {
     let mut put = |tag: u8, value: &[u8]| {
         bytes.push(tag);
         bytes.extend_from_slice(value);
@@ -114,7 +134,7 @@ pub(crate) fn read_tuple(bytes: &mut &[u8]) -> OwnedKey {
     ))
 }
 
-fn read_part(bytes: &mut &[u8]) -> Option<OwnedKey> {
+pub(crate) fn read_part(bytes: &mut &[u8]) -> Option<OwnedKey> {
     let tag = *bytes.split_off_first()?;
     let mut number = |len: u8| {
         let digits = bytes.split_off(..len.into())?.iter().rev();

@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 16;
 /// | Integer | `n:7`, `n:-7` |
 /// | Address | `a:192.0.2.1` |
 /// | Tuple | `(a:192.0.2.1,s:alice)` |
-/// | A listed key of over 64 bytes | `h:` and 32 hex digits, which name it only to the limiter that listed it |
+/// | A listed key of over 64 bytes | `h:` and the 32 hex digits of its digest |
 ///
 /// ```
 /// let limiter = ringlimit::RateLimiter::new(1, 60)?;

@@ -1,0 +1,200 @@
+//! Usage saved to a file, so that a restart refills nobody's quota.
+//!
+//! ```
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().join("usage");
+//! use ringlimit::RateLimiter;
+//!
+//! let before = RateLimiter::new(3, 86_400)?;
+//! assert!(before.check_n("alice", 3).is_allowed());
+//! before.save(&path)?;
+//!
+//! let after = RateLimiter::new(3, 86_400)?;
+//! after.restore(&path)?;
+//! assert!(!after.check("alice").is_allowed());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod file;
+mod record;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use self::file::{Contents, Writer};
+use self::record::{Record, Terms};
+use crate::store::saved::{Export, SavedRules};
+use crate::{RateLimiter, Registry};
+
+/// What a save or a restore did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The keys that it saved or applied.
+    pub keys: usize,
+    /// The keys that it could not: under a custom strategy or a changed one, past the key cap, or
+    /// of a resource that is gone.
+    pub skipped: usize,
+}
+
+/// Why a save or a restore failed. It has changed nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("snapshot {path:?}: {cause}")]
+#[non_exhaustive]
+pub struct Error {
+    /// The file.
+    pub path: PathBuf,
+    /// What went wrong with it.
+    pub cause: Cause,
+}
+
+/// See [`Error`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The file could not be read or written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It is some other kind of file.
+    #[error("this is not a ringlimit snapshot")]
+    NotASnapshot,
+    /// Its format has this version, which only a later release reads.
+    #[error("format version {0} needs a later release of ringlimit")]
+    UnknownVersion(u32),
+    /// It has been cut short or altered.
+    #[error("the file is damaged: {0}")]
+    Damaged(&'static str),
+    /// It has nothing for the limiter of this name.
+    #[error("it has no limiter named {0:?}")]
+    OtherLimiter(String),
+}
+
+impl Error {
+    /// Whether there is no such file, as at a first start.
+    pub fn is_not_found(&self) -> bool {
+        matches!(&self.cause, Cause::Io(error) if error.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+impl RateLimiter {
+    /// Writes every key's usage to a file, which it replaces atomically. Requests go on meanwhile.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
+        on_file(path.as_ref(), |path| save(path, std::slice::from_ref(self)))
+    }
+
+    /// Gives each key at least the usage that a limiter of this name saved, less what has expired
+    /// since. The present policy applies to it as after an [`update`](Self::update).
+    pub fn restore(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
+        on_file(path.as_ref(), |path| {
+            let contents = Contents::read(path)?;
+            if !check(&contents)?.contains(&self.name()) {
+                return Err(Cause::OtherLimiter(self.name().to_owned()));
+            }
+            apply(&contents, |name| {
+                (name == self.name()).then(|| self.clone())
+            })
+        })
+    }
+}
+
+impl Registry {
+    /// As [`RateLimiter::save`], for all resources.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
+        let ids = self.resources();
+        let limiters: Vec<_> = ids.iter().filter_map(|id| self.resource(id).ok()).collect();
+        on_file(path.as_ref(), |path| save(path, &limiters))
+    }
+
+    /// As [`RateLimiter::restore`], for each resource that both the file and the registry have.
+    pub fn restore(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
+        on_file(path.as_ref(), |path| {
+            let contents = Contents::read(path)?;
+            check(&contents)?;
+            apply(&contents, |id| self.resource(id).ok())
+        })
+    }
+}
+
+fn on_file(
+    path: &Path,
+    work: impl FnOnce(&Path) -> Result<Report, Cause>,
+) -> Result<Report, Error> {
+    work(path).map_err(|cause| Error {
+        path: path.to_owned(),
+        cause,
+    })
+}
+
+fn save(path: &Path, limiters: &[RateLimiter]) -> Result<Report, Cause> {
+    let (mut file, mut report) = (Writer::create(path)?, Report::default());
+    for limiter in limiters {
+        file.push(&Record::Limiter(limiter.name()))?;
+        let mut last_terms = None;
+        for key in limiter.store().keys().flatten() {
+            // The pin ends before the write, as a slow disk must not hold up the freeing of memory.
+            let exported = limiter.store().pinned(|store| match store.export(&key) {
+                Export::Usage(policy, usage) => Terms::of(policy).zip(Some(usage)),
+                Export::Custom => {
+                    report.skipped += 1;
+                    None
+                }
+                Export::Nothing => None,
+            });
+            if let Some((terms, usage)) = exported {
+                if last_terms.replace(terms) != Some(terms) {
+                    file.push(&Record::Policy(terms))?;
+                }
+                file.push(&Record::Key(&record::key_bytes(key), usage))?;
+                report.keys += 1;
+            }
+        }
+    }
+    file.finish()?;
+    Ok(report)
+}
+
+/// Reads the whole file before anything is changed, and gives its limiters' names.
+fn check(contents: &Contents) -> Result<Vec<&str>, Cause> {
+    let (mut names, mut rules) = (Vec::new(), None);
+    for record in contents.records() {
+        match record? {
+            Record::Limiter(name) => names.push(name),
+            Record::Policy(terms) => rules = Some(SavedRules::new(terms.policy()?)),
+            Record::Key(key, usage) => {
+                record::read_key(key)?;
+                if names.is_empty() || !rules.as_ref().is_some_and(|rules| rules.admits(&usage)) {
+                    return Err(Cause::Damaged("a key has usage that no limiter could hold"));
+                }
+            }
+        }
+    }
+    Ok(names)
+}
+
+fn apply(contents: &Contents, find: impl Fn(&str) -> Option<RateLimiter>) -> Result<Report, Cause> {
+    let (mut limiter, mut rules, mut report) = (None, None, Report::default());
+    for record in contents.records() {
+        match record? {
+            Record::Limiter(name) => limiter = find(name),
+            Record::Policy(terms) => rules = Some(SavedRules::new(terms.policy()?)),
+            Record::Key(key, usage) => {
+                let key = record::read_key(key)?;
+                let is_applied =
+                    (limiter.as_ref().zip(rules.as_ref())).is_some_and(|(limiter, rules)| {
+                        let (store, hasher) = (limiter.store(), &limiter.store().hasher);
+                        let key = key.map_or_else(
+                            || hasher.whole(),
+                            |key| hasher.hash(&crate::Key::as_key(&key)),
+                        );
+                        store.pinned(|store| store.import(&key, rules, &usage, contents.saved_at))
+                    });
+                *if is_applied {
+                    &mut report.keys
+                } else {
+                    &mut report.skipped
+                } += 1;
+            }
+        }
+    }
+    Ok(report)
+}

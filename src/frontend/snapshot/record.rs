@@ -1,0 +1,85 @@
+//! The records of format version 1. Their fields and their order are that format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Cause;
+use crate::model::key::compound::{Bytes, read_part, write_part};
+use crate::store::key::HashedKey;
+use crate::store::saved::SavedUsage;
+use crate::{Key, OwnedKey, Policy, Rate, StrategyKind};
+
+/// A key that is held whole, and two tags. This also bounds how deep its tuples nest.
+const MAX_KEY_BYTES: usize = 66;
+
+const STRATEGIES: [StrategyKind; 3] = [
+    StrategyKind::SlidingWindow,
+    StrategyKind::FixedWindow,
+    StrategyKind::TokenBucket,
+];
+
+/// A limiter or a policy holds for the keys that follow it.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record<'a> {
+    Limiter(&'a str),
+    Policy(Terms),
+    /// The key as a part of a tuple, or no bytes for the resource as a whole.
+    Key(&'a [u8], SavedUsage),
+}
+
+/// As much of a policy as gives usage its meaning.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Terms {
+    strategy: u8,
+    limit: u32,
+    burst: u32,
+    window_millis: u64,
+}
+
+impl Terms {
+    /// `None` for a custom strategy.
+    pub(super) fn of(policy: &Policy) -> Option<Self> {
+        Some(Self {
+            strategy: STRATEGIES
+                .iter()
+                .position(|kind| kind == policy.strategy())? as u8,
+            limit: policy.limit(),
+            burst: policy.burst(),
+            window_millis: policy.window_millis(),
+        })
+    }
+
+    pub(super) fn policy(self) -> Result<Policy, Cause> {
+        let (limit, window) = (self.limit, Duration::from_millis(self.window_millis));
+        (STRATEGIES.get(usize::from(self.strategy)))
+            .and_then(|kind| Policy::new(kind.clone(), Rate { limit, window }).ok())
+            .and_then(|policy| {
+                if self.burst == limit {
+                    Some(policy)
+                } else {
+                    policy.with_burst(self.burst).ok()
+                }
+            })
+            .ok_or(Cause::Damaged("a policy is out of range"))
+    }
+}
+
+pub(super) fn key_bytes(key: HashedKey) -> Bytes {
+    let mut bytes = Bytes::new();
+    if let Some(key) = key.to_owned_key() {
+        write_part(key.as_key(), &mut bytes);
+    }
+    bytes
+}
+
+/// `None` for the resource as a whole.
+pub(super) fn read_key(mut bytes: &[u8]) -> Result<Option<OwnedKey>, Cause> {
+    match bytes.len() {
+        0 => Ok(None),
+        ..=MAX_KEY_BYTES if let Some(key) = read_part(&mut bytes).filter(|_| bytes.is_empty()) => {
+            Ok(Some(key))
+        }
+        _ => Err(Cause::Damaged("a key cannot be read")),
+    }
+}
