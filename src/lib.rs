@@ -21,6 +21,7 @@
 //! | `redis-tls` | `rediss://` URLs, on the rustls provider that the application has installed |
 //! | `config` | The module `config`: resources from a TOML file |
 //! | `metrics` | The module `metrics`: statistics for the `metrics` crate |
+//! | `calendar` | Fixed windows of days, weeks and months in a time zone |
 //! | `snapshot` | The module `snapshot`: usage that survives a restart |
 //! | `tokio` | `RateLimiter::wait` |
 //! | `cli` | The `ringlimit` command |
@@ -58,6 +59,7 @@ pub use model::error::Error;
 pub use model::key::compound::Compound;
 pub use model::key::owned::OwnedKey;
 pub use model::key::{Key, KeyRef};
+pub use model::manual_clock::ManualClock;
 pub use model::policy::{Policy, StrategyKind};
 pub use model::rate::Rate;
 pub use registry::Registry;

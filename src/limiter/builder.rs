@@ -6,6 +6,7 @@ use super::RateLimiter;
 use super::shared::Shared;
 use super::stats::Counters;
 use crate::model::error::Error;
+use crate::model::manual_clock::ManualClock;
 use crate::model::policy::Policy;
 use crate::model::time::When;
 use crate::store::rules::unique_id;
@@ -34,6 +35,7 @@ pub struct Builder {
     max_keys: usize,
     max_bytes: usize,
     when_full: WhenFull,
+    clock: Option<ManualClock>,
 }
 
 impl Builder {
@@ -50,6 +52,7 @@ impl Builder {
             max_keys: Self::DEFAULT_MAX_KEYS,
             max_bytes: Self::DEFAULT_MAX_BYTES,
             when_full: WhenFull::default(),
+            clock: None,
         }
     }
 
@@ -79,6 +82,12 @@ impl Builder {
         self
     }
 
+    /// A clock in place of the live one, for tests. Idle keys then go by [`RateLimiter::sweep`].
+    pub fn clock(mut self, clock: ManualClock) -> Self {
+        self.clock = Some(clock);
+        self
+    }
+
     /// The limiter, or [`Error::ZeroMaxKeys`] or [`Error::ZeroMaxBytes`].
     pub fn build(self) -> Result<RateLimiter, Error> {
         self.validate()?;
@@ -96,6 +105,9 @@ impl Builder {
         let Shared {
             store, counters, ..
         } = &*limiter.shared;
+        if store.clock != self.clock {
+            return Err(Error::OtherClock(limiter.name().to_owned()));
+        }
         store.budget.set_max_keys(self.max_keys, self.when_full);
         store.budget.set_max_bytes(self.max_bytes);
         for key in store.overridden() {
@@ -111,7 +123,7 @@ impl Builder {
         let budget = Budget::new(self.max_keys, self.max_bytes, self.when_full);
         RateLimiter {
             shared: Arc::new(Shared {
-                store: Store::new(self.policy, budget),
+                store: Store::new(self.policy, budget, self.clock),
                 counters: Counters::new(),
                 queues: Default::default(),
                 name: self.name,

@@ -11,7 +11,9 @@ use super::shared::Shared;
 use super::{At, RateLimiter};
 use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
+use crate::model::manual_clock::ManualClock;
 use crate::model::time::{When, caller_millis};
+use crate::store::rules::unique_id;
 use crate::strategies::Demand;
 
 impl RateLimiter {
@@ -96,6 +98,13 @@ impl<'a> Waiter<'a> {
 
         let decision = match self.arrive(key.as_key()) {
             Break(decision) => decision,
+            Continue(place) if let Some(alarm) = self.alarm() => {
+                std::future::poll_fn(move |cx| {
+                    let decision = self.step_by(&alarm, key.as_key(), &place, cx.waker());
+                    decision.map_or(Poll::Pending, Poll::Ready)
+                })
+                .await
+            }
             Continue(place) => {
                 let (started, mut timer) = (Instant::now(), std::pin::pin!(None));
                 std::future::poll_fn(move |cx| {
@@ -123,6 +132,15 @@ impl<'a> Waiter<'a> {
     fn block(self, key: KeyRef<'_>) -> Decision {
         let decision = match self.arrive(key) {
             Break(decision) => decision,
+            Continue(place) if let Some(alarm) = self.alarm() => {
+                let waker = Arc::new(Unpark(thread::current())).into();
+                loop {
+                    match self.step_by(&alarm, key, &place, &waker) {
+                        Some(decision) => break decision,
+                        None => thread::park(),
+                    }
+                }
+            }
             Continue(place) => {
                 let (started, waker) = (Instant::now(), Arc::new(Unpark(thread::current())).into());
                 loop {
@@ -161,6 +179,36 @@ impl<'a> Waiter<'a> {
         pause(self.ask(key, is_first, slept), left)
     }
 
+    /// `None` unless it waits by a manual clock.
+    fn alarm(&self) -> Option<Alarm<'a>> {
+        let clock = self
+            .shared
+            .store
+            .clock
+            .as_ref()
+            .filter(|_| self.start.is_none())?;
+        let (id, started) = (unique_id(), clock.now());
+        Some(Alarm { clock, id, started })
+    }
+
+    /// A [`step`](Self::step) whose sleep is left to a manual clock.
+    fn step_by(
+        &self,
+        alarm: &Alarm<'_>,
+        key: KeyRef<'_>,
+        place: &Place<'_>,
+        waker: &Waker,
+    ) -> Option<Decision> {
+        let now = alarm.clock.now();
+        self.step(key, place, now - alarm.started, waker)
+            .map_continue(|pause| {
+                alarm
+                    .clock
+                    .wake_at(alarm.id, now.saturating_add(pause), waker)
+            })
+            .break_value()
+    }
+
     /// Only the first in a queue can pass.
     fn ask(&self, key: KeyRef<'_>, is_first: bool, slept: Duration) -> Decision {
         let at = |start: Duration| caller_millis(start.saturating_add(slept)).map(When::At);
@@ -188,6 +236,19 @@ impl<'a> Waiter<'a> {
 /// A decision ends the wait, unless the request may fit within the time that is `left`.
 fn pause(decision: Decision, left: Duration) -> ControlFlow<Decision, Duration> {
     (decision.retry_after().filter(|&pause| pause <= left)).map_or(Break(decision), Continue)
+}
+
+/// One waiter's use of a manual clock.
+struct Alarm<'a> {
+    clock: &'a ManualClock,
+    id: u64,
+    started: Duration,
+}
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        self.clock.forget(self.id);
+    }
 }
 
 struct Unpark(Thread);

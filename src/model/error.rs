@@ -16,6 +16,18 @@ pub enum Error {
     #[error("lockout must be whole milliseconds from 1 ms to 10^9 s, not {0:?}")]
     InvalidLockout(Duration),
 
+    /// The policy cannot follow the calendar.
+    #[error("invalid calendar window: {0}")]
+    InvalidCalendar(&'static str),
+
+    /// The system's time zone database has no zone of this name.
+    #[error(r#"unknown time zone {0:?}; write a name such as "Asia/Tokyo""#)]
+    UnknownTimeZone(String),
+
+    /// A resource that exists, or that still has handles, was given another clock.
+    #[error("resource {0:?} cannot change its clock")]
+    OtherClock(String),
+
     /// The policy is too large for a log or a bucket to count exactly.
     #[error(
         "limit or burst {units} times window {window:?} (in ms) exceeds 2^60: \

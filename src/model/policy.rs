@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::calendar::{Calendar, DAY_MILLIS};
 use super::custom::CustomStrategy;
 use super::error::Error;
-use super::rate::{Rate, Span};
+use super::rate::{self, Rate, Span};
 use super::time::MAX_WINDOW_MILLIS;
 
 /// The most that units times milliseconds may come to, so that both fit one state word.
@@ -92,6 +94,7 @@ pub struct Policy {
     limit: u32,
     burst: u32,
     window_millis: u64,
+    calendar: Option<Arc<Calendar>>,
     /// 0 for none.
     lockout_millis: u64,
     shadow: bool,
@@ -114,9 +117,73 @@ impl Policy {
         Self::new(StrategyKind::TokenBucket, Rate { limit, window })
     }
 
-    /// A policy from the name of a built-in strategy and a [`Rate`] as text.
+    /// A policy from the name of a built-in strategy and a [`Rate`] as text. With feature
+    /// `calendar`, a fixed window may also be in months or years, such as `"1000/month"`, in UTC.
     pub fn parse(strategy: &str, limits: &str) -> Result<Self, Error> {
-        Self::new(strategy.parse()?, limits.parse()?)
+        Self::read(strategy.parse()?, limits)
+    }
+
+    pub(crate) fn read(strategy: StrategyKind, limits: &str) -> Result<Self, Error> {
+        match rate::read(limits)? {
+            (rate, true) => Self::new(strategy, rate)?.on_calendar(true, "UTC"),
+            (rate, false) => Self::new(strategy, rate),
+        }
+    }
+
+    /// Starts a fixed window of whole days, weeks or months at midnight in a zone such as
+    /// `"Asia/Tokyo"`, whatever daylight saving does. A week starts on Monday.
+    ///
+    /// Any other window or strategy is an error, as is a zone that the system does not know.
+    #[cfg(feature = "calendar")]
+    pub fn in_time_zone(self, zone: &str) -> Result<Self, Error> {
+        let is_in_months = self
+            .calendar()
+            .is_some_and(|calendar| calendar.is_in_months);
+        self.on_calendar(is_in_months, zone)
+    }
+
+    pub(crate) fn on_calendar(self, is_in_months: bool, zone: &str) -> Result<Self, Error> {
+        if self.strategy != StrategyKind::FixedWindow {
+            return Err(Error::InvalidCalendar(
+                "only fixed-window-counter has months and time zones",
+            ));
+        }
+        let unit = if is_in_months {
+            super::calendar::MONTH_MILLIS
+        } else {
+            DAY_MILLIS
+        };
+        if !self.window_millis.is_multiple_of(unit) {
+            return Err(Error::InvalidCalendar(
+                "it must be whole days, weeks or months",
+            ));
+        }
+        let calendar = Some(Arc::new(Calendar::new(
+            self.window_millis,
+            is_in_months,
+            zone,
+        )?));
+        Ok(Self { calendar, ..self })
+    }
+
+    /// This policy's window, with another strategy and limit.
+    #[cfg(any(feature = "config", feature = "redis"))]
+    pub(crate) fn window_for(&self, strategy: StrategyKind, limit: u32) -> Result<Self, Error> {
+        let policy = Self::new(
+            strategy,
+            Rate {
+                limit,
+                window: self.window(),
+            },
+        )?;
+        match self.calendar() {
+            Some(calendar) => policy.on_calendar(calendar.is_in_months, calendar.zone()),
+            None => Ok(policy),
+        }
+    }
+
+    pub(crate) fn calendar(&self) -> Option<&Calendar> {
+        self.calendar.as_deref()
     }
 
     /// A policy for any strategy, a custom one included.
@@ -127,6 +194,7 @@ impl Policy {
             limit,
             burst: limit,
             window_millis,
+            calendar: None,
             lockout_millis: 0,
             shadow: false,
         }
@@ -183,7 +251,7 @@ impl Policy {
         self.limit
     }
 
-    /// The window.
+    /// The window. A month of the calendar counts as 30 days here.
     pub fn window(&self) -> Duration {
         Duration::from_millis(self.window_millis)
     }
@@ -243,7 +311,10 @@ impl fmt::Display for Policy {
             limit: self.limit,
             window: self.window(),
         };
-        write!(f, "{rate} {}", self.strategy.name())?;
+        match self.calendar() {
+            Some(calendar) => write!(f, "{}/{calendar} {}", self.limit, self.strategy.name())?,
+            None => write!(f, "{rate} {}", self.strategy.name())?,
+        }
         if self.burst != self.limit {
             write!(f, ", burst {}", self.burst)?;
         }

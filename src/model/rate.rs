@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::calendar::MONTH_MILLIS;
 use super::error::Error;
 use super::time::MAX_WINDOW_MILLIS;
 
@@ -15,6 +16,11 @@ const UNITS: [(u64, &[&str]); 6] = [
     (60_000, &["m", "min", "mins", "minute", "minutes"]),
     (1_000, &["s", "sec", "secs", "second", "seconds"]),
     (1, &["ms", "msec", "millisecond", "milliseconds"]),
+];
+
+const CALENDAR_UNITS: [(u64, &[&str]); 2] = [
+    (12 * MONTH_MILLIS, &["y", "yr", "year", "years"]),
+    (MONTH_MILLIS, &["mo", "month", "months"]),
 ];
 
 /// What may follow a limit's number.
@@ -52,11 +58,24 @@ impl FromStr for Rate {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        parse(text).map_err(|cause| Error::InvalidLimits {
-            text: text.to_owned(),
-            cause,
-        })
+        match read(text)? {
+            (rate, false) => Ok(rate),
+            _ => Err(invalid(
+                text,
+                "months and years vary in length, so write the window in days",
+            )),
+        }
     }
+}
+
+/// A rate, and whether its window stands for so many months of the calendar.
+pub(super) fn read(text: &str) -> Result<(Rate, bool), Error> {
+    parse(text).map_err(|cause| invalid(text, cause))
+}
+
+fn invalid(text: &str, cause: &'static str) -> Error {
+    let text = text.to_owned();
+    Error::InvalidLimits { text, cause }
 }
 
 impl fmt::Display for Rate {
@@ -78,7 +97,7 @@ impl fmt::Display for Span {
     }
 }
 
-fn parse(text: &str) -> Result<Rate, &'static str> {
+fn parse(text: &str) -> Result<(Rate, bool), &'static str> {
     let lower = text.to_ascii_lowercase();
     let word_at = lower
         .find("per")
@@ -105,6 +124,10 @@ fn parse(text: &str) -> Result<Rate, &'static str> {
 
     let (limit, stretch) = fraction(limit, BAD_LIMIT, BAD_LIMIT)?;
     let (count, parts) = fraction(count, BAD_WINDOW, TOO_LONG)?;
+    let is_in_months = unit.is_multiple_of(MONTH_MILLIS);
+    if is_in_months && parts != 1 {
+        return Err("a number of months or years must be whole");
+    }
     let millis = u128::from(count) * u128::from(unit);
     if !millis.is_multiple_of(parts.into()) {
         return Err(BAD_WINDOW);
@@ -112,10 +135,11 @@ fn parse(text: &str) -> Result<Rate, &'static str> {
     match (millis / u128::from(parts)).saturating_mul(stretch.into()) {
         0 => Err("the window must not be 0"),
         millis if millis > MAX_WINDOW_MILLIS.into() => Err(TOO_LONG),
-        millis => Ok(Rate {
-            limit: limit.try_into().map_err(|_| BAD_LIMIT)?,
-            window: Duration::from_millis(millis as u64),
-        }),
+        millis => {
+            let limit = limit.try_into().map_err(|_| BAD_LIMIT)?;
+            let window = Duration::from_millis(millis as u64);
+            Ok((Rate { limit, window }, is_in_months))
+        }
     }
 }
 
@@ -130,12 +154,12 @@ fn unit_millis(name: &str) -> Result<u64, &'static str> {
     if name == "M" {
         return Err("M could be minutes or months, so write min");
     }
-    if ["mo", "month", "months", "y", "year", "years"].contains(&&*lower) {
-        return Err("months and years vary in length, so write the window in days");
-    }
-    (UNITS.iter().find(|(_, names)| names.contains(&&*lower)))
-        .map(|&(millis, _)| millis)
-        .ok_or("the window's unit must be ms, s, m, h, d or w, or one of those spelt out")
+    (UNITS
+        .iter()
+        .chain(&CALENDAR_UNITS)
+        .find(|(_, names)| names.contains(&&*lower)))
+    .map(|&(millis, _)| millis)
+    .ok_or("the window's unit must be ms, s, m, h, d, w or mo, or one of those spelt out")
 }
 
 /// A decimal number as a numerator and a denominator, in lowest terms.

@@ -14,7 +14,6 @@ use super::rules::Time;
 use crate::limiter::Reservation;
 use crate::model::decision::Decision;
 use crate::model::policy::{Policy, StrategyKind};
-use crate::model::rate::Rate;
 
 /// How much sooner than on the server a key's usage may end here. It is less than an idle key is
 /// kept, so an update finds here every key that this process has charged and that still counts.
@@ -117,11 +116,8 @@ fn divide(units: u32, replicas: u32) -> u32 {
 }
 
 fn share_of(policy: &Policy, replicas: u32) -> Policy {
-    let rate = Rate {
-        limit: divide(policy.limit(), replicas),
-        window: policy.window(),
-    };
-    let share = Policy::new(policy.strategy().clone(), rate).and_then(|share| {
+    let share = policy.window_for(policy.strategy().clone(), divide(policy.limit(), replicas));
+    let share = share.and_then(|share| {
         let has_burst = policy.burst() != policy.limit();
         if has_burst {
             share.with_burst(divide(policy.burst(), replicas))

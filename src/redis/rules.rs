@@ -10,7 +10,7 @@ use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::{Moment, NANOS_PER_MILLI, Now};
 use crate::store::rules::unique_id;
 use crate::strategies::counter::{Counter, Tally};
-use crate::strategies::fixed_window::FixedWindow;
+use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
 use crate::strategies::sliding_log::{MILLI, SlidingLog, Summary};
 use crate::strategies::token_bucket::TokenBucket;
 use crate::strategies::{Assessment, Demand};
@@ -113,6 +113,9 @@ impl Rules {
         let mut measures = [policy.limit().into(), policy.window_millis(), 0, 0];
         let (strategy, algorithm) = match policy.strategy() {
             StrategyKind::SlidingWindow => ("log", Algorithm::Log(SlidingLog::new(&policy))),
+            _ if let Some(window) = CalendarWindow::of(&policy) => {
+                ("fixed", Algorithm::Counter(window))
+            }
             StrategyKind::FixedWindow => {
                 let window = FixedWindow::new(&policy);
                 ("fixed", Algorithm::Counter(Box::new(window)))
@@ -140,6 +143,8 @@ impl Rules {
                 return Err(Error::CustomStrategy(custom.name().to_owned()));
             }
         };
+        // A calendar window is stored as the first window of a policy that lasts until its end.
+        let most_pace = policy.calendar().map_or(pace(measures), |_| f64::INFINITY);
         let id = unique_id();
         Ok(Self {
             id,
@@ -147,7 +152,7 @@ impl Rules {
             namespace: Namespace::new(prefix, strategy, name),
             policy,
             measures,
-            paces: [pace(measures); 2],
+            paces: [pace(measures), most_pace],
             since,
             epoch: id,
             algorithm,
@@ -168,7 +173,8 @@ impl Rules {
 
     /// Whether stored usage goes on counting, but for a different time than under `previous`.
     pub(super) fn changes_pace_of(&self, previous: &Self) -> bool {
-        self.epoch == previous.epoch && pace(self.measures) != pace(previous.measures)
+        let timing = |rules: &Self| (pace(rules.measures), rules.policy.calendar().cloned());
+        self.epoch == previous.epoch && timing(self) != timing(previous)
     }
 
     /// `None` for the log.

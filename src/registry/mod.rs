@@ -17,6 +17,7 @@ use crate::model::custom::{CustomStrategy, Strategy};
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
+use crate::model::manual_clock::ManualClock;
 use crate::model::policy::{Policy, StrategyKind};
 
 type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
@@ -42,6 +43,7 @@ pub struct Registry {
     caches: ThreadLocal<CachePadded<RefCell<CachedDirectory>>>,
     /// Serialises changes. No request takes it.
     roster: Mutex<Roster>,
+    clock: Option<ManualClock>,
 }
 
 #[derive(Default)]
@@ -79,6 +81,16 @@ impl Registry {
             published: Arc::new(ArcSwap::from_pointee(Directory::new())),
             caches: ThreadLocal::new(),
             roster: Mutex::default(),
+            clock: None,
+        }
+    }
+
+    /// An empty registry whose resources all follow `clock`, those from a config file too.
+    pub fn with_clock(clock: ManualClock) -> Self {
+        let clock = Some(clock);
+        Self {
+            clock,
+            ..Self::new()
         }
     }
 
@@ -103,7 +115,7 @@ impl Registry {
     ///
     /// A blank id, an unknown strategy or bad limits are errors, and leave the old policy in force.
     pub fn add_resource(&self, id: &str, strategy: &str, limits: &str) -> Result<(), Error> {
-        self.add_policy(id, Policy::new(self.strategy(strategy)?, limits.parse()?)?)
+        self.add_policy(id, Policy::read(self.strategy(strategy)?, limits)?)
     }
 
     /// As [`add_resource`](Self::add_resource), with a [`Policy`].
@@ -239,6 +251,7 @@ impl Registry {
         if id.trim().is_empty() {
             return Err(Error::BlankResourceId);
         }
+        let settings = self.clock.iter().cloned().fold(settings, Builder::clock);
         let lease = match roster.lease(id) {
             Some(lease) => settings.rebuild(lease.limiter(), prepare).map(|()| lease)?,
             None => Lease::new(settings.name(id).build().inspect(prepare)?),

@@ -23,7 +23,11 @@ impl Store {
     /// Changes the policy and keeps usage, unless the strategy changes.
     pub(crate) fn update(&self, policy: &Policy, when: When) {
         let change = self.begin_change();
-        let handover = self.supersede(&change, policy, Handover::Carry(clock::read(when)));
+        let handover = self.supersede(
+            &change,
+            policy,
+            Handover::Carry(clock::read(self.resolve(when))),
+        );
         drop(change);
         match handover {
             // Without this, a segment that stays idle through endless updates would keep all
@@ -65,7 +69,11 @@ impl Store {
         self.pinned(|store| {
             let mut locked = store.lock(shard_of(key));
             if let Some(entry) = store.find(key) {
-                store.move_to(entry, &rules, Handover::Carry(clock::read(when)));
+                store.move_to(
+                    entry,
+                    &rules,
+                    Handover::Carry(clock::read(self.resolve(when))),
+                );
                 locked.expect_expiry(entry.segment, 0);
             }
             self.overrides.set(key, own_rules);
@@ -89,7 +97,7 @@ impl Store {
 
     /// Evicts every idle key, and says how many there were.
     pub(crate) fn sweep(&self, when: When) -> usize {
-        let evicted = self.evict_everywhere(Cutoff::idle(clock::read(when)));
+        let evicted = self.evict_everywhere(Cutoff::idle(clock::read(self.resolve(when))));
         reclaim();
         evicted
     }

@@ -28,12 +28,15 @@ pub(crate) struct Current {
     /// The same rules, with their [`path`] in the low bits. Null while they are being superseded,
     /// so that rules which are found here had no successor at that moment.
     fast: AtomicPtr<Rules>,
+    /// The fast path reads the live clock.
+    is_live: bool,
 }
 
 impl Current {
-    pub(super) fn new(rules: Arc<Rules>) -> Self {
+    pub(super) fn new(rules: Arc<Rules>, is_live: bool) -> Self {
         Self {
-            fast: AtomicPtr::new(with_path(&rules)),
+            fast: AtomicPtr::new(with_path(&rules, is_live)),
+            is_live,
             owner: ArcSwap::new(rules),
         }
     }
@@ -64,7 +67,8 @@ impl Current {
         let old = self.get();
         self.fast.store(ptr::null_mut(), Relaxed);
         let result = link(&old);
-        self.fast.store(with_path(old.latest()), Release);
+        self.fast
+            .store(with_path(old.latest(), self.is_live), Release);
         self.owner.store(Arc::clone(old.latest()));
         let release = |rules: *mut ()| {
             // SAFETY: the pointer is the one below, and it is released once.
@@ -82,12 +86,13 @@ impl Current {
     }
 }
 
-fn with_path(rules: &Arc<Rules>) -> *mut Rules {
+fn with_path(rules: &Arc<Rules>, is_live: bool) -> *mut Rules {
     let path = match rules.algorithm {
-        _ if !rules.allows_plain || rules.lockout_millis != 0 => path::GENERAL,
+        _ if !is_live || !rules.allows_plain || rules.lockout_millis != 0 => path::GENERAL,
         Algorithm::FixedWindow(_) => path::FIXED_WINDOW,
         Algorithm::TokenBucket(_) => path::TOKEN_BUCKET,
-        _ => path::SLIDING_LOG,
+        Algorithm::SlidingLog(_) => path::SLIDING_LOG,
+        _ => path::GENERAL,
     };
     Arc::as_ptr(rules).cast_mut().wrapping_byte_add(path)
 }

@@ -171,6 +171,9 @@ impl<'g> View<'g> {
             (Algorithm::TokenBucket(counter), _) => {
                 State::Tally(self.counter_word().tally(counter))
             }
+            (Algorithm::Calendar(counter), _) => {
+                State::Tally(self.counter_word().tally(&**counter))
+            }
             (Algorithm::SlidingLog(_), None) => {
                 State::Log((self.inline_word(self.entry.tag.base() << TICK_BITS, rules)).log())
             }
@@ -199,7 +202,7 @@ impl<'g> View<'g> {
     pub(super) fn seal(self) {
         match (self.node(), &self.rules().algorithm) {
             (Some(node), Algorithm::SlidingLog(_)) => node.ring().seal(),
-            (Some(_), Algorithm::FixedWindow(_) | Algorithm::TokenBucket(_)) => {
+            (Some(_), algorithm) if algorithm.counter().is_some() => {
                 self.counter_word().seal();
             }
             _ => {}

@@ -78,6 +78,7 @@ impl Cutoff {
 pub(super) fn steady_expiry(expires_at: u64, rules: &Rules, timeline: Timeline, now: Now) -> u64 {
     let own_time = match (&rules.algorithm, timeline) {
         (Algorithm::FixedWindow(window), Timeline::Live) => window.time(now).millis,
+        (Algorithm::Calendar(window), Timeline::Live) => window.time(now).millis,
         (_, Timeline::Live) => return expires_at,
         _ => now.wall_millis,
     };

@@ -71,6 +71,9 @@ impl<'g> View<'g> {
             Algorithm::TokenBucket(counter) if takes(path::TOKEN_BUCKET) && is_inline => {
                 (self.inline_word(base, rules)).attempt_counter(counter, now, demand, commit)
             }
+            Algorithm::Calendar(counter) if PATH == path::GENERAL && is_inline => {
+                (self.inline_word(base, rules)).attempt_counter(&**counter, now, demand, commit)
+            }
             Algorithm::SlidingLog(log) if takes(path::SLIDING_LOG) && is_inline => {
                 (self.inline_word(base << TICK_BITS, rules)).attempt_log(log, now, demand, commit)
             }
@@ -141,6 +144,10 @@ impl<'g> View<'g> {
             Algorithm::TokenBucket(counter) => {
                 self.counter_word()
                     .attempt_counter(counter, now, demand, Swap::make)?
+            }
+            Algorithm::Calendar(counter) => {
+                self.counter_word()
+                    .attempt_counter(&**counter, now, demand, Swap::make)?
             }
             Algorithm::SlidingLog(log) => {
                 // A ring must be marked as rounded before it drops part of a request's time.

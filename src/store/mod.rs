@@ -60,7 +60,9 @@ use self::shard::Shard;
 use self::table::{Position, Table};
 use self::upkeep::Schedule;
 use crate::model::key::KeyRef;
+use crate::model::manual_clock::ManualClock;
 use crate::model::policy::Policy;
+use crate::model::time::When;
 use crate::sync::{self, Guard, Map, Mutex, SHARDS};
 
 pub(crate) struct Store {
@@ -75,6 +77,8 @@ pub(crate) struct Store {
     overrides: Map<HashedKey, Arc<Rules>>,
     /// Serialises changes of policy and of overrides. No request takes it.
     changing: Mutex<()>,
+    /// What stands in for the live clock.
+    pub(crate) clock: Option<ManualClock>,
 }
 
 /// A store in which nothing that this thread finds is freed.
@@ -85,7 +89,7 @@ pub(crate) struct Pinned<'g> {
 }
 
 impl Store {
-    pub(crate) fn new(policy: Policy, budget: Budget) -> Self {
+    pub(crate) fn new(policy: Policy, budget: Budget, clock: Option<ManualClock>) -> Self {
         // A process's first pin sets the collector up, which can take milliseconds.
         sync::pinned(|_| ());
         Self {
@@ -94,7 +98,8 @@ impl Store {
             schedule: Schedule::new(),
             shards: array::from_fn(|_| Shard::new()),
             budget,
-            current: Current::new(Arc::new(Rules::for_all(policy))),
+            current: Current::new(Arc::new(Rules::for_all(policy)), clock.is_none()),
+            clock,
             overrides: Map::new(),
             changing: Mutex::new(()),
         }
@@ -111,6 +116,15 @@ impl Store {
     #[inline(always)]
     fn pinned_by<'g>(&'g self, guard: &'g Guard) -> Pinned<'g> {
         Pinned { store: self, guard }
+    }
+
+    /// A manual clock's time is a caller's time.
+    #[inline(always)]
+    fn resolve(&self, when: When) -> When {
+        match (&self.clock, when) {
+            (Some(clock), When::Live) => When::At(clock.millis()),
+            _ => when,
+        }
     }
 
     /// The rules for keys with no override.

@@ -95,6 +95,7 @@ impl<'g> Pinned<'g> {
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
+        let when = self.store.resolve(when);
         let known = found.and_then(|entry| {
             let decided = self.decide_known(entry, demand, clock::read(when))?;
             Some((decided, Some(entry)))
@@ -117,7 +118,8 @@ impl<'g> Pinned<'g> {
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        let refund = |entry| self.refund_known(entry, charged, units, clock::read(when));
+        let refund =
+            |entry| self.refund_known(entry, charged, units, clock::read(self.store.resolve(when)));
         entry.and_then(refund).unwrap_or(Ok(0))
     }
 }

@@ -15,7 +15,7 @@ use crate::model::time::Now;
 use crate::strategies::bit_width;
 use crate::strategies::counter::Counter;
 use crate::strategies::custom::Custom;
-use crate::strategies::fixed_window::FixedWindow;
+use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
 use crate::strategies::sliding_log::{SlidingLog, TICK_BITS};
 use crate::strategies::token_bucket::TokenBucket;
 use crate::sync::OnceLock;
@@ -32,6 +32,7 @@ pub(super) enum Algorithm {
     FixedWindow(FixedWindow),
     TokenBucket(TokenBucket),
     SlidingLog(SlidingLog),
+    Calendar(Box<CalendarWindow>),
     Custom(Box<Custom>),
     Exempt,
 }
@@ -39,6 +40,7 @@ pub(super) enum Algorithm {
 impl Algorithm {
     fn of(policy: &Policy) -> Self {
         match policy.strategy() {
+            _ if let Some(window) = CalendarWindow::of(policy) => Self::Calendar(window),
             StrategyKind::FixedWindow => Self::FixedWindow(FixedWindow::new(policy)),
             StrategyKind::SlidingWindow => Self::SlidingLog(SlidingLog::new(policy)),
             StrategyKind::TokenBucket => Self::TokenBucket(TokenBucket::new(policy)),
@@ -54,6 +56,7 @@ impl Algorithm {
         match self {
             Self::FixedWindow(counter) => Some(counter),
             Self::TokenBucket(counter) => Some(counter),
+            Self::Calendar(counter) => Some(&**counter),
             _ => None,
         }
     }

@@ -41,10 +41,12 @@ impl<'a> Usage<'a> {
         };
         let state = match rules.algorithm {
             // After a step back, a key that has been evicted must not get an earlier window again.
-            Algorithm::FixedWindow(_) if timeline == Timeline::Live => {
+            Algorithm::FixedWindow(_) | Algorithm::Calendar(_) if timeline == Timeline::Live => {
                 tally(clock::highest_wall_millis())
             }
-            Algorithm::FixedWindow(_) | Algorithm::TokenBucket(_) => tally(0),
+            Algorithm::FixedWindow(_) | Algorithm::Calendar(_) | Algorithm::TokenBucket(_) => {
+                tally(0)
+            }
             Algorithm::SlidingLog(_) => State::Log(Log::default()),
             Algorithm::Custom(_) => State::Custom(CustomState {
                 floor: 0,
@@ -190,6 +192,7 @@ impl<'a> Usage<'a> {
         match (&mut self.state, &self.rules.algorithm) {
             (State::Tally(tally), Algorithm::FixedWindow(c)) => count(c, tally, now, demand),
             (State::Tally(tally), Algorithm::TokenBucket(c)) => count(c, tally, now, demand),
+            (State::Tally(tally), Algorithm::Calendar(c)) => count(&**c, tally, now, demand),
             (State::Log(entries), Algorithm::SlidingLog(log)) => entries.decide(log, now, demand),
             (State::Custom(custom), Algorithm::Custom(strategy)) => {
                 strategy.decide(custom, now.steady.millis, demand)
@@ -225,6 +228,7 @@ impl<'a> Usage<'a> {
             (State::Tally(tally), _) if tally.used == 0 => tally.at.millis,
             (State::Tally(tally), Algorithm::FixedWindow(c)) => c.expires_at(*tally),
             (State::Tally(tally), Algorithm::TokenBucket(c)) => c.expires_at(*tally),
+            (State::Tally(tally), Algorithm::Calendar(c)) => c.expires_at(*tally),
             (State::Log(entries), Algorithm::SlidingLog(log)) => entries.expires_at(log),
             (State::Custom(custom), Algorithm::Custom(strategy)) => strategy.expires_at(custom),
             _ => u64::MAX,

@@ -4,7 +4,7 @@ use super::bit_width;
 
 /// Exact for numerators below 2^63 (Granlund and Montgomery's round-up method).
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Divisor {
+pub(crate) struct Divisor {
     value: u64,
     multiplier: u64,
     shift: u32,

@@ -1,37 +1,106 @@
 //! The fixed-window counter.
 
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::counter::{Counter, Tally};
 use super::divisor::Divisor;
 use super::{Assessment, Demand, denial, no_earlier_than};
+use crate::model::calendar::Calendar;
 use crate::model::policy::Policy;
 use crate::model::time::{Moment, Now};
 
-#[derive(Debug)]
-pub(crate) struct FixedWindow {
-    limit: u64,
-    window: Divisor,
+/// How time is cut into blocks.
+pub(crate) trait Blocks {
+    /// The block that holds a millisecond.
+    fn of(&self, time: u64) -> Range<u64>;
+
+    /// The length of a block, or about that.
+    fn length(&self) -> &Divisor;
 }
+
+impl Blocks for Divisor {
+    #[inline(always)]
+    fn of(&self, time: u64) -> Range<u64> {
+        let start = self.floor(time) * self.get();
+        start..start + self.get()
+    }
+
+    #[inline(always)]
+    fn length(&self) -> &Divisor {
+        self
+    }
+}
+
+/// The bits of [`CalendarBlocks::latest`] for a length. They hold two years.
+const LENGTH_BITS: u32 = 26;
+
+#[derive(Debug)]
+pub(crate) struct CalendarBlocks {
+    calendar: Calendar,
+    length: Divisor,
+    /// The start and the length, in seconds, of the block that was last worked out.
+    latest: AtomicU64,
+}
+
+impl Blocks for CalendarBlocks {
+    fn of(&self, time: u64) -> Range<u64> {
+        let latest = self.latest.load(Relaxed);
+        let (start, length) = (latest >> LENGTH_BITS, latest % (1 << LENGTH_BITS));
+        let latest = 1_000 * start..1_000 * (start + length);
+        if latest.contains(&time) {
+            return latest;
+        }
+        let block = self.calendar.window_of(time);
+        let (start, length) = (block.start / 1_000, (block.end - block.start) / 1_000);
+        if length < 1 << LENGTH_BITS {
+            self.latest.store(start << LENGTH_BITS | length, Relaxed);
+        }
+        block
+    }
+
+    fn length(&self) -> &Divisor {
+        &self.length
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct FixedWindow<B = Divisor> {
+    limit: u64,
+    blocks: B,
+}
+
+pub(crate) type CalendarWindow = FixedWindow<CalendarBlocks>;
 
 impl FixedWindow {
     pub(crate) fn new(policy: &Policy) -> Self {
         Self {
             limit: policy.limit().into(),
-            window: Divisor::new(policy.window_millis()),
+            blocks: Divisor::new(policy.window_millis()),
         }
-    }
-
-    #[inline(always)]
-    fn block_start(&self, time: u64) -> u64 {
-        self.window.floor(time) * self.window.get()
     }
 }
 
-impl Counter for FixedWindow {
+impl CalendarWindow {
+    /// `None` if the policy does not follow the calendar.
+    pub(crate) fn of(policy: &Policy) -> Option<Box<Self>> {
+        let blocks = CalendarBlocks {
+            calendar: policy.calendar()?.clone(),
+            length: Divisor::new(policy.window_millis()),
+            latest: AtomicU64::new(0),
+        };
+        let limit = policy.limit().into();
+        Some(Box::new(Self { limit, blocks }))
+    }
+}
+
+impl<B: Blocks> Counter for FixedWindow<B> {
     #[inline(always)]
     fn assess(&self, tally: Tally, now: Now, demand: Demand) -> (Assessment, Tally) {
         let time = self.time(now);
         let (Tally { at, .. }, used) = self.advance(tally, time);
-        let block_left = self.block_start(at.millis) + self.window.get() - time.millis;
+        let block_left = self.blocks.of(at.millis).end - time.millis;
         let assessment = |denial, used: u64, charged_at| {
             let wait_millis = if used == 0 { 0 } else { block_left };
             let assessment = Assessment {
@@ -55,17 +124,17 @@ impl Counter for FixedWindow {
     /// the wall clock's, and a step back holds no key for more than one extra window.
     #[inline(always)]
     fn time(&self, now: Now) -> Moment {
-        if now.set_back_millis < self.window.get() {
+        if now.set_back_millis < self.blocks.length().get() {
             return Moment::at(now.wall_millis);
         }
         std::hint::cold_path();
-        Moment::at(now.wall_millis + self.block_start(now.set_back_millis))
+        Moment::at(now.wall_millis + self.blocks.length().of(now.set_back_millis).start)
     }
 
     #[inline(always)]
     fn advance(&self, tally: Tally, now: Moment) -> (Tally, u64) {
         let at = Moment::at(no_earlier_than(now.millis, tally.at.millis));
-        let is_same_block = tally.at.millis >= self.block_start(at.millis);
+        let is_same_block = tally.at.millis >= self.blocks.of(at.millis).start;
         let used = if is_same_block { tally.used } else { 0 };
         (Tally { at, used }, used)
     }
@@ -89,10 +158,10 @@ impl Counter for FixedWindow {
 
     #[inline(always)]
     fn expires_at(&self, tally: Tally) -> u64 {
-        self.block_start(tally.at.millis) + self.window.get()
+        self.blocks.of(tally.at.millis).end
     }
 
     fn refunds_from(&self, now: u64) -> u64 {
-        self.block_start(now)
+        self.blocks.of(now).start
     }
 }

@@ -23,7 +23,7 @@ fn bad_limits_name_their_fault_and_leave_the_old_policy_in_force() {
         ("5,2,1", "positive whole number"),
         ("5/1x", "unit must be"),
         ("5/M", "minutes or months"),
-        ("5/month", "vary in length"),
+        ("5/1.5mo", "must be whole"),
         ("1,5/s", "separate thousands"),
         ("0,500/s", "separate thousands"),
         ("1,000,60", "positive whole number"),

@@ -49,3 +49,48 @@ async fn a_shorter_window_of_the_same_name_takes_no_usage_from_a_longer() {
     };
     join_all(STRATEGIES.map(|strategy| run(strategy, "a"))).await;
 }
+
+#[cfg(feature = "calendar")]
+#[tokio::test]
+async fn calendar_windows_decide_as_in_process() {
+    use crate::support::{FIXED, at};
+
+    let server = Server::start();
+    let (store, mut rng) = (connect(&server).await, fastrand::Rng::with_seed(5));
+    for (limits, zone, stride) in [
+        ("3/day", "America/New_York", 9),
+        ("3/week", "Asia/Tokyo", 60),
+        ("3/month", "UTC", 250),
+    ] {
+        let policy = policy(FIXED, limits).in_time_zone(zone).unwrap();
+        let (local, shared) = (
+            ringlimit::RateLimiter::with_policy(policy.clone()),
+            store.limiter(limits, policy).unwrap(),
+        );
+        let (mut clock, mut held) = (1_772_500_000_000, None);
+        for _ in 0..400 {
+            clock += rng.u64(..stride * 3_600_000);
+            // Some are late.
+            let now = clock - rng.u64(..stride * 3_600_000);
+            let (here, there) = (local.at(Duration::from_millis(now)), at(&shared, now));
+            match (rng.u8(..4), held.take()) {
+                (0, None) => {
+                    held = here
+                        .reserve("a", 1)
+                        .ok()
+                        .zip(there.reserve("a", 1).await.ok())
+                }
+                (_, Some((own, other))) => {
+                    assert_eq!(there.refund(other, 1).await.ok(), here.refund(own, 1).ok())
+                }
+                _ => assert_eq!(there.check("a").await, here.check("a"), "{limits} at {now}"),
+            }
+        }
+        let [here, there] =
+            [local.check("live"), shared.check("live").await].map(|d| d.reset_after());
+        assert!(
+            here.abs_diff(there) < Duration::from_secs(20),
+            "{here:?}, {there:?}"
+        );
+    }
+}

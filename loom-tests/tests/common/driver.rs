@@ -63,7 +63,7 @@ impl Driver {
     pub(crate) fn new(scenario: &Scenario) -> Self {
         let store = |policy: &Policy| {
             let budget = Budget::new(scenario.max_keys, usize::MAX, WhenFull::Deny);
-            let mut store = Store::new(policy.clone(), budget);
+            let mut store = Store::new(policy.clone(), budget, None);
             store.hasher = HASHER.clone();
             store
         };

@@ -12,7 +12,7 @@ use super::key::OverrideKey;
 use super::syntax::{
     Count, Document, Limits, OverrideTable, PolicyFields, ResourceTable, WhenFullName,
 };
-use crate::{Error, Policy, Rate, Registry, StrategyKind, WhenFull};
+use crate::{Error, Policy, Registry, StrategyKind, WhenFull};
 
 type Checked<T> = Result<T, ConfigError>;
 
@@ -131,17 +131,15 @@ impl Validator<'_> {
             .or_else(|| inherited.map(|policy| policy.strategy().clone()))
             .unwrap_or(StrategyKind::SlidingWindow);
         let own = self.field(&fields.limits, |Limits(text)| {
-            Policy::new(strategy.clone(), text.parse()?)
+            Policy::read(strategy.clone(), text)
         })?;
         let policy = match (own, inherited) {
             (Some(own), _) => own,
             // A burst goes with the limits that it was chosen for.
             (None, Some(inherited)) if *inherited.strategy() == strategy => inherited.clone(),
-            (None, Some(inherited)) => {
-                let (limit, window) = (inherited.limit(), inherited.window());
-                Policy::new(strategy, Rate { limit, window })
-                    .map_err(|error| self.fault(start, error))?
-            }
+            (None, Some(inherited)) => inherited
+                .window_for(strategy, inherited.limit())
+                .map_err(|error| self.fault(start, error))?,
             (None, None) => {
                 return Err(self.fault(start, r#"limits are missing; write limits = "100/1m""#));
             }

@@ -64,6 +64,9 @@ pub enum Cause {
     /// It has been cut short or altered.
     #[error("the file is damaged: {0}")]
     Damaged(&'static str),
+    /// It has a calendar window that this build or this system cannot follow.
+    #[error(transparent)]
+    Calendar(crate::Error),
     /// It has nothing for the limiter of this name.
     #[error("it has no limiter named {0:?}")]
     OtherLimiter(String),
@@ -129,11 +132,19 @@ fn save(path: &Path, limiters: &[RateLimiter]) -> Result<Report, Cause> {
     let (mut file, mut report) = (Writer::create(path)?, Report::default());
     for limiter in limiters {
         file.push(&Record::Limiter(limiter.name()))?;
-        let mut last_terms = None;
+        let mut last_policy = None;
         for key in limiter.store().keys().flatten() {
             // The pin ends before the write, as a slow disk must not hold up the freeing of memory.
             let exported = limiter.store().pinned(|store| match store.export(&key) {
-                Export::Usage(policy, usage) => Terms::of(policy).zip(Some(usage)),
+                Export::Usage(policy, usage) => {
+                    let is_new = last_policy.as_ref() != Some(policy);
+                    Some((
+                        is_new
+                            .then(|| Terms::of(last_policy.insert(policy.clone())))
+                            .flatten(),
+                        usage,
+                    ))
+                }
                 Export::Custom => {
                     report.skipped += 1;
                     None
@@ -141,7 +152,7 @@ fn save(path: &Path, limiters: &[RateLimiter]) -> Result<Report, Cause> {
                 Export::Nothing => None,
             });
             if let Some((terms, usage)) = exported {
-                if last_terms.replace(terms) != Some(terms) {
+                if let Some(terms) = terms {
                     file.push(&Record::Policy(terms))?;
                 }
                 file.push(&Record::Key(&record::key_bytes(key), usage))?;

@@ -29,12 +29,14 @@ pub(super) enum Record<'a> {
 }
 
 /// As much of a policy as gives usage its meaning.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Terms {
     strategy: u8,
     limit: u32,
     burst: u32,
     window_millis: u64,
+    /// Whether the window stands for months, and the time zone.
+    calendar: Option<(bool, String)>,
 }
 
 impl Terms {
@@ -47,12 +49,15 @@ impl Terms {
             limit: policy.limit(),
             burst: policy.burst(),
             window_millis: policy.window_millis(),
+            calendar: policy
+                .calendar()
+                .map(|calendar| (calendar.is_in_months, calendar.zone().to_owned())),
         })
     }
 
     pub(super) fn policy(self) -> Result<Policy, Cause> {
         let (limit, window) = (self.limit, Duration::from_millis(self.window_millis));
-        (STRATEGIES.get(usize::from(self.strategy)))
+        let policy = (STRATEGIES.get(usize::from(self.strategy)))
             .and_then(|kind| Policy::new(kind.clone(), Rate { limit, window }).ok())
             .and_then(|policy| {
                 if self.burst == limit {
@@ -61,7 +66,13 @@ impl Terms {
                     policy.with_burst(self.burst).ok()
                 }
             })
-            .ok_or(Cause::Damaged("a policy is out of range"))
+            .ok_or(Cause::Damaged("a policy is out of range"))?;
+        match self.calendar {
+            Some((is_in_months, zone)) => policy
+                .on_calendar(is_in_months, &zone)
+                .map_err(Cause::Calendar),
+            None => Ok(policy),
+        }
     }
 }
 

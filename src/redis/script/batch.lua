@@ -2,7 +2,8 @@
 -- one set of rules. The reply is the time, a report for each key, and the text of the last error.
 -- mod.rs writes the one and reads the other.
 
-local RULES = '<Bddddddddd'
+-- A calendar's rules go on with four boundaries.
+local RULES, RULES_BYTES = '<Bddddddddd', 73
 -- The action, the limits in its call, the calls in its run, whether one MGET may read their keys,
 -- its rules, how often each call is repeated, and the action's arguments.
 local ITEM, ITEM_BYTES = '<BBHBHHI4ddd', 37
@@ -37,6 +38,14 @@ for index = 2, #ARGV do
     shape = shape,
     slack = math.ceil(span / 32),
   }
+  if #ARGV[index] > RULES_BYTES then
+    local rules, bounds = rulebook[index - 1], { unpack('<dddd', ARGV[index], RULES_BYTES + 1) }
+    if rules.now < bounds[1] or rules.now >= bounds[4] then
+      return redis.error_reply("ERR the server's clock is over a whole calendar window from the client's")
+    end
+    local window = rules.now < bounds[2] and 1 or rules.now < bounds[3] and 2 or 3
+    rules.starts_at, rules.span = bounds[window], bounds[window + 1]
+  end
 end
 
 local items, keys = ARGV[1], KEYS

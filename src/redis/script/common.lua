@@ -23,6 +23,7 @@ local PEEK, ADOPT, CHARGE, REFUND, RESET, ANNOUNCE = 0, 1, 2, 3, 4, 5
 ---@field grace integer milliseconds that a key outlives its usage
 ---@field capacity integer the limit or, for a bucket, the most debt it allows
 ---@field span integer the window or, for a bucket, the debt of one token
+---@field starts_at integer? when a calendar window starts; its `span` is then when it ends
 ---@field per_milli integer debt that a bucket sheds in a millisecond; 0 for a window
 ---@field per_nano integer the same in a nanosecond; 0 unless the bucket is fast
 ---@field least_pace number see `pace` in rules.rs

@@ -65,13 +65,18 @@ end
 ---@param value string|false|nil the key's value, if it has been read
 ---@param rules Rules
 ---@param action Action
----@return integer at, integer used, integer lineage
+---@return integer at, integer used, integer lineage, Rules rules those that hold at `at`
 local function open_tally(key, value, rules, action)
   value = value or call('GET', key)
-  if not value then return 0, 0, 0 end
+  if not value then return 0, 0, 0, rules end
   if #value ~= TALLY_BYTES then error('a key holds a value that is not a tally', 0) end
   local at, used, span, per_milli, lineage = unpack(TALLY, value)
-  if span ~= rules.span or per_milli ~= rules.per_milli then
+  if rules.starts_at and at >= rules.span and span > at then
+    -- A late request is decided in the key's own calendar window.
+    rules = setmetatable({ span = span }, { __index = rules })
+  elseif rules.starts_at and max(at, rules.since) < rules.starts_at then
+    return 0, 0, 0, rules
+  elseif span ~= rules.span or per_milli ~= rules.per_milli then
     require_side_key(rules, span / max(per_milli, 1))
     local changed_at = max(at, rules.since)
     at, used = changed_at, still_counts(used, at, changed_at, span, per_milli)
@@ -82,7 +87,7 @@ local function open_tally(key, value, rules, action)
     end
     if action ~= PEEK then store_tally(key, rules, at, used, lineage) end
   end
-  return at, used, lineage
+  return at, used, lineage, rules
 end
 
 ---@param key string
@@ -95,7 +100,7 @@ end
 ---@param repeats integer how many calls ask this; if more than one, each costs 1
 ---@return integer passed, integer lineage, integer used, integer at, integer unused
 local function decide_tally(key, value, rules, action, cost, need, mark, repeats)
-  local at, used, lineage = open_tally(key, value, rules, action)
+  local at, used, lineage, rules = open_tally(key, value, rules, action)
   local now, per_milli = rules.now, rules.per_milli
   local per_unit = per_milli == 0 and 1 or rules.span
   local this_milli = now >= at and rules.nanos * rules.per_nano or 0
@@ -124,13 +129,13 @@ end
 ---@param mark integer the lineage that the request went into
 ---@return integer
 local function refund_tally(key, rules, wanted, charged_at, mark)
-  local at, used, lineage = open_tally(key, nil, rules, REFUND)
+  local at, used, lineage, rules = open_tally(key, nil, rules, REFUND)
   if lineage ~= mark then return 0 end
   local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
   local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0
   local returned = min(wanted, still_counts(used, at, now, span, per_milli) - this_milli)
   -- A lineage shows that a request is of this window. Without one, its time must.
-  if per_milli == 0 and mark == 0 then returned = still_counts(returned, charged_at, now, span, 0) end
+  if per_milli == 0 and mark == 0 and charged_at < (rules.starts_at or now - now % span) then return 0 end
   if returned <= 0 then return 0 end
   store_tally(key, rules, at, used - returned, lineage)
   return returned

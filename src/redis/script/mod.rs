@@ -248,6 +248,16 @@ fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
     pack_numbers(packed, [shape as f64, or_negative(at), since]);
     pack_numbers(packed, rules.measures.map(|measure| measure as f64));
     pack_numbers(packed, rules.paces);
+    // The server's clock chooses among the window that this process is in and its two neighbours.
+    if let Some(calendar) = rules.policy.calendar() {
+        let window = calendar.window_of(at.unwrap_or_else(local_millis));
+        let [before, after] =
+            [window.start.saturating_sub(1), window.end].map(|time| calendar.window_of(time));
+        pack_numbers(
+            packed,
+            [before.start, window.start, window.end, after.end].map(|time| time as f64),
+        );
+    }
 }
 
 fn or_negative(time: Option<u64>) -> f64 {
