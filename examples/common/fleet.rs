@@ -1,16 +1,17 @@
 //! A file's resources on Redis.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringlimit::config::Config;
+use ringlimit::config::{Config, Reloader};
 use ringlimit::http::Engine;
-use ringlimit::redis::{RedisLimiter, RedisStore};
+use ringlimit::redis::{RedisRegistry, RedisStore};
 
 use super::{Options, Result};
 
 pub struct Fleet {
-    store: RedisStore,
-    limiters: Vec<RedisLimiter>,
+    registry: Arc<RedisRegistry>,
+    reloader: Reloader<RedisRegistry>,
 }
 
 impl Fleet {
@@ -23,33 +24,15 @@ impl Fleet {
             .timeout(Duration::from_millis(options.redis_timeout_ms))
             .connect()
             .await?;
-        let limiters = Vec::new();
-        Ok(Self { store, limiters })
+        let registry = Arc::new(RedisRegistry::new(store));
+        let reloader = Reloader::new(Arc::clone(&registry));
+        Ok(Self { registry, reloader })
     }
 
-    pub fn apply(&mut self, config: &Config) -> Result<Vec<Engine>> {
-        let mut limiters = Vec::new();
-        for resource in config.resources() {
-            let id = resource.id();
-            if resource.overrides().len() != 0
-                || resource.max_keys().is_some()
-                || resource.max_bytes().is_some()
-            {
-                return Err(format!(
-                    "resource {id:?}: --redis takes no overrides, max_keys or max_bytes"
-                )
-                .into());
-            }
-            limiters.push(self.store.limiter(id, resource.policy().clone())?);
-        }
-        // All are valid. An old limiter is kept because it remembers usage against an outage.
-        for new in &mut limiters {
-            if let Some(old) = self.limiters.iter().find(|old| old.name() == new.name()) {
-                old.update(new.policy())?;
-                *new = old.clone();
-            }
-        }
-        self.limiters = limiters;
-        Ok(self.limiters.iter().cloned().map(Engine::from).collect())
+    pub fn apply(&self, config: &Config) -> Result<Vec<Engine>> {
+        self.reloader.try_apply(config)?;
+        (config.resources().iter())
+            .map(|resource| Ok(self.registry.resource(resource.id())?.into()))
+            .collect()
     }
 }

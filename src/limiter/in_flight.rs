@@ -1,11 +1,10 @@
 //! A limit on how many requests of each key run at once.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{array, fmt};
 
 use crossbeam_utils::CachePadded;
+use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::model::key::Key;
 use crate::store::key::{HashedKey, KeyHasher};
@@ -37,7 +36,11 @@ struct Inner {
 struct Shard(CachePadded<Mutex<Counts>>);
 
 /// No count is 0.
-type Counts = HashMap<HashedKey, u32, ahash::RandomState>;
+type Counts = HashTable<(HashedKey, u32)>;
+
+fn hash((key, _): &(HashedKey, u32)) -> u64 {
+    key.hash
+}
 
 /// One request's slot in an [`InFlight`], which is freed when this is dropped.
 #[must_use = "dropping a permit frees its slot"]
@@ -62,9 +65,12 @@ impl InFlight {
     #[must_use = "dropping a permit frees its slot"]
     pub fn try_acquire(&self, key: impl Key) -> Option<Permit> {
         let (key, shard) = self.find(key);
-        match shard.lock().entry(key) {
-            Entry::Occupied(count) if *count.get() < self.0.limit => *count.into_mut() += 1,
-            Entry::Vacant(count) if self.0.limit != 0 => _ = count.insert(1),
+        match shard
+            .lock()
+            .entry(key.hash, |(held, _)| key.matches(held), hash)
+        {
+            Entry::Occupied(held) if held.get().1 < self.0.limit => held.into_mut().1 += 1,
+            Entry::Vacant(place) if self.0.limit != 0 => _ = place.insert((key, 1)),
             _ => return None,
         }
         let shard = Arc::clone(shard);
@@ -74,7 +80,7 @@ impl InFlight {
     /// How many permits the key holds.
     pub fn count(&self, key: impl Key) -> u32 {
         let (key, shard) = self.find(key);
-        shard.lock().get(&key).copied().unwrap_or(0)
+        (shard.lock().find(key.hash, |(held, _)| key.matches(held))).map_or(0, |held| held.1)
     }
 
     /// The most permits that a key may hold.
@@ -95,7 +101,10 @@ impl InFlight {
     #[inline]
     fn find(&self, key: impl Key) -> (HashedKey, &Arc<Shard>) {
         let key = self.0.hasher.hash(&key.as_key());
-        (key, &self.0.shards[key.part(SHARDS)])
+        (
+            key,
+            &self.0.shards[(key.hash >> u32::BITS) as usize % SHARDS],
+        )
     }
 }
 
@@ -109,11 +118,13 @@ impl Shard {
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut counts = self.shard.lock();
-        if let Entry::Occupied(mut count) = counts.entry(self.key) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-                super::shrink_if_sparse(&mut counts);
+        if let Ok(mut held) = counts.find_entry(self.key.hash, |(held, _)| self.key.matches(held)) {
+            held.get_mut().1 -= 1;
+            if held.get().1 == 0 {
+                held.remove();
+                if let Some(capacity) = super::shrunk_capacity(counts.len(), counts.capacity()) {
+                    counts.shrink_to(capacity, hash);
+                }
             }
         }
     }

@@ -12,7 +12,6 @@ mod solution;
 mod stats;
 mod wait;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,13 +29,14 @@ pub use self::solution::solution;
 #[cfg(feature = "redis")]
 pub(crate) use self::stats::Counters;
 pub use self::stats::Stats;
+#[cfg(feature = "redis")]
+pub(crate) use self::{queues::Queues, wait::pause};
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::key::owned::OwnedKey;
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::key::HashedKey;
 use crate::store::{Override, WhenFull};
 
 /// Limits each key by one [`Policy`].
@@ -283,7 +283,7 @@ impl RateLimiter {
 
     /// The keys that are held, some at a time. One that is held throughout comes at least once.
     #[cfg(feature = "redis")]
-    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<HashedKey>> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::key::HashedKey>> {
         self.shared.store.keys()
     }
 
@@ -293,7 +293,7 @@ impl RateLimiter {
         let _ = (self.shared).overdraw(&self.shared.hash(key.as_key()), units, when);
     }
 
-    #[cfg(feature = "snapshot")]
+    #[cfg(any(feature = "redis", feature = "snapshot"))]
     pub(crate) fn store(&self) -> &crate::store::Store {
         &self.shared.store
     }
@@ -315,13 +315,11 @@ impl RateLimiter {
     }
 }
 
-/// Gives back the memory of a map that was once far larger. A little stays, so that one key that
-/// comes and goes allocates nothing.
+/// What to shrink a map to, if it was once far larger. A little stays, so that one key that comes
+/// and goes allocates nothing.
 #[inline]
-fn shrink_if_sparse<V>(map: &mut HashMap<HashedKey, V, ahash::RandomState>) {
-    if map.capacity() > 8 * map.len() + 3 {
-        map.shrink_to(2 * map.len() + 1);
-    }
+fn shrunk_capacity(len: usize, capacity: usize) -> Option<usize> {
+    (capacity > 8 * len + 3).then_some(2 * len + 1)
 }
 
 impl fmt::Debug for RateLimiter {

@@ -13,7 +13,7 @@ const MAX_WAITERS: usize = 65_536;
 
 /// Made at the first wait that has to sleep.
 #[derive(Default)]
-pub(super) struct Queues(OnceLock<Box<Inner>>);
+pub(crate) struct Queues(OnceLock<Box<Inner>>);
 
 #[derive(Default)]
 struct Inner {
@@ -26,19 +26,19 @@ struct Inner {
 type ByKey = HashMap<HashedKey, BTreeMap<u64, Waker>, ahash::RandomState>;
 
 /// A waiter's place in a queue, which it leaves when this is dropped.
-pub(super) struct Place<'a> {
+pub(crate) struct Place<'a> {
     queues: &'a Inner,
     key: HashedKey,
     number: u64,
 }
 
 impl Queues {
-    pub(super) fn has_waiter(&self, key: impl FnOnce() -> HashedKey) -> bool {
+    pub(crate) fn has_waiter(&self, key: impl FnOnce() -> HashedKey) -> bool {
         (self.occupied()).is_some_and(|queues| queues.lock().contains_key(&key()))
     }
 
     /// `None` if the key's queue is full.
-    pub(super) fn join(&self, key: HashedKey) -> Option<Place<'_>> {
+    pub(crate) fn join(&self, key: HashedKey) -> Option<Place<'_>> {
         let queues = &**self.0.get_or_init(Box::default);
         let mut by_key = queues.lock();
         let queue = by_key.entry(key).or_default();
@@ -59,7 +59,7 @@ impl Queues {
 
     /// For after a change that may have given one key quota.
     #[inline]
-    pub(super) fn wake(&self, key: &HashedKey) {
+    pub(crate) fn wake(&self, key: &HashedKey) {
         let first = self
             .after_change()
             .and_then(|queues| first_of(queues.lock().get(key)?));
@@ -67,7 +67,7 @@ impl Queues {
     }
 
     /// For after a change that may have given any key quota.
-    pub(super) fn wake_all(&self) {
+    pub(crate) fn wake_all(&self) {
         if let Some(queues) = self.after_change() {
             let firsts: Vec<_> = queues.lock().values().filter_map(first_of).collect();
             firsts.into_iter().for_each(Waker::wake);
@@ -95,7 +95,7 @@ impl Inner {
 
 impl Place<'_> {
     /// Whether it is this waiter's turn. From now on `waker` is woken when it is, or may have quota.
-    pub(super) fn is_first(&self, waker: &Waker) -> bool {
+    pub(crate) fn is_first(&self, waker: &Waker) -> bool {
         let mut by_key = self.queues.lock();
         by_key.get_mut(&self.key).is_some_and(|queue| {
             (queue.entry(self.number)).and_modify(|own| own.clone_from(waker));
@@ -115,7 +115,9 @@ impl Drop for Place<'_> {
         let next = was_first.then(|| first_of(queue)).flatten();
         if queue.is_empty() {
             by_key.remove(&self.key);
-            super::shrink_if_sparse(&mut by_key);
+            if let Some(capacity) = super::shrunk_capacity(by_key.len(), by_key.capacity()) {
+                by_key.shrink_to(capacity);
+            }
         }
         self.queues.waiters.fetch_sub(1, Relaxed);
         // A waker may run other code when it is woken or dropped, so that waits for the lock's end.

@@ -234,7 +234,7 @@ impl<'a> Waiter<'a> {
 }
 
 /// A decision ends the wait, unless the request may fit within the time that is `left`.
-fn pause(decision: Decision, left: Duration) -> ControlFlow<Decision, Duration> {
+pub(crate) fn pause(decision: Decision, left: Duration) -> ControlFlow<Decision, Duration> {
     (decision.retry_after().filter(|&pause| pause <= left)).map_or(Break(decision), Continue)
 }
 

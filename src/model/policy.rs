@@ -234,6 +234,14 @@ impl Policy {
         })
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn without_lockout(self) -> Self {
+        Self {
+            lockout_millis: 0,
+            ..self
+        }
+    }
+
     /// Turns shadow mode on or off. A shadow policy decides and counts as usual but lets every
     /// request through; [`Decision::would_deny`](crate::Decision::would_deny) gives its verdict.
     #[must_use]

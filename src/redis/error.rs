@@ -33,10 +33,6 @@ pub enum Error {
     )]
     CustomStrategy(String),
 
-    /// The policy has a lockout, which the server does not keep.
-    #[error("a lockout works only in process, not on Redis")]
-    Lockout,
-
     /// The bucket needs numbers that are too large for the server's Lua to hold exactly.
     #[error(
         "Redis cannot decide \"{0}\" exactly in Lua's 53 bits: \

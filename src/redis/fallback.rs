@@ -2,6 +2,7 @@
 //!
 //! It follows the server's answers, so an outage starts from the usage known here.
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
@@ -21,24 +22,47 @@ const MAX_LEAD: Duration = Duration::from_millis(500);
 
 pub(super) struct Fallback {
     pub(super) seen: Local,
-    /// The whole policy. Its lock keeps it, `replicas` and the policy of `seen` in step.
-    whole: Mutex<Policy>,
+    /// Its lock keeps it, `replicas` and the policies of `seen` in step.
+    whole: Mutex<Whole>,
     replicas: AtomicU32,
+}
+
+/// The policies before they are divided.
+struct Whole {
+    default: Policy,
+    overrides: HashMap<Box<[u8]>, (UserKey, Policy)>,
 }
 
 impl Fallback {
     pub(super) fn new(policy: &Policy, replicas: u32, max_keys: usize) -> Result<Self, Error> {
         Ok(Self {
             seen: Local::new(share_of(policy, replicas), max_keys)?,
-            whole: Mutex::new(policy.clone()),
+            whole: Mutex::new(Whole {
+                default: policy.clone(),
+                overrides: HashMap::new(),
+            }),
             replicas: AtomicU32::new(replicas),
         })
     }
 
     pub(super) fn update(&self, policy: &Policy, time: Time) {
         let mut whole = self.whole.lock().unwrap_or_else(PoisonError::into_inner);
-        policy.clone_into(&mut whole);
+        policy.clone_into(&mut whole.default);
         (self.seen).update(share_of(policy, self.replicas.load(Relaxed)), time);
+    }
+
+    pub(super) fn set_override(&self, key: &UserKey, policy: Option<&Policy>, time: Time) {
+        let mut whole = self.whole.lock().unwrap_or_else(PoisonError::into_inner);
+        match policy {
+            Some(policy) => {
+                _ = whole
+                    .overrides
+                    .insert(key.bytes[..].into(), (key.clone(), policy.clone()))
+            }
+            None => _ = whole.overrides.remove(&key.bytes[..]),
+        }
+        let share = policy.map(|policy| share_of(policy, self.replicas.load(Relaxed)));
+        self.seen.set_override(key, share, time);
     }
 
     /// Takes the share of one of so many processes from now on.
@@ -46,7 +70,11 @@ impl Fallback {
     pub(super) fn divide_by(&self, replicas: u32, time: Time) {
         if self.replicas.load(Relaxed) != replicas {
             let whole = self.whole.lock().unwrap_or_else(PoisonError::into_inner);
-            self.seen.update(share_of(&whole, replicas), time);
+            self.seen.update(share_of(&whole.default, replicas), time);
+            for (key, policy) in whole.overrides.values() {
+                self.seen
+                    .set_override(key, Some(share_of(policy, replicas)), time);
+            }
             self.replicas.store(replicas, Relaxed);
         }
     }

@@ -132,13 +132,16 @@ pub(super) fn own_key(prefix: &str, shard: usize, name: &str) -> Vec<u8> {
     [start.as_bytes(), &tag(shard), b"}:", name.as_bytes()].concat()
 }
 
-/// Where a shorter window keeps its usage while a longer one holds `key`. See `windows.lua`.
-pub(super) fn side_key(key: &[u8]) -> Vec<u8> {
+/// The keys that go with a limit's key: where a shorter window keeps its usage while a longer one
+/// holds that key (see `windows.lua`), and the end of its lockout.
+pub(super) const COMPANIONS: [&[u8]; 2] = [b":side", b":lock"];
+
+pub(super) fn companion(key: &[u8], kind: &[u8]) -> Vec<u8> {
     let tag_end = key
         .iter()
         .position(|&byte| byte == b'}')
         .map_or(0, |brace| brace + 1);
-    [&key[..tag_end], b":side", &key[tag_end..]].concat()
+    [&key[..tag_end], kind, &key[tag_end..]].concat()
 }
 
 /// The Cluster slot of a shard's keys.

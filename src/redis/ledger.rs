@@ -21,10 +21,10 @@ use super::error::Error;
 use super::keys::UserKey;
 use super::link::{Fate, Link};
 use super::local::Local;
+use super::policies::{Override, Policies};
 use super::rules::{Rules, Time};
 use super::script::{Action, Item, Order};
 use crate::limiter::Reservation;
-use crate::model::policy::Policy;
 
 /// The task pauses this long, and twice as long each time that the server refuses.
 const MIN_PAUSE: Duration = Duration::from_millis(20);
@@ -35,6 +35,8 @@ const KEYS_AT_ONCE: usize = 256;
 
 pub(super) struct Ledger {
     link: Arc<Link>,
+    /// They change under the book's lock, together with those of `unwritten`.
+    policies: Arc<Policies>,
     /// What has been admitted and not written back, for as long as it counts.
     pub(super) unwritten: Local,
     book: Mutex<Book>,
@@ -44,8 +46,6 @@ pub(super) struct Ledger {
 
 struct Book {
     entries: HashMap<Box<[u8]>, Entry, ahash::RandomState>,
-    /// Those of `unwritten`.
-    rules: Arc<Rules>,
     /// How many entries were left when those that had expired were last dropped.
     kept: usize,
     task: Option<JoinHandle<()>>,
@@ -60,13 +60,17 @@ struct Entry {
 }
 
 impl Ledger {
-    pub(super) fn new(link: Arc<Link>, rules: Arc<Rules>, max_keys: usize) -> Result<Self, Error> {
+    pub(super) fn new(
+        link: Arc<Link>,
+        policies: Arc<Policies>,
+        max_keys: usize,
+    ) -> Result<Self, Error> {
         Ok(Self {
             link,
-            unwritten: Local::new(rules.policy.clone(), max_keys)?,
+            unwritten: Local::new(policies.default.load().counting_policy(), max_keys)?,
+            policies,
             book: Mutex::new(Book {
                 entries: HashMap::default(),
-                rules,
                 kept: 0,
                 task: None,
             }),
@@ -75,9 +79,20 @@ impl Ledger {
     }
 
     pub(super) fn update(&self, rules: &Arc<Rules>, time: Time) {
-        let mut book = self.book();
-        self.unwritten.update(rules.policy.clone(), time);
-        book.rules = Arc::clone(rules);
+        let _book = self.book();
+        self.unwritten.update(rules.counting_policy(), time);
+        self.policies.default.store(Arc::clone(rules));
+    }
+
+    pub(super) fn set_override(&self, key: &UserKey, wanted: Option<Override>, time: Time) {
+        let _book = self.book();
+        let policy = wanted
+            .iter()
+            .flatten()
+            .next()
+            .map(|rules| rules.counting_policy());
+        self.unwritten.set_override(key, policy, time);
+        self.policies.set(key, wanted);
     }
 
     /// Notes a request that was admitted here.
@@ -147,7 +162,8 @@ impl Ledger {
         if self.link.is_down(key.shard) {
             return None;
         }
-        let Book { entries, rules, .. } = &mut *self.book();
+        let Book { entries, .. } = &mut *self.book();
+        let rules = &self.policies.rules(key);
         let entry = entries.get_mut(&key.bytes[..])?;
         if mem::replace(&mut entry.is_on_its_way, true) {
             return None;
@@ -160,7 +176,7 @@ impl Ledger {
         let refunds: Vec<_> = (entry.refunds.drain(..))
             .map(|refund| (send(&refund.0, refund.1), refund))
             .collect();
-        let (units, age) = self.unwritten_usage(&key, at, &rules.policy);
+        let (units, age) = self.unwritten_usage(&key, at);
         let order = Order {
             action: Action::Charge,
             amount: units.into(),
@@ -188,11 +204,11 @@ impl Ledger {
 
     /// Takes `written` units off a key, and keeps its entry if anything is left to correct.
     fn settle(&self, key: &UserKey, written: u32, unsent: Vec<(Arc<Rules>, Order)>) {
-        let Book { entries, rules, .. } = &mut *self.book();
+        let Book { entries, .. } = &mut *self.book();
         let Some(entry) = entries.get_mut(&key.bytes[..]) else {
             return;
         };
-        let left = (self.unwritten_usage(key, entry.at, &rules.policy).0).saturating_sub(written);
+        let left = (self.unwritten_usage(key, entry.at).0).saturating_sub(written);
         if written != 0 {
             self.unwritten.reset(key);
             let _ = (self.unwritten).spend(key, Time::given_or_now(entry.at), left, None);
@@ -205,7 +221,8 @@ impl Ledger {
     }
 
     /// The units that still count and, for a log, how long ago the newest was admitted.
-    fn unwritten_usage(&self, key: &UserKey, at: Option<u64>, policy: &Policy) -> (u32, Duration) {
+    fn unwritten_usage(&self, key: &UserKey, at: Option<u64>) -> (u32, Duration) {
+        let policy = &self.policies.rules(key).policy;
         let standing = self.unwritten.peek(key, Time::given_or_now(at));
         let age = policy.window().saturating_sub(standing.reset_after());
         (policy.capacity().saturating_sub(standing.remaining()), age)
@@ -220,7 +237,7 @@ impl Ledger {
         // Each time that the book has doubled, so that a long outage keeps only what still counts.
         if book.entries.len() > 2 * book.kept + KEYS_AT_ONCE {
             book.entries.retain(|_, entry| {
-                let (units, _) = self.unwritten_usage(&entry.key, entry.at, &book.rules.policy);
+                let (units, _) = self.unwritten_usage(&entry.key, entry.at);
                 units != 0 || entry.is_on_its_way || !entry.refunds.is_empty()
             });
             book.kept = book.entries.len();

@@ -12,6 +12,7 @@ use super::shared::Shared;
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
+use crate::store::Override;
 
 #[cfg(doc)]
 use super::{RedisStore, WhenDown};
@@ -61,7 +62,7 @@ impl RedisLimiter {
             action: Action::Reset,
             ..Order::default()
         };
-        let item = Item::new(&key, self.shared.rules.load_full(), self.at, order);
+        let item = Item::new(&key, self.shared.policies.rules(&key), self.at, order);
         let deleted = self.shared.amend(&key, item).await?;
         self.shared.fallback.seen.reset(&key);
         self.shared.ledger.forget(&key);
@@ -74,6 +75,42 @@ impl RedisLimiter {
     /// converts at its next request. The errors are those of [`RedisStore::limiter`].
     pub fn update(&self, policy: Policy) -> Result<(), Error> {
         self.shared.update(policy, self.at)
+    }
+
+    /// Gives one key a policy of its own in this limiter and its clones, as
+    /// [`RateLimiter::set_override`](crate::RateLimiter::set_override) does. Like the policy, each
+    /// process sets it for itself. The errors are those of [`RedisStore::limiter`].
+    pub fn set_override(&self, key: impl Key, policy: Policy) -> Result<(), Error> {
+        (self.shared).set_override(
+            UserKey::new(key.as_key()),
+            Some(Override::Policy(policy)),
+            self.at,
+        )
+    }
+
+    /// Lets every request of one key through with no call to the server, and has that forget its usage.
+    pub fn exempt(&self, key: impl Key) {
+        self.use_default(key, Some(Override::Exempt));
+    }
+
+    /// Ends a key's override or exemption. Its usage carries over as in [`update`](Self::update).
+    pub fn clear_override(&self, key: impl Key) {
+        self.use_default(key, None);
+    }
+
+    fn use_default(&self, key: impl Key, wanted: Option<Override>) {
+        let changed = (self.shared).set_override(UserKey::new(key.as_key()), wanted, self.at);
+        changed.expect("the default policy has been accepted before");
+    }
+
+    /// Whether the key has an override or an exemption.
+    #[cfg(any(feature = "tower", feature = "pingora"))]
+    pub(crate) fn has_override(&self, key: impl Key) -> bool {
+        (self
+            .shared
+            .policies
+            .with_override(&UserKey::new(key.as_key()), |_| ()))
+        .is_some()
     }
 
     /// A handle that works at the caller's time, floored to milliseconds, and not on the
@@ -93,7 +130,7 @@ impl RedisLimiter {
 
     /// The policy that this limiter applies.
     pub fn policy(&self) -> Policy {
-        self.shared.rules.load().policy.clone()
+        self.shared.policies.default.load().policy.clone()
     }
 
     /// The name of the resource.
@@ -106,8 +143,14 @@ impl RedisLimiter {
     pub(crate) fn shares_keys_with(&self, other: &Self) -> bool {
         let (own, others) = (&*self.shared, &*other.shared);
         own.id != others.id
-            && own.rules.load().namespace == others.rules.load().namespace
+            && own.policies.default.load().namespace == others.policies.default.load().namespace
             && own.store.link.has_server_of(&others.store.link)
+    }
+
+    /// What follows its keys in process, ready for an outage.
+    #[cfg(feature = "config")]
+    pub(crate) fn fallback(&self) -> &crate::RateLimiter {
+        &self.shared.fallback.seen.0
     }
 
     /// A number that no other limiter of this process has.
@@ -121,6 +164,7 @@ impl RedisLimiter {
             limiter: &self.shared,
             at: self.at,
             cost,
+            is_counted: true,
         }
     }
 }

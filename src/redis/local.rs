@@ -5,8 +5,9 @@ use super::keys::UserKey;
 use super::rules::Time;
 use crate::limiter::{Charge, RateLimiter, Reservation};
 use crate::model::decision::Decision;
+use crate::model::key::Key;
 use crate::model::policy::Policy;
-use crate::model::time::When;
+use crate::store::Override;
 
 /// Calls a method that a limiter has both on the live clock and at a given time.
 macro_rules! at {
@@ -34,6 +35,15 @@ impl Local {
         }
         let updated = (self.0.at(std::time::Duration::from_millis(time.millis))).update(policy);
         updated.expect("Redis takes no time that is out of range in process");
+    }
+
+    pub(super) fn set_override(&self, key: &UserKey, policy: Option<Policy>, time: Time) {
+        let store = self.0.store();
+        store.set_override(
+            &store.hasher.hash(&key.as_key()),
+            policy.map(Override::Policy),
+            time.when(),
+        );
     }
 
     pub(super) fn peek(&self, key: &UserKey, time: Time) -> Decision {
@@ -77,12 +87,7 @@ impl Local {
     }
 
     pub(super) fn overdraw(&self, key: &UserKey, time: Time, units: u32) {
-        let when = if time.is_live {
-            When::Live
-        } else {
-            When::At(time.millis)
-        };
-        self.0.overdraw(key, units, when);
+        self.0.overdraw(key, units, time.when());
     }
 
     pub(super) fn reset(&self, key: &UserKey) {

@@ -14,7 +14,7 @@ use super::rules::{Report, Rules, ServerTime, Time, local_millis};
 use super::script::{Action, Item, Order, Reply};
 use super::shared::{Shared, WhenDown};
 use crate::limiter::{Charge, check_all};
-use crate::model::decision::{Decision, Denial};
+use crate::model::decision::{Decision, Denial, PolicyInfo};
 use crate::strategies::{Assessment, Demand};
 use crate::sync::pinned;
 
@@ -32,6 +32,8 @@ pub(super) struct Claim<'a> {
     /// The caller's time, if the server's is not to be used.
     pub(super) at: Option<u64>,
     pub(super) cost: u32,
+    /// In the statistics.
+    pub(super) is_counted: bool,
 }
 
 /// A claim with the rules that it is decided by.
@@ -41,19 +43,45 @@ struct Member<'a> {
 }
 
 /// Decides a request against at least one limit. All are distinct and on one connection.
-pub(super) async fn decide(
-    key: &UserKey,
-    claims: &[Claim<'_>],
-    mut intent: Intent<'_>,
-) -> Decisions {
+pub(super) async fn decide(key: &UserKey, claims: &[Claim<'_>], intent: Intent<'_>) -> Decisions {
+    let is_exempt = |claim: &Claim<'_>| claim.limiter.policies.is_exempt(key);
+    if !claims.iter().any(is_exempt) {
+        return decide_limited(key, claims, intent).await;
+    }
+    let (is_peek, exempt) = (
+        matches!(intent, Intent::Peek),
+        Vec::from_iter(claims.iter().map(is_exempt)),
+    );
+    let limited = Vec::from_iter(
+        (claims.iter().zip(&exempt)).filter_map(|(&claim, &is)| (!is).then_some(claim)),
+    );
+    let mut decisions = Decisions::new();
+    if limited.is_empty() {
+        tokio::task::coop::consume_budget().await;
+    } else {
+        decisions = Box::pin(decide_limited(key, &limited, intent)).await;
+    }
+    let (passes, decision) = (
+        decisions.iter().all(Decision::is_allowed),
+        Assessment::EXEMPT.decision(PolicyInfo::EXEMPT),
+    );
+    for index in (0..claims.len()).filter(|&index| exempt[index]) {
+        decisions.insert(index, decision);
+        if passes && !is_peek {
+            count(&claims[index..=index], &[decision], None);
+        }
+    }
+    decisions
+}
+
+async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<'_>) -> Decisions {
     let (store, is_peek) = (&claims[0].limiter.store, matches!(intent, Intent::Peek));
     let mut decisions = Decisions::new();
     let mut miss = None;
     if !is_peek && claims.iter().all(|claim| claim.at.is_none()) {
         let question = (claims.iter())
             .map(|claim| {
-                let rules = claim.limiter.rules.load();
-                (rules.id, claim.cost, rules.info)
+                (claim.limiter.policies).with_rules(key, |rules| (rules.id, claim.cost, rules.info))
             })
             .collect();
         miss = (store.denials).recall(key, question, local_millis(), &mut decisions);
@@ -105,7 +133,9 @@ fn count(claims: &[Claim<'_>], decisions: &[Decision], cause: Option<Cause>) {
     let is_allowed = decisions.iter().all(Decision::is_allowed);
     for (claim, decision) in claims.iter().zip(decisions) {
         if is_allowed || decision.would_deny() {
-            pinned(|guard| claim.limiter.counters.count(decision, guard));
+            if claim.is_counted {
+                pinned(|guard| claim.limiter.counters.count(decision, guard));
+            }
             cause.map(|cause| claim.limiter.degraded[cause as usize].fetch_add(1, Relaxed));
         }
     }
@@ -212,7 +242,9 @@ fn decide_here(
     let mut decisions = Decisions::new();
     let mut on_shares = SmallVec::<[(usize, Time); 2]>::new();
     for (index, member) in members.iter().enumerate() {
-        let Claim { limiter, at, cost } = member.claim;
+        let Claim {
+            limiter, at, cost, ..
+        } = member.claim;
         let (seen, time) = (&limiter.fallback.seen, Time::given_or_now(at));
         limiter
             .fallback
@@ -259,7 +291,7 @@ fn decide_here(
 impl<'a> Member<'a> {
     fn new(claim: Claim<'a>, key: &UserKey) -> Self {
         claim.limiter.ledger.correct_first(key);
-        let rules = claim.limiter.rules.load_full();
+        let rules = claim.limiter.policies.rules(key);
         Self { claim, rules }
     }
 

@@ -64,6 +64,7 @@ impl RedisLimiter {
     pub async fn settle(&self, reservation: Reservation, cost: u32) -> Result<(), Error> {
         match reservation.terms.correction(self.shared.id, cost)? {
             Correction::Refund(units) => _ = self.refund(reservation, units).await?,
+            Correction::Excess(_) if self.shared.policies.is_exempt(&reservation.key) => {}
             Correction::Excess(units) => self.overdraw(reservation.key, units).await,
         }
         Ok(())
@@ -77,7 +78,7 @@ impl RedisLimiter {
             amount: units.into(),
             ..Order::default()
         };
-        let item = Item::new(&key, shared.rules.load_full(), at, order);
+        let item = Item::new(&key, shared.policies.rules(&key), at, order);
         let reply = link
             .send(key.shard, smallvec![item])
             .reply(link.health())
@@ -111,7 +112,7 @@ impl RedisLimiter {
         } = reservation;
         terms.check_refund(self.shared.id, units)?;
         let cost = terms.cost;
-        let rules = self.shared.rules.load_full();
+        let rules = self.shared.policies.rules(&key);
         let refund_here = |units| {
             let (shared, now) = (&self.shared, Time::given_or_now(self.at));
             shared.fallback.seen.refund(receipt.seen, cost, units, now);
@@ -119,7 +120,9 @@ impl RedisLimiter {
         };
         let Some(ticket) = (receipt.on_server).filter(|t| t.epoch == rules.epoch && units != 0)
         else {
-            return Ok(refund_here(units));
+            let returned = refund_here(units);
+            self.shared.freed(&key);
+            return Ok(returned);
         };
 
         let (order, per_unit) = (ticket.refund(&rules, units), rules.per_unit());

@@ -7,7 +7,8 @@ use super::keys::Namespace;
 use crate::clock;
 use crate::model::decision::PolicyInfo;
 use crate::model::policy::{Policy, StrategyKind};
-use crate::model::time::{Moment, NANOS_PER_MILLI, Now};
+use crate::model::time::{Moment, NANOS_PER_MILLI, Now, When};
+use crate::store::lockout::Left;
 use crate::store::rules::unique_id;
 use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
@@ -35,6 +36,14 @@ impl Time {
         Self {
             millis: at.unwrap_or_else(local_millis),
             is_live: at.is_none(),
+        }
+    }
+
+    pub(super) fn when(self) -> When {
+        if self.is_live {
+            When::Live
+        } else {
+            When::At(self.millis)
         }
     }
 
@@ -75,6 +84,8 @@ pub(super) struct Report {
     pub(super) at: u64,
     /// The time of the log entry whose expiry the request waits for.
     pub(super) frees_at: u64,
+    /// The milliseconds that are left of the key's lockout.
+    pub(super) locked_for: u64,
 }
 
 enum Algorithm {
@@ -107,9 +118,6 @@ impl Rules {
         policy: Policy,
         since: Time,
     ) -> Result<Self, Error> {
-        if policy.lockout().is_some() {
-            return Err(Error::Lockout);
-        }
         let mut measures = [policy.limit().into(), policy.window_millis(), 0, 0];
         let (strategy, algorithm) = match policy.strategy() {
             StrategyKind::SlidingWindow => ("log", Algorithm::Log(SlidingLog::new(&policy))),
@@ -185,6 +193,11 @@ impl Rules {
         }
     }
 
+    /// The policy with no lockout, for the limiters that only follow what the server is to count.
+    pub(super) fn counting_policy(&self) -> Policy {
+        self.policy.clone().without_lockout()
+    }
+
     /// What one unit of cost comes to in the script.
     pub(super) fn per_unit(&self) -> u64 {
         self.counter().map_or(1, |counter| counter.per_unit()) * self.scale()
@@ -202,7 +215,7 @@ impl Rules {
 
     pub(super) fn assess(&self, report: Report, time: ServerTime, demand: Demand) -> Assessment {
         let now = Now::at(time.millis);
-        match &self.algorithm {
+        let by_usage = match &self.algorithm {
             Algorithm::Log(log) => {
                 let entries = Summary {
                     used: report.used + u64::from(report.earlier),
@@ -222,7 +235,8 @@ impl Rules {
                 }
                 counter.assess(tally, now, demand).0
             }
-        }
+        };
+        Left(report.locked_for).overrule(by_usage, demand.cost)
     }
 
     /// A counter's usage in the measure that the strategy has in process.

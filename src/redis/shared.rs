@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use smallvec::smallvec;
 
@@ -13,12 +12,15 @@ use super::fallback::Fallback;
 use super::keys::UserKey;
 use super::ledger::Ledger;
 use super::link::{Cause, Fate, Link};
+use super::policies::Policies;
 use super::rules::{Rules, Time};
 use super::script::{Action, Item, Order};
 use super::unanswered::Unanswered;
-use crate::limiter::{Counters, RateLimiter};
+use crate::limiter::{Counters, Queues, RateLimiter};
 use crate::model::key::Key;
 use crate::model::policy::Policy;
+use crate::store::Override;
+use crate::store::key::HashedKey;
 
 /// What a request gets during an outage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,7 +48,8 @@ pub(super) struct Shared {
     pub(super) id: u64,
     pub(super) name: Box<str>,
     pub(super) store: Arc<Store>,
-    pub(super) rules: ArcSwap<Rules>,
+    pub(super) policies: Arc<Policies>,
+    pub(super) queues: Queues,
     pub(super) when_down: WhenDown,
     pub(super) fallback: Fallback,
     pub(super) ledger: Arc<Ledger>,
@@ -70,13 +73,15 @@ impl Shared {
             Time::given_or_now(None),
         )?);
         let (link, max_keys) = (Arc::clone(&store.link), store.max_keys);
+        let policies = Arc::new(Policies::new(Arc::clone(&rules)));
         Ok(Self {
             id: rules.id,
             name: name.into(),
             fallback: Fallback::new(&rules.policy, link.replicas(), max_keys)?,
-            ledger: Arc::new(Ledger::new(link, Arc::clone(&rules), max_keys)?),
+            ledger: Arc::new(Ledger::new(link, Arc::clone(&policies), max_keys)?),
             store,
-            rules: ArcSwap::new(rules),
+            policies,
+            queues: Queues::default(),
             when_down,
             counters: Counters::new(),
             degraded: Default::default(),
@@ -86,20 +91,94 @@ impl Shared {
 
     pub(super) fn update(&self, policy: Policy, at: Option<u64>) -> Result<(), Error> {
         let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
-        let (old, now) = (self.rules.load_full(), Time::given_or_now(at));
+        let (old, now) = (self.policies.default.load_full(), Time::given_or_now(at));
         if old.policy == policy {
             return Ok(());
         }
         let new = Arc::new(Rules::new(&self.store.prefix, &self.name, policy, now)?.after(&old));
         self.fallback.update(&new.policy, now);
         self.ledger.update(&new, now);
-        self.rules.store(Arc::clone(&new));
+        self.queues.wake_all();
         // A caller's time may stand still, so its keys are kept for a minute anyway.
         if at.is_none() && new.changes_pace_of(&old) {
             let (link, seen) = (&self.store.link, self.fallback.seen.0.clone());
-            link.spawn(carry_over(Arc::clone(link), seen, new));
+            link.spawn(carry_over(
+                Arc::clone(link),
+                seen,
+                Arc::clone(&self.policies),
+            ));
         }
         Ok(())
+    }
+
+    /// Sets or ends one key's override.
+    pub(super) fn set_override(
+        &self,
+        key: UserKey,
+        wanted: Option<Override>,
+        at: Option<u64>,
+    ) -> Result<(), Error> {
+        let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
+        let (old, now) = (self.policies.rules(&key), Time::given_or_now(at));
+        let policy = wanted.map(|wanted| match wanted {
+            Override::Policy(policy) => Some(policy),
+            Override::Exempt => None,
+        });
+        let present = (self.policies)
+            .with_override(&key, |own| own.as_ref().map(|rules| rules.policy.clone()));
+        if present == policy {
+            return Ok(());
+        }
+        let next = policy
+            .clone()
+            .flatten()
+            .unwrap_or_else(|| self.policies.default.load().policy.clone());
+        let new = Arc::new(Rules::new(&self.store.prefix, &self.name, next, now)?.after(&old));
+        self.fallback
+            .set_override(&key, policy.as_ref().and_then(Option::as_ref), now);
+        let own_rules = policy
+            .as_ref()
+            .map(|policy| policy.as_ref().map(|_| Arc::clone(&new)));
+        self.ledger.set_override(&key, own_rules, now);
+
+        // The server converts the key, or forgets it, without waiting for its next request.
+        let is_exempt = policy == Some(None);
+        if is_exempt {
+            self.fallback.seen.reset(&key);
+            self.ledger.forget(&key);
+        }
+        if is_exempt || new.changes_pace_of(&old) {
+            let action = if is_exempt {
+                Action::Reset
+            } else {
+                Action::Adopt
+            };
+            let item = Item::new(
+                &key,
+                new,
+                at,
+                Order {
+                    action,
+                    ..Order::default()
+                },
+            );
+            let (link, shard) = (Arc::clone(&self.store.link), key.shard);
+            self.store
+                .link
+                .spawn(async move { _ = link.send(shard, smallvec![item]).fate().await });
+        }
+        self.freed(&key);
+        Ok(())
+    }
+
+    pub(super) fn hash(&self, key: &UserKey) -> HashedKey {
+        self.fallback.seen.0.store().hasher.hash(&key.as_key())
+    }
+
+    /// For after a change that may have given a key quota.
+    pub(super) fn freed(&self, key: &UserKey) {
+        self.store.denials.forget(key);
+        self.queues.wake(&self.hash(key));
     }
 
     /// Runs a reset or a refund, and says how much it took away.
@@ -110,20 +189,20 @@ impl Shared {
             .send(key.shard, smallvec![item])
             .reply(link.health())
             .await;
-        self.store.denials.forget(key);
+        self.freed(key);
         Ok(reply.map_err(|_| Error::Unavailable)?.reports[0].used)
     }
 }
 
 /// Has the server convert each key that this process has seen, before it expires as its old
 /// policy said. Only a request would do that otherwise.
-async fn carry_over(link: Arc<Link>, seen: RateLimiter, rules: Arc<Rules>) {
+async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>) {
     let adopt = |key: UserKey| {
         let order = Order {
             action: Action::Adopt,
             ..Order::default()
         };
-        let item = Item::new(&key, Arc::clone(&rules), None, order);
+        let item = Item::new(&key, policies.rules(&key), None, order);
         link.send(key.shard, smallvec![item]).fate()
     };
     let mut missed = 0;
@@ -139,7 +218,7 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, rules: Arc<Rules>) {
             .count();
     }
     if missed != 0 {
-        let policy = &rules.policy;
+        let policy = &policies.default.load().policy;
         log::warn!(
             "Redis did not carry {missed} keys over to {policy}; each will at its next request"
         );

@@ -59,8 +59,8 @@ impl RedisStore {
 
     /// A limiter for the resource `name`. Nothing is sent, and stored usage goes on counting.
     ///
-    /// It is an error if the strategy is a custom one, if the policy has a lockout, or if it is a
-    /// bucket that the server cannot count exactly.
+    /// It is an error if the strategy is a custom one, or if the policy is a bucket that the
+    /// server cannot count exactly.
     pub fn limiter(&self, name: &str, policy: Policy) -> Result<RedisLimiter, Error> {
         let shared = Arc::new(Shared::new(
             Arc::clone(&self.store),

@@ -215,7 +215,7 @@ impl KeyHasher {
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn compound(&self, Compound(parts): Compound<'_>) -> HashedKey {
         let of_digest = |digest: u128| {
             self.of_words(DIGEST, Width::Short, |index| {
@@ -228,12 +228,17 @@ impl KeyHasher {
         let mut bytes = Bytes::new();
         parts.write(&mut bytes);
         let len = bytes.len();
-        let Some(width) = (Width::ALL.into_iter()).find(|width| len <= 8 * width.words()) else {
+        if len > MAX_VERBATIM {
             return of_digest(tuple_digest(&bytes));
-        };
+        }
         bytes.extend_from_slice(&[0; MAX_VERBATIM]);
         let (words, _) = bytes.as_chunks();
-        self.of_words(TUPLE, width, |index| u64::from_le_bytes(words[index]))
+        let word = |index: usize| u64::from_le_bytes(words[index]);
+        match len {
+            ..=16 => self.of_words(TUPLE, Width::Short, word),
+            17..=40 => self.of_words(TUPLE, Width::Medium, word),
+            _ => self.of_words(TUPLE, Width::Long, word),
+        }
     }
 }
 

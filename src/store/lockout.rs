@@ -31,7 +31,7 @@ impl Lockout {
 
 /// The milliseconds that are left of a lockout.
 #[derive(Clone, Copy)]
-pub(super) struct Left(u64);
+pub(crate) struct Left(pub(crate) u64);
 
 impl Left {
     /// Whether a request with this denial starts a lockout.
@@ -49,7 +49,7 @@ impl Left {
 
     /// What becomes of the strategy's answer.
     #[inline(always)]
-    pub(super) fn overrule(self, by_usage: Assessment, cost: u32) -> Assessment {
+    pub(crate) fn overrule(self, by_usage: Assessment, cost: u32) -> Assessment {
         if self.0 == 0 {
             return by_usage;
         }

@@ -25,7 +25,7 @@ mod frame;
 pub(crate) mod group;
 mod in_place;
 pub(crate) mod key;
-mod lockout;
+pub(crate) mod lockout;
 mod node;
 mod rebuild;
 pub(crate) mod receipt;

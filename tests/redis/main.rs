@@ -12,6 +12,7 @@ mod format;
 mod managed;
 mod outage;
 mod overload;
+mod parity;
 mod policies;
 mod proxy;
 mod recovery;

@@ -201,12 +201,6 @@ async fn a_policy_that_the_server_cannot_decide_is_an_error_and_changes_nothing(
     let inexact = policy(BUCKET, "4294967291/2097153ms");
     for (policy, error) in [
         (custom, Error::CustomStrategy("never".to_owned())),
-        (
-            lasting(LOG, 5)
-                .with_lockout(Duration::from_secs(1))
-                .unwrap(),
-            Error::Lockout,
-        ),
         (inexact.clone(), Error::PolicyTooLarge(inexact)),
     ] {
         assert_eq!(store.limiter("api", policy.clone()).unwrap_err(), error);

@@ -6,12 +6,11 @@ use std::mem;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::backend::{Backend, Limiter, VALIDATED};
 use super::{Config, ConfigError, Resource};
-use crate::{Builder, RateLimiter, Registry, WhenFull};
+use crate::{Builder, Key, RateLimiter, Registry, WhenFull};
 
-const VALIDATED: &str = "a Config holds no blank id and no cap of 0";
-
-/// Keeps a registry in step with a file, and remembers what the file put there.
+/// Keeps a [`Registry`] or a `RedisRegistry` in step with a file, and remembers what the file put there.
 ///
 /// Keep one for as long as the file may change. It starts no thread: call it on a signal, on a
 /// timer or from a file watcher.
@@ -31,8 +30,8 @@ const VALIDATED: &str = "a Config holds no blank id and no cap of 0";
 /// }
 /// # Ok::<(), ringlimit::config::ConfigError>(())
 /// ```
-pub struct Reloader {
-    registry: Arc<Registry>,
+pub struct Reloader<R = Registry> {
+    registry: Arc<R>,
     in_force: Mutex<InForce>,
 }
 
@@ -45,22 +44,6 @@ struct Applied {
 }
 
 impl Reloader {
-    /// A reloader that has applied nothing yet.
-    pub fn new(registry: Arc<Registry>) -> Self {
-        let in_force = Mutex::default();
-        Self { registry, in_force }
-    }
-
-    /// [Reads](Config::read) a file, [applies](Self::apply) it and gives its contents.
-    /// On an error nothing changes.
-    pub fn reload(&self, path: impl AsRef<Path>) -> Result<Config, ConfigError> {
-        // Locked first, so that of two racing calls the later reading wins.
-        let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        let config = Config::read(path, &self.registry)?;
-        self.change(&mut in_force, &config);
-        Ok(config)
-    }
-
     /// Adds the file's new resources and [updates](RateLimiter::update) the others, which keeps
     /// their usage and their handles.
     ///
@@ -69,6 +52,35 @@ impl Reloader {
     pub fn apply(&self, config: &Config) {
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
         self.change(&mut in_force, config);
+    }
+}
+
+#[cfg(feature = "redis")]
+impl Reloader<crate::redis::RedisRegistry> {
+    /// As `apply` in process. If the server cannot decide one of the policies, nothing changes.
+    pub fn try_apply(&self, config: &Config) -> Result<(), ConfigError> {
+        super::backend::on_redis::check(config)?;
+        let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
+        self.change(&mut in_force, config);
+        Ok(())
+    }
+}
+
+impl<R: Backend> Reloader<R> {
+    /// A reloader that has applied nothing yet.
+    pub fn new(registry: Arc<R>) -> Self {
+        let in_force = Mutex::default();
+        Self { registry, in_force }
+    }
+
+    /// [Reads](Config::read) a file, [applies](Reloader::apply) it and gives its contents.
+    /// On an error nothing changes.
+    pub fn reload(&self, path: impl AsRef<Path>) -> Result<Config, ConfigError> {
+        // Locked first, so that of two racing calls the later reading wins.
+        let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
+        let config = self.registry.read(path.as_ref())?;
+        self.change(&mut in_force, &config);
+        Ok(config)
     }
 
     fn change(&self, in_force: &mut InForce, config: &Config) {
@@ -79,26 +91,25 @@ impl Reloader {
         }
         for (id, gone) in previous {
             if gone.is_from_file {
-                self.registry.remove_resource(&id);
-            } else if let Ok(limiter) = self.registry.resource(&id) {
+                self.registry.remove(&id);
+            } else if let Some(limiter) = self.registry.find(&id) {
                 withdraw(&limiter, &gone.resource, None);
             }
         }
     }
 
     fn install(&self, resource: &Resource, previous: Option<Applied>) -> Applied {
-        let is_from_file = if let Ok(limiter) = self.registry.resource(resource.id()) {
+        let is_from_file = if let Some(limiter) = self.registry.find(resource.id()) {
             // In this order no key passes through a policy that neither file gives it.
             set_exceptions(&limiter, resource);
-            limiter.update(resource.policy.clone());
+            limiter.change(resource.policy.clone());
             previous.is_some_and(|previous| {
                 withdraw(&limiter, &previous.resource, Some(resource));
                 previous.is_from_file
             })
         } else {
-            let settings = RateLimiter::builder(resource.policy.clone());
-            let prepare = |limiter: &RateLimiter| set_exceptions(limiter, resource);
-            (self.registry.add_prepared(resource.id(), settings, prepare)).expect(VALIDATED);
+            let prepare = |limiter: &R::Limiter| set_exceptions(limiter, resource);
+            (self.registry).add(resource.id(), resource.policy.clone(), prepare);
             true
         };
         Applied {
@@ -108,20 +119,18 @@ impl Reloader {
     }
 }
 
-impl fmt::Debug for Reloader {
+impl<R: fmt::Debug> fmt::Debug for Reloader<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Reloader").field(&self.registry).finish()
     }
 }
 
 /// Sets all that a resource has beside its default policy.
-fn set_exceptions(limiter: &RateLimiter, resource: &Resource) {
+fn set_exceptions(limiter: &impl Limiter, resource: &Resource) {
     for (key, policy) in resource.overrides() {
-        match policy {
-            Some(policy) => limiter.set_override(key, policy.clone()),
-            None => limiter.exempt(key),
-        }
+        limiter.except(key, policy);
     }
+    let limiter = limiter.in_process();
     if has_cap(resource) {
         set_cap(limiter, resource.max_keys, resource.when_full);
     }
@@ -131,12 +140,13 @@ fn set_exceptions(limiter: &RateLimiter, resource: &Resource) {
 }
 
 /// Undoes what `old` set and `new` does not.
-fn withdraw(limiter: &RateLimiter, old: &Resource, new: Option<&Resource>) {
+fn withdraw(limiter: &impl Limiter, old: &Resource, new: Option<&Resource>) {
     for key in old.overrides.keys() {
         if !new.is_some_and(|new| new.overrides.contains_key(key)) {
-            limiter.clear_override(key);
+            limiter.end_exception(key.as_key());
         }
     }
+    let limiter = limiter.in_process();
     if has_cap(old) && !new.is_some_and(has_cap) {
         set_cap(limiter, None, None);
     }

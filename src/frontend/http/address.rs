@@ -52,7 +52,12 @@ impl Client {
     /// The network, unless the limiter has an override for this very address.
     #[inline(always)]
     pub(super) fn key_in(self, limiter: &RateLimiter) -> IpAddr {
-        if self.address.is_ipv6() && limiter.has_override(self.address) {
+        self.key_given(|address| limiter.has_override(address))
+    }
+
+    #[inline(always)]
+    pub(super) fn key_given(self, has_override: impl FnOnce(IpAddr) -> bool) -> IpAddr {
+        if self.address.is_ipv6() && has_override(self.address) {
             self.address
         } else {
             self.network

@@ -1,5 +1,8 @@
 //! Either kind of limiter.
 
+use std::net::IpAddr;
+
+use super::address::Client;
 #[cfg(feature = "redis")]
 use crate::redis::RedisLimiter;
 use crate::{Policy, RateLimiter};
@@ -24,6 +27,14 @@ impl Engine {
             Backend::Local(limiter) => Some(limiter),
             #[cfg(feature = "redis")]
             Backend::Redis(_) => None,
+        }
+    }
+
+    pub(super) fn key_of(&self, client: Client) -> IpAddr {
+        match &self.0 {
+            Backend::Local(limiter) => client.key_in(limiter),
+            #[cfg(feature = "redis")]
+            Backend::Redis(limiter) => client.key_given(|address| limiter.has_override(address)),
         }
     }
 

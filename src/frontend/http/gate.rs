@@ -223,10 +223,9 @@ impl Settings {
             }
             let own_key = limit.key_of(request);
             for engine in limit.engines(request) {
-                let key = match (&own_key, engine.local()) {
-                    (Some(key), _) => key.clone(),
-                    (None, Some(limiter)) => RequestKey::address((*client)?.key_in(limiter)),
-                    (None, None) => RequestKey::address((*client)?.network),
+                let key = match &own_key {
+                    Some(key) => key.clone(),
+                    None => RequestKey::address(engine.key_of((*client)?)),
                 };
                 parts.push(Part { engine, key, cost });
             }

@@ -3,7 +3,7 @@
 -- mod.rs writes the one and reads the other.
 
 -- A calendar's rules go on with four boundaries.
-local RULES, RULES_BYTES = '<Bddddddddd', 73
+local RULES, RULES_BYTES = '<Bdddddddddd', 81
 -- The action, the limits in its call, the calls in its run, whether one MGET may read their keys,
 -- its rules, how often each call is repeated, and the action's arguments.
 local ITEM, ITEM_BYTES = '<BBHBHHI4ddd', 37
@@ -18,7 +18,7 @@ local millis = time[1] * 1000 + (time[2] - micros) / 1000
 ---@type Rules[]
 local rulebook = {}
 for index = 2, #ARGV do
-  local is_shadow, shape, at, since, capacity, span, per_milli, per_nano, least_pace, most_pace =
+  local is_shadow, shape, at, since, capacity, span, per_milli, per_nano, least_pace, most_pace, lockout =
     unpack(RULES, ARGV[index])
   local is_live = at < 0
   rulebook[index - 1] = {
@@ -35,6 +35,7 @@ for index = 2, #ARGV do
     per_nano = per_nano,
     least_pace = least_pace,
     most_pace = most_pace,
+    lockout = lockout,
     shape = shape,
     slack = math.ceil(span / 32),
   }
@@ -49,9 +50,10 @@ for index = 2, #ARGV do
 end
 
 local items, keys = ARGV[1], KEYS
-local key_count = has_side_keys and #keys / 2 or #keys
+local key_count = #keys / (1 + companions)
 
 -- The time, then five numbers for each key: the status, the lineage, the usage and two times.
+-- A key that is locked out has, for its lineage, the negative of the time that is left.
 local numbers = { millis, micros * 1000 }
 
 -- The call that is running has the keys `first` to `last`. Its items lie from `current` up to
@@ -73,6 +75,7 @@ local function run_item(at, from, to, most, is_joined)
   if action == CHARGE and charged_at > 0 then
     rules = setmetatable({ now = rules.now - charged_at }, { __index = rules })
   end
+  local is_request = action == CHARGE
   if action > most then action = most end
   -- A key that this gives no value for, or an error, is read again by itself.
   local values = prefetches == 1 and redis.pcall('MGET', spread(keys, from, to)) or NOTHING
@@ -80,14 +83,25 @@ local function run_item(at, from, to, most, is_joined)
     if not is_joined then first, last = index, index end
     local key, held_by, used, newest_at, frees_at = keys[index], 0, 0, 0, 0
     if has_side_keys and action <= REFUND then key = own_key(key, keys[key_count + index], rules, action) end
-    if action <= CHARGE then
+    if action <= CHARGE and rules.lockout > 0 and (need > 0 or action ~= CHARGE) then
+      local lock_key = keys[2 * key_count + index]
+      local left = (tonumber(call('GET', lock_key)) or 0) - rules.now
+      passed, held_by, used, newest_at, frees_at =
+        decide(key, nil, rules, left > 0 and min(action, ADOPT) or action, cost, need, mark, 1)
+      local could_fit = need * (rules.per_milli == 0 and 1 or rules.span) <= rules.capacity
+      if left <= 0 and is_request and passed == 0 and could_fit then
+        left = rules.lockout
+        call('SET', lock_key, text(rules.now + left), 'PX', text(left + rules.grace))
+      end
+      if left > 0 then passed, held_by = need == 0 and 1 or 0, -left end
+    elseif action <= CHARGE then
       passed, held_by, used, newest_at, frees_at =
         decide(key, values[index - from + 1], rules, action, cost, need, mark, repeats)
     elseif action == REFUND then
       local refund = is_log and refund_log or refund_tally
       used = refund(key, rules, cost, charged_at, mark)
     elseif action == RESET then
-      used = call('DEL', key, keys[key_count + index])
+      used = call('DEL', key, keys[key_count + index], keys[2 * key_count + index])
     else
       used, newest_at = announce(key, millis, need)
     end

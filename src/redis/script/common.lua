@@ -28,6 +28,7 @@ local PEEK, ADOPT, CHARGE, REFUND, RESET, ANNOUNCE = 0, 1, 2, 3, 4, 5
 ---@field per_nano integer the same in a nanosecond; 0 unless the bucket is fast
 ---@field least_pace number see `pace` in rules.rs
 ---@field most_pace number
+---@field lockout integer milliseconds, or 0 for none
 ---@field shape integer for a log: window * 64 + bytes of a time * 8 + bytes of a total; else 0
 ---@field slack integer a log's time to live is this much longer, and is renewed this seldom
 
@@ -54,8 +55,9 @@ local function lifetime(rules, ends_at)
   return text(left > 0 and left + rules.grace or rules.grace)
 end
 
----Whether each key comes with its side key. See windows.lua.
-local has_side_keys = string.byte(ARGV[1]) == 1
+---How many more keys go with each: none, its side key (see windows.lua), or that and its lock key.
+local companions = string.byte(ARGV[1])
+local has_side_keys = companions > 0
 local ANOTHER_WINDOW = 'another window'
 
 ---Stops a call that needs its side key and lacks it, as another limiter wrote its state.

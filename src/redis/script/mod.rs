@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use redis::Cmd;
 use smallvec::SmallVec;
 
-use super::keys::{UserKey, side_key};
+use super::keys::{COMPANIONS, UserKey, companion};
 use super::rules::{Report, Rules, ServerTime, local_millis};
 
 const SOURCE: &str = concat!(
@@ -87,6 +87,10 @@ impl Item {
         }
     }
 
+    fn has_lockout(&self) -> bool {
+        (self.rules.as_ref()).is_some_and(|rules| rules.policy.lockout().is_some())
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         self.has_rules_of(other) && self.order == other.order
     }
@@ -144,7 +148,7 @@ pub(super) fn is_repeat<C: AsRef<[Item]>>(first: &C, second: &C) -> bool {
         charged_at: None,
     };
     match (first.as_ref(), second.as_ref()) {
-        ([a], [b]) => a.key == b.key && a.order == ONE_UNIT && a.is_like(b),
+        ([a], [b]) => a.key == b.key && a.order == ONE_UNIT && a.is_like(b) && !a.has_lockout(),
         _ => false,
     }
 }
@@ -159,7 +163,8 @@ pub(super) fn command<C: AsRef<[Item]>>(
         .map(|repeats| (repeats[0].as_ref(), repeats.len()))
         .collect();
     let items = || steps.iter().flat_map(|&(items, _)| items);
-    let with_side_keys = with_side_keys || items().any(|item| item.order.action == Action::Reset);
+    let with_locks = items().any(|item| item.order.action == Action::Reset || item.has_lockout());
+    let companions = &COMPANIONS[..if with_locks { 2 } else { with_side_keys.into() }];
     let (key_count, key_bytes) = (
         items().count(),
         items().map(|item| item.key.len()).sum::<usize>(),
@@ -170,12 +175,12 @@ pub(super) fn command<C: AsRef<[Item]>>(
     } else {
         command.arg("EVALSHA").arg(&*HASH);
     }
-    command.arg(key_count << u8::from(with_side_keys));
+    command.arg(key_count * (1 + companions.len()));
     for item in items() {
         command.arg(&item.key[..]);
     }
-    for item in items().filter(|_| with_side_keys) {
-        command.arg(side_key(&item.key));
+    for kind in companions {
+        items().for_each(|item| _ = command.arg(companion(&item.key, kind)));
     }
 
     // Steps that differ only in their keys share an item, which the script then reads once.
@@ -185,7 +190,7 @@ pub(super) fn command<C: AsRef<[Item]>>(
     };
     let mut rulebook = SmallVec::<[(&Item, &Rules); 4]>::new();
     let mut packed = Vec::with_capacity(64);
-    packed.push(with_side_keys.into());
+    packed.push(companions.len() as u8);
     for run in steps.chunk_by(are_alike) {
         let (items, repeats) = run[0];
         for item in items {
@@ -202,7 +207,7 @@ pub(super) fn command<C: AsRef<[Item]>>(
             let order = item.order;
             packed.extend([order.action as u8, items.len() as u8]);
             packed.extend((run.len() as u16).to_le_bytes());
-            packed.push((!with_side_keys && may_prefetch(run)).into());
+            packed.push((companions.is_empty() && may_prefetch(run)).into());
             packed.extend((chosen as u16 + 1).to_le_bytes());
             packed.extend((repeats as u16).to_le_bytes());
             packed.extend(order.lineage.to_le_bytes());
@@ -248,6 +253,10 @@ fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
     pack_numbers(packed, [shape as f64, or_negative(at), since]);
     pack_numbers(packed, rules.measures.map(|measure| measure as f64));
     pack_numbers(packed, rules.paces);
+    pack_numbers(
+        packed,
+        [rules.policy.lockout().unwrap_or_default().as_millis() as f64],
+    );
     // The server's clock chooses among the window that this process is in and its two neighbours.
     if let Some(calendar) = rules.policy.calendar() {
         let window = calendar.window_of(at.unwrap_or_else(local_millis));
@@ -308,6 +317,7 @@ impl<'a> Replies<'a> {
                     used: used as u64,
                     at: at as u64,
                     frees_at: frees_at as u64,
+                    locked_for: -lineage as u64,
                 }),
             }
         }

@@ -118,7 +118,7 @@ async fn what_redis_cannot_do_is_named(example: Example) {
         .start_with_file(&upstream, &file, &["--redis", &url("right")])
         .await;
     let line = gateway
-        .reload(&(file + "overrides = [{ ip = '192.0.2.1', exempt = true }]"))
+        .reload(&(file + "overrides = [{ ip = '192.0.2.1', strategy = 'token-bucket', limits = '4294967291/2097153ms' }]"))
         .await;
-    assert!(line.contains("no overrides"), "{line}");
+    assert!(line.contains("53 bits"), "{line}");
 }

@@ -171,3 +171,25 @@ async fn two_limits_of_one_name_are_refused() {
     assert!(beside(shared(&store, "hourly", "10/1h")).is_ok());
     assert!(beside(shared(&connect(&elsewhere).await, "api", "10/1h")).is_ok());
 }
+
+#[tokio::test]
+async fn an_exemption_of_one_address_holds_within_its_network() {
+    let server = Server::start();
+    let limiter = shared(&connect(&server).await, "api", "1/1h");
+    limiter.exempt(ip("2001:db8::7"));
+    let gate = Gate::builder().limit(limiter).build().unwrap();
+    let requests = ["2001:db8::1", "2001:db8::2", "2001:db8::7", "2001:db8::7"].map(from);
+    assert_eq!(statuses(&gate, requests).await, [200, 429, 200, 200]);
+}
+
+#[tokio::test]
+async fn a_tuple_can_be_a_requests_key_on_either_backend() {
+    let server = Server::start();
+    let by_path = |limit: Limit| limit.by(|request| Some(("path", request.uri.path().to_owned())));
+    let on_redis = Limit::new(shared(&connect(&server).await, "api", "1/1h"));
+    for limit in [on_redis, Limit::new(limiter("api", "1/1h"))] {
+        let gate = Gate::builder().limit(by_path(limit)).build().unwrap();
+        let requests = ["/a", "/b", "/a"].map(|path| client().uri(path));
+        assert_eq!(statuses(&gate, requests).await, [200, 200, 429]);
+    }
+}

@@ -1,0 +1,136 @@
+//! What a reload needs of a registry and its limiters, in process or on Redis.
+
+use super::{Config, ConfigError};
+use crate::{KeyRef, Policy, RateLimiter, Registry};
+
+pub(super) const VALIDATED: &str = "a Config has been checked for its backend";
+
+/// Public only to bound [`Reloader`](super::Reloader). It cannot be named outside.
+pub trait Backend {
+    type Limiter: Limiter;
+
+    /// Reads a file, and checks that all of it can be put into force here.
+    fn read(&self, path: &std::path::Path) -> Result<Config, ConfigError>;
+
+    fn find(&self, id: &str) -> Option<Self::Limiter>;
+
+    /// `prepare` runs before the resource is listed.
+    fn add(&self, id: &str, policy: Policy, prepare: impl FnOnce(&Self::Limiter));
+
+    fn remove(&self, id: &str);
+}
+
+pub trait Limiter {
+    fn change(&self, policy: Policy);
+
+    /// With no policy, an exemption.
+    fn except(&self, key: KeyRef<'_>, policy: Option<&Policy>);
+
+    fn end_exception(&self, key: KeyRef<'_>);
+
+    /// What holds its keys in this process, and so takes the caps.
+    fn in_process(&self) -> &RateLimiter;
+}
+
+impl Backend for Registry {
+    type Limiter = RateLimiter;
+
+    fn read(&self, path: &std::path::Path) -> Result<Config, ConfigError> {
+        Config::read(path, self)
+    }
+
+    fn find(&self, id: &str) -> Option<RateLimiter> {
+        self.resource(id).ok()
+    }
+
+    fn add(&self, id: &str, policy: Policy, prepare: impl FnOnce(&RateLimiter)) {
+        (self.add_prepared(id, RateLimiter::builder(policy), prepare)).expect(VALIDATED);
+    }
+
+    fn remove(&self, id: &str) {
+        self.remove_resource(id);
+    }
+}
+
+impl Limiter for RateLimiter {
+    fn change(&self, policy: Policy) {
+        self.update(policy);
+    }
+
+    fn except(&self, key: KeyRef<'_>, policy: Option<&Policy>) {
+        match policy {
+            Some(policy) => self.set_override(key, policy.clone()),
+            None => self.exempt(key),
+        }
+    }
+
+    fn end_exception(&self, key: KeyRef<'_>) {
+        self.clear_override(key);
+    }
+
+    fn in_process(&self) -> &RateLimiter {
+        self
+    }
+}
+
+#[cfg(feature = "redis")]
+pub(super) mod on_redis {
+    use super::*;
+    use crate::redis::{RedisLimiter, RedisRegistry};
+
+    pub(in super::super) fn check(config: &Config) -> Result<(), ConfigError> {
+        for resource in config.resources() {
+            let overrides = resource.overrides().filter_map(|(_, policy)| policy);
+            (overrides
+                .chain([resource.policy()])
+                .try_for_each(RedisRegistry::accepts))
+            .map_err(|cause| {
+                ConfigError::new(format_args!("resource {:?}: {cause}", resource.id()))
+            })?;
+        }
+        Ok(())
+    }
+
+    impl Backend for RedisRegistry {
+        type Limiter = RedisLimiter;
+
+        fn read(&self, path: &std::path::Path) -> Result<Config, ConfigError> {
+            let config = Config::read(path, &Registry::new())?;
+            check(&config).map_err(|error| error.in_file(path))?;
+            Ok(config)
+        }
+
+        fn find(&self, id: &str) -> Option<RedisLimiter> {
+            self.resource(id).ok()
+        }
+
+        fn add(&self, id: &str, policy: Policy, prepare: impl FnOnce(&RedisLimiter)) {
+            self.add_prepared(id, policy, prepare).expect(VALIDATED);
+        }
+
+        fn remove(&self, id: &str) {
+            self.remove_resource(id);
+        }
+    }
+
+    impl Limiter for RedisLimiter {
+        fn change(&self, policy: Policy) {
+            self.update(policy).expect(VALIDATED);
+        }
+
+        fn except(&self, key: KeyRef<'_>, policy: Option<&Policy>) {
+            match policy {
+                Some(policy) => self.set_override(key, policy.clone()).expect(VALIDATED),
+                None => self.exempt(key),
+            }
+        }
+
+        fn end_exception(&self, key: KeyRef<'_>) {
+            self.clear_override(key);
+        }
+
+        fn in_process(&self) -> &RateLimiter {
+            self.fallback()
+        }
+    }
+}
