@@ -18,6 +18,19 @@ pub struct Admission {
     pub earliest: u64,
     pub latest: u64,
     pub units: u32,
+    /// Tokens that a refund put into a bucket in this span, which it may then admit again.
+    pub credit: u32,
+}
+
+impl Admission {
+    /// A credit must outlast every admission that it could explain.
+    fn kept_from(&self) -> u64 {
+        if self.credit == 0 {
+            self.earliest
+        } else {
+            self.latest
+        }
+    }
 }
 
 #[derive(Default)]
@@ -48,7 +61,7 @@ impl Audit {
                 (end, units) = (next.latest.max(end), units + u64::from(next.units));
                 let allowed = allowance(policy, start, end);
                 self.full_stretches += u64::from(units == allowed);
-                if units > allowed {
+                if units > allowed && units > allowed + self.credit(first.key, start, end) {
                     return Err(format!(
                         "key {} was admitted {units} units from {start} to {end} ms, \
                          where {policy} allows {allowed}",
@@ -58,8 +71,19 @@ impl Audit {
             }
         }
         self.recent
-            .retain(|admission| admission.earliest + reach > now);
+            .retain(|admission| admission.kept_from() + reach > now);
         Ok(())
+    }
+
+    /// All that may have been credited to a key from `start` to `end`.
+    fn credit(&self, key: u64, start: u64, end: u64) -> u64 {
+        let first = self.recent.partition_point(|entry| entry.key < key);
+        (self.recent[first..]
+            .iter()
+            .take_while(|entry| entry.key == key))
+        .filter(|entry| entry.earliest <= end && entry.latest >= start)
+        .map(|entry| u64::from(entry.credit))
+        .sum()
     }
 }
 

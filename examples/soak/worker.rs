@@ -117,11 +117,19 @@ impl<'a> Worker<'a> {
         let now = Duration::from_millis(subject.clock.now());
         let returned = held.limiter.at(now).refund(held.reservation, units);
         let returned = returned.expect("every strategy here has refunds");
-        if let Some(entry) = held.entry {
-            // A bucket may have returned part of one more token than it says.
-            let is_bucket = *subject.policies[0].strategy() == StrategyKind::TokenBucket;
-            let at_most = units.min(returned + u32::from(is_bucket));
-            self.admissions[held.request.subject][entry].units -= at_most;
+        let admissions = &mut self.admissions[held.request.subject];
+        if *subject.policies[0].strategy() == StrategyKind::TokenBucket {
+            // A bucket is credited now, and perhaps with part of one more token than it says.
+            admissions.push(Admission {
+                key: held.request.key,
+                life: 0,
+                earliest: now.as_millis() as u64 - subject.clock.slack(),
+                latest: subject.clock.now() + subject.clock.slack(),
+                units: 0,
+                credit: units.min(returned + 1),
+            });
+        } else if let Some(entry) = held.entry {
+            admissions[entry].units -= returned;
         }
     }
 
@@ -232,6 +240,7 @@ impl<'a> Worker<'a> {
             earliest: request.time - slack,
             latest: subject.clock.now() + slack,
             units,
+            credit: 0,
         });
         Some(admissions.len() - 1)
     }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, fence};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
+
+use once_cell::race::OnceBox;
 
 use crate::store::key::HashedKey;
 
@@ -13,7 +15,7 @@ const MAX_WAITERS: usize = 65_536;
 
 /// Made at the first wait that has to sleep.
 #[derive(Default)]
-pub(crate) struct Queues(OnceLock<Box<Inner>>);
+pub(crate) struct Queues(OnceBox<Inner>);
 
 #[derive(Default)]
 struct Inner {
@@ -39,7 +41,7 @@ impl Queues {
 
     /// `None` if the key's queue is full.
     pub(crate) fn join(&self, key: HashedKey) -> Option<Place<'_>> {
-        let queues = &**self.0.get_or_init(Box::default);
+        let queues = self.0.get_or_init(Box::default);
         let mut by_key = queues.lock();
         let queue = by_key.entry(key).or_default();
         if queue.len() >= MAX_WAITERS {
@@ -82,7 +84,7 @@ impl Queues {
 
     #[inline]
     fn occupied(&self) -> Option<&Inner> {
-        let queues = &**self.0.get()?;
+        let queues = self.0.get()?;
         (queues.waiters.load(Relaxed) != 0).then_some(queues)
     }
 }

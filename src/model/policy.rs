@@ -182,6 +182,12 @@ impl Policy {
         }
     }
 
+    /// 0 for none.
+    #[inline]
+    pub(crate) fn lockout_millis(&self) -> u64 {
+        self.lockout_millis
+    }
+
     pub(crate) fn calendar(&self) -> Option<&Calendar> {
         self.calendar.as_deref()
     }

@@ -113,8 +113,9 @@ impl Store {
         wanted: Handover,
     ) -> Option<Handover> {
         self.pinned(|store| {
-            let handover =
-                (self.current).change(store.guard, |rules| rules.supersede(policy, wanted))?;
+            let handover = (self.current).change(self.clock.is_none(), store.guard, |rules| {
+                rules.supersede(policy, wanted)
+            })?;
             // Keys may expire sooner under the new policy.
             (0..SHARDS).for_each(|shard| store.lock(shard).set_earliest_expiry(0));
             Some(handover)

@@ -28,15 +28,12 @@ pub(crate) struct Current {
     /// The same rules, with their [`path`] in the low bits. Null while they are being superseded,
     /// so that rules which are found here had no successor at that moment.
     fast: AtomicPtr<Rules>,
-    /// The fast path reads the live clock.
-    is_live: bool,
 }
 
 impl Current {
     pub(super) fn new(rules: Arc<Rules>, is_live: bool) -> Self {
         Self {
             fast: AtomicPtr::new(with_path(&rules, is_live)),
-            is_live,
             owner: ArcSwap::new(rules),
         }
     }
@@ -63,12 +60,16 @@ impl Current {
     }
 
     /// Runs `link`, which may give the rules a successor. Callers take turns.
-    pub(super) fn change<T>(&self, guard: &Guard, link: impl FnOnce(&Rules) -> T) -> T {
+    pub(super) fn change<T>(
+        &self,
+        is_live: bool,
+        guard: &Guard,
+        link: impl FnOnce(&Rules) -> T,
+    ) -> T {
         let old = self.get();
         self.fast.store(ptr::null_mut(), Relaxed);
         let result = link(&old);
-        self.fast
-            .store(with_path(old.latest(), self.is_live), Release);
+        self.fast.store(with_path(old.latest(), is_live), Release);
         self.owner.store(Arc::clone(old.latest()));
         let release = |rules: *mut ()| {
             // SAFETY: the pointer is the one below, and it is released once.
@@ -86,9 +87,10 @@ impl Current {
     }
 }
 
+/// The fast path reads the live clock, so a store on another has none.
 fn with_path(rules: &Arc<Rules>, is_live: bool) -> *mut Rules {
     let path = match rules.algorithm {
-        _ if !is_live || !rules.allows_plain || rules.lockout_millis != 0 => path::GENERAL,
+        _ if !is_live || !rules.allows_plain || rules.lockout_millis() != 0 => path::GENERAL,
         Algorithm::FixedWindow(_) => path::FIXED_WINDOW,
         Algorithm::TokenBucket(_) => path::TOKEN_BUCKET,
         Algorithm::SlidingLog(_) => path::SLIDING_LOG,

@@ -2,6 +2,7 @@
 
 use super::entry::View;
 use super::frame::{Frame, RetryReason, require};
+use super::lockout::Lockout;
 use super::node::{Node, Own};
 use super::receipt::{Charged, Decided, Receipt};
 use super::ring::Ring;
@@ -121,7 +122,7 @@ impl<'g> View<'g> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt_own<R: Receipt>(
         self,
         node: Node<'_>,
@@ -134,9 +135,42 @@ impl<'g> View<'g> {
             !own.rules.is_outdated() && !lacks_lineage,
             RetryReason::NeedsRewrite,
         )?;
-        let locked = own.lockout.left(&own.rules, now);
-        let demand = locked.restrict(demand);
-        let assessment = match &own.rules.algorithm {
+        let assessment = if own.lockout == Lockout::NONE {
+            self.attempt_by_usage(node, own, demand, now)?
+        } else {
+            self.attempt_after_lockout(node, own, demand, now)?
+        };
+        Ok(Decided::new(
+            &own.rules,
+            own.lineage.as_ref(),
+            assessment,
+            demand,
+        ))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn attempt_after_lockout(
+        self,
+        node: Node<'_>,
+        own: &Own,
+        demand: Demand,
+        now: Now,
+    ) -> Result<Assessment, RetryReason> {
+        let left = own.lockout.left(&own.rules, now);
+        let by_usage = self.attempt_by_usage(node, own, left.restrict(demand), now)?;
+        Ok(left.overrule(by_usage, demand.cost))
+    }
+
+    #[inline(always)]
+    fn attempt_by_usage(
+        self,
+        node: Node<'_>,
+        own: &Own,
+        demand: Demand,
+        now: Now,
+    ) -> Result<Assessment, RetryReason> {
+        Ok(match &own.rules.algorithm {
             Algorithm::FixedWindow(counter) => {
                 self.counter_word()
                     .attempt_counter(counter, now, demand, Swap::make)?
@@ -165,12 +199,6 @@ impl<'g> View<'g> {
             }
             Algorithm::Exempt => Assessment::EXEMPT,
             Algorithm::Custom(_) => return Err(RetryReason::NeedsRewrite),
-        };
-        Ok(Decided::new(
-            &own.rules,
-            own.lineage.as_ref(),
-            locked.overrule(assessment, demand.cost),
-            demand,
-        ))
+        })
     }
 }

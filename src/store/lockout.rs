@@ -15,7 +15,7 @@ impl Lockout {
     pub(super) const NONE: Self = Self { ends_at: 0 };
 
     pub(super) fn starting(rules: &Rules, now: Now) -> Self {
-        let ends_at = rules.time(now) + rules.lockout_millis;
+        let ends_at = rules.time(now) + rules.lockout_millis();
         Self { ends_at }
     }
 
@@ -37,7 +37,7 @@ impl Left {
     /// Whether a request with this denial starts a lockout.
     #[inline(always)]
     pub(super) fn is_started_by(self, rules: &Rules, denial: Option<Denial>) -> bool {
-        rules.lockout_millis != 0 && self.0 == 0 && denial == Some(Denial::OverLimit)
+        rules.lockout_millis() != 0 && self.0 == 0 && denial == Some(Denial::OverLimit)
     }
 
     /// What to ask of the strategy.

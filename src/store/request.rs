@@ -96,11 +96,13 @@ impl<'g> Pinned<'g> {
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
         let when = self.store.resolve(when);
-        let known = found.and_then(|entry| {
-            let decided = self.decide_known(entry, demand, clock::read(when))?;
-            Some((decided, Some(entry)))
-        });
-        let (decided, entry) = known.unwrap_or_else(|| self.decide_absent(key, demand, when));
+        let (decided, entry) = if let Some(entry) = found
+            && let Some(decided) = self.decide_known(entry, demand, clock::read(when))
+        {
+            (decided, found)
+        } else {
+            self.decide_absent(key, demand, when)
+        };
         if let Some(entry) = entry {
             self.note_detour(key, entry);
         }

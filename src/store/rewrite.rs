@@ -39,7 +39,7 @@ enum Edit {
 
 /// Each operation gives `None` if the key has been removed.
 impl<'g> Pinned<'g> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn decide_known<R: Receipt>(
         self,
         entry: Entry<'g>,

@@ -87,8 +87,6 @@ pub(crate) struct Rules {
     pub(super) dropped_bits: u32,
     /// Whether a segment can stand for these rules, so that a key needs no node of its own.
     pub(super) allows_plain: bool,
-    /// 0 for none.
-    pub(super) lockout_millis: u64,
     /// `None` for an exemption.
     pub(super) policy: Option<Policy>,
     /// The same along a chain for as long as usage carries over.
@@ -118,8 +116,6 @@ impl Rules {
             total_bits: 0,
             dropped_bits: 0,
             allows_plain: false,
-            lockout_millis: (policy.as_ref().and_then(Policy::lockout))
-                .map_or(0, |span| span.as_millis() as u64),
             policy,
             epoch: unique_id(),
             serial: 0,
@@ -154,6 +150,12 @@ impl Rules {
             rules = next;
         }
         rules
+    }
+
+    /// 0 for none.
+    #[inline(always)]
+    pub(super) fn lockout_millis(&self) -> u64 {
+        self.policy.as_ref().map_or(0, Policy::lockout_millis)
     }
 
     /// The millisecond on the clock that the strategy follows.

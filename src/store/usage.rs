@@ -122,7 +122,7 @@ impl<'a> Usage<'a> {
             }
             _ => {}
         }
-        if next.lockout_millis == 0 {
+        if next.lockout_millis() == 0 {
             self.lockout = Lockout::NONE;
         }
         self.rules = next;
@@ -153,7 +153,7 @@ impl<'a> Usage<'a> {
         }
         let assessment = if R::OVERDRAWS {
             self.overdraw(demand.cost, now)
-        } else if self.rules.lockout_millis == 0 {
+        } else if self.rules.lockout_millis() == 0 {
             self.assess(demand, now)
         } else {
             self.assess_with_lockout(demand, demand.spends || R::IS_TRIAL, now)

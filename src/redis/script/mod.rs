@@ -253,10 +253,7 @@ fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
     pack_numbers(packed, [shape as f64, or_negative(at), since]);
     pack_numbers(packed, rules.measures.map(|measure| measure as f64));
     pack_numbers(packed, rules.paces);
-    pack_numbers(
-        packed,
-        [rules.policy.lockout().unwrap_or_default().as_millis() as f64],
-    );
+    pack_numbers(packed, [rules.policy.lockout_millis() as f64]);
     // The server's clock chooses among the window that this process is in and its two neighbours.
     if let Some(calendar) = rules.policy.calendar() {
         let window = calendar.window_of(at.unwrap_or_else(local_millis));
