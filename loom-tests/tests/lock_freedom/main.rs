@@ -160,3 +160,11 @@ fn a_request_that_would_rebuild_a_segment_does_not_wait_for_its_lock() {
     let live = Scenario::new(kind.limit(2)).given([Live(A, 0)]);
     (live.thread([parked]).thread([Live(A, 5), Live(A, 5)])).never_waits(Rewrite, &[2]);
 }
+
+#[test]
+fn an_override_of_a_reserved_key_holds_nobody_up() {
+    for kind in Kind::BUILT_IN {
+        let reserved = Scenario::new(kind.limit(3)).given([Reserve(A, 2, 0)]);
+        contested(reserved, Override(A, kind.limit(4), 1), 1, 2).never_waits(Rewrite, &[1, 2]);
+    }
+}
