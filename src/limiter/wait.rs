@@ -215,21 +215,15 @@ impl<'a> Waiter<'a> {
         let Some(when) = self.start.map_or(Some(When::Live), at) else {
             return self.shared.time_out_of_range();
         };
-        if is_first {
-            return self
-                .shared
-                .ask_uncounted(key, Demand::spend(self.cost), when);
+        let ask = |demand| self.shared.ask_uncounted(key, demand, when);
+        if !is_first {
+            let decision = ask(Demand::peek(self.cost));
+            // A shadow policy or an exemption makes nobody wait, so its queue is about to empty.
+            if !decision.is_shadow() && !decision.is_exempt() {
+                return decision.behind_others();
+            }
         }
-        let decision = self
-            .shared
-            .ask_uncounted(key, Demand::peek(self.cost), when);
-        if decision.is_shadow() || decision.is_exempt() {
-            // Such a policy makes nobody wait, so the queue is about to empty.
-            return self
-                .shared
-                .ask_uncounted(key, Demand::spend(self.cost), when);
-        }
-        decision.behind_others()
+        ask(Demand::spend(self.cost))
     }
 }
 

@@ -120,10 +120,7 @@ impl Shared {
     ) -> Result<(), Error> {
         let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
         let (old, now) = (self.policies.rules(&key), Time::given_or_now(at));
-        let policy = wanted.map(|wanted| match wanted {
-            Override::Policy(policy) => Some(policy),
-            Override::Exempt => None,
-        });
+        let policy = wanted.map(Override::into_policy);
         let present = (self.policies)
             .with_override(&key, |own| own.as_ref().map(|rules| rules.policy.clone()));
         if present == policy {

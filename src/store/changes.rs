@@ -19,6 +19,16 @@ pub(crate) enum Override {
     Exempt,
 }
 
+impl Override {
+    /// `None` for an exemption.
+    pub(crate) fn into_policy(self) -> Option<Policy> {
+        match self {
+            Self::Policy(policy) => Some(policy),
+            Self::Exempt => None,
+        }
+    }
+}
+
 impl Store {
     /// Changes the policy and keeps usage, unless the strategy changes.
     pub(crate) fn update(&self, policy: &Policy, when: When) {
@@ -56,10 +66,7 @@ impl Store {
     /// Sets or ends one key's override, and keeps its usage unless the strategy changes.
     pub(crate) fn set_override(&self, key: &HashedKey, wanted: Option<Override>, when: When) {
         let _change = self.begin_change();
-        let policy = wanted.map(|wanted| match wanted {
-            Override::Policy(policy) => Some(policy),
-            Override::Exempt => None,
-        });
+        let policy = wanted.map(Override::into_policy);
         let present = self.overrides.get(key);
         if present.as_ref().map(|rules| &rules.policy) == policy.as_ref() {
             return;
