@@ -79,18 +79,21 @@ impl<'a> At<'a> {
     }
 
     /// See [`RateLimiter::reserve`].
+    #[inline]
     pub fn reserve(self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
         self.shared.reserve(key.as_key(), cost, self.when())
     }
 
     /// See [`RateLimiter::settle`].
+    #[inline]
     pub fn settle(self, reservation: Reservation, cost: u32) -> Result<(), Error> {
-        self.shared.settle(reservation, cost, self.valid_time()?)
+        self.shared.settle(&reservation, cost, self.valid_time()?)
     }
 
     /// See [`RateLimiter::refund`].
+    #[inline]
     pub fn refund(self, reservation: Reservation, units: u32) -> Result<u32, Error> {
-        self.shared.refund(reservation, units, self.valid_time()?)
+        self.shared.refund(&reservation, units, self.valid_time()?)
     }
 
     /// See [`RateLimiter::charge`].

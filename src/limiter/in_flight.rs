@@ -1,15 +1,52 @@
 //! A limit on how many requests of each key run at once.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{array, fmt};
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crossbeam_utils::CachePadded;
 use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::model::key::Key;
 use crate::store::key::{HashedKey, KeyHasher};
+use crate::store::rules::unique_id;
 
-const SHARDS: usize = 16;
+const SHARDS: usize = 64;
+
+/// The counts of all the limits in the process. With one table that lives for ever, a permit needs
+/// no reference count to keep its own alive, which spares two of six atomic operations.
+static COUNTS: [CachePadded<Mutex<Counts>>; SHARDS] =
+    [const { CachePadded::new(Mutex::new(HashTable::new())) }; SHARDS];
+
+/// No count is 0.
+type Counts = HashTable<(Holder, u32)>;
+
+/// One key of one limit.
+#[derive(Clone, Copy)]
+struct Holder {
+    limit_id: u64,
+    key: HashedKey,
+}
+
+impl Holder {
+    #[inline]
+    fn counts(&self) -> MutexGuard<'static, Counts> {
+        lock(&COUNTS[(self.key.hash >> u32::BITS) as usize % SHARDS])
+    }
+
+    #[inline]
+    fn is(&self, (other, _): &(Self, u32)) -> bool {
+        self.limit_id == other.limit_id && self.key.matches(&other.key)
+    }
+}
+
+#[inline]
+fn lock(counts: &Mutex<Counts>) -> MutexGuard<'_, Counts> {
+    counts.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn hash((holder, _): &(Holder, u32)) -> u64 {
+    holder.key.hash
+}
 
 /// At most so many requests at once for each key, in this process.
 ///
@@ -23,74 +60,65 @@ const SHARDS: usize = 16;
 /// assert!(slots.try_acquire("alice").is_some());
 /// ```
 #[derive(Clone)]
-pub struct InFlight(Arc<Inner>);
-
-struct Inner {
+pub struct InFlight {
+    id: u64,
     limit: u32,
     hasher: KeyHasher,
-    /// A permit holds its shard alone, so that threads share no reference count.
-    shards: [Arc<Shard>; SHARDS],
-}
-
-#[derive(Default)]
-struct Shard(CachePadded<Mutex<Counts>>);
-
-/// No count is 0.
-type Counts = HashTable<(HashedKey, u32)>;
-
-fn hash((key, _): &(HashedKey, u32)) -> u64 {
-    key.hash
 }
 
 /// One request's slot in an [`InFlight`], which is freed when this is dropped.
 #[must_use = "dropping a permit frees its slot"]
-pub struct Permit {
-    shard: Arc<Shard>,
-    key: HashedKey,
-}
+pub struct Permit(Holder);
 
 impl InFlight {
     /// A limit of 0 gives no permit.
     pub fn new(limit: u32) -> Self {
-        let (hasher, shards) = (KeyHasher::new(), array::from_fn(|_| Arc::default()));
-        Self(Arc::new(Inner {
+        let (id, hasher) = (unique_id(), KeyHasher::new());
+        Self { id, limit, hasher }
+    }
+
+    /// A handle to the same permits under another limit.
+    pub fn with_limit(&self, limit: u32) -> Self {
+        Self {
             limit,
-            hasher,
-            shards,
-        }))
+            ..self.clone()
+        }
     }
 
     /// A slot, unless the key has all of its own. It does not wait for one.
     #[inline]
     #[must_use = "dropping a permit frees its slot"]
     pub fn try_acquire(&self, key: impl Key) -> Option<Permit> {
-        let (key, shard) = self.find(key);
-        match shard
-            .lock()
-            .entry(key.hash, |(held, _)| key.matches(held), hash)
-        {
-            Entry::Occupied(held) if held.get().1 < self.0.limit => held.into_mut().1 += 1,
-            Entry::Vacant(place) if self.0.limit != 0 => _ = place.insert((key, 1)),
+        let holder = self.holder(key);
+        match (holder.counts()).entry(holder.key.hash, |held| holder.is(held), hash) {
+            Entry::Occupied(held) if held.get().1 < self.limit => held.into_mut().1 += 1,
+            Entry::Vacant(place) if self.limit != 0 => _ = place.insert((holder, 1)),
             _ => return None,
         }
-        let shard = Arc::clone(shard);
-        Some(Permit { shard, key })
+        Some(Permit(holder))
     }
 
     /// How many permits the key holds.
     pub fn count(&self, key: impl Key) -> u32 {
-        let (key, shard) = self.find(key);
-        (shard.lock().find(key.hash, |(held, _)| key.matches(held))).map_or(0, |held| held.1)
+        let holder = self.holder(key);
+        (holder
+            .counts()
+            .find(holder.key.hash, |held| holder.is(held)))
+        .map_or(0, |held| held.1)
     }
 
     /// The most permits that a key may hold.
     pub fn limit(&self) -> u32 {
-        self.0.limit
+        self.limit
     }
 
-    /// How many keys hold a permit.
+    /// How many keys hold a permit. It looks at every permit in the process.
     pub fn len(&self) -> usize {
-        self.0.shards.iter().map(|shard| shard.lock().len()).sum()
+        let is_ours = |(holder, _): &&(Holder, u32)| holder.limit_id == self.id;
+        (COUNTS
+            .iter()
+            .map(|counts| lock(counts).iter().filter(is_ours).count()))
+        .sum()
     }
 
     /// Whether no permit is held.
@@ -98,27 +126,18 @@ impl InFlight {
         self.len() == 0
     }
 
-    #[inline]
-    fn find(&self, key: impl Key) -> (HashedKey, &Arc<Shard>) {
-        let key = self.0.hasher.hash(&key.as_key());
-        (
-            key,
-            &self.0.shards[(key.hash >> u32::BITS) as usize % SHARDS],
-        )
-    }
-}
-
-impl Shard {
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    #[inline(always)]
+    fn holder(&self, key: impl Key) -> Holder {
+        let (limit_id, key) = (self.id, self.hasher.hash(&key.as_key()));
+        Holder { limit_id, key }
     }
 }
 
 impl Drop for Permit {
+    #[inline]
     fn drop(&mut self) {
-        let mut counts = self.shard.lock();
-        if let Ok(mut held) = counts.find_entry(self.key.hash, |(held, _)| self.key.matches(held)) {
+        let (holder, mut counts) = (&self.0, self.0.counts());
+        if let Ok(mut held) = counts.find_entry(holder.key.hash, |held| holder.is(held)) {
             held.get_mut().1 -= 1;
             if held.get().1 == 0 {
                 held.remove();

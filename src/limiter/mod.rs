@@ -11,6 +11,7 @@ mod shared;
 mod solution;
 mod stats;
 mod wait;
+mod waiter;
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ pub use self::at::At;
 pub use self::builder::Builder;
 pub use self::group::{Charge, GroupDecision, Violation, check_all};
 pub use self::in_flight::{InFlight, Permit};
+#[cfg(feature = "redis")]
+pub(crate) use self::queues::Queues;
 pub use self::reservation::Reservation;
 #[cfg(feature = "redis")]
 pub(crate) use self::reservation::{Correction, Terms};
@@ -30,7 +33,7 @@ pub use self::solution::solution;
 pub(crate) use self::stats::Counters;
 pub use self::stats::Stats;
 #[cfg(feature = "redis")]
-pub(crate) use self::{queues::Queues, wait::pause};
+pub(crate) use self::waiter::{InTask, Queue, Waiter};
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
@@ -135,6 +138,7 @@ impl RateLimiter {
     /// assert_eq!(tokens.peek("alice").remaining(), 4_100);
     /// # Ok::<(), ringlimit::Error>(())
     /// ```
+    #[inline]
     pub fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
         self.shared.reserve(key.as_key(), cost, Some(When::Live))
     }
@@ -152,20 +156,21 @@ impl RateLimiter {
     /// assert!(!tokens.check("alice").is_allowed());
     /// # Ok::<(), ringlimit::Error>(())
     /// ```
+    #[inline]
     pub fn settle(&self, reservation: Reservation, cost: u32) -> Result<(), Error> {
-        self.shared.settle(reservation, cost, When::Live)
+        self.shared.settle(&reservation, cost, When::Live)
     }
 
     /// Gives back up to `units` of a reservation, and says how many whole units came back.
     ///
     /// Nothing comes back once the request has expired, the key was reset or the policy was
-    /// replaced. A bucket is credited until it is full. On a log the call takes
-    /// time in proportion to the key's live entries.
+    /// replaced. A bucket is credited until it is full.
     ///
     /// It is an error to refund more than was reserved, to use another limiter's reservation,
     /// or to refund under a custom strategy that does not implement it.
+    #[inline]
     pub fn refund(&self, reservation: Reservation, units: u32) -> Result<u32, Error> {
-        self.shared.refund(reservation, units, When::Live)
+        self.shared.refund(&reservation, units, When::Live)
     }
 
     /// One part of a request that [`check_all`] decides against several limits.

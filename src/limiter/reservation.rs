@@ -37,6 +37,7 @@ pub(crate) enum Correction {
 
 impl Terms {
     /// The error is the denial.
+    #[inline]
     pub(crate) fn new(limiter: u64, decision: Decision, cost: u32) -> Result<Self, Decision> {
         let terms = Self {
             limiter,
@@ -51,6 +52,7 @@ impl Terms {
     }
 
     /// Whether `limiter` may refund so many units.
+    #[inline]
     pub(crate) fn check_refund(&self, limiter: u64, units: u32) -> Result<(), Error> {
         if self.limiter != limiter {
             return Err(Error::ForeignReservation);
@@ -63,6 +65,7 @@ impl Terms {
     }
 
     /// What it takes for `limiter` to settle at `cost`.
+    #[inline]
     pub(crate) fn correction(&self, limiter: u64, cost: u32) -> Result<Correction, Error> {
         self.check_refund(limiter, 0)?;
         Ok(match self.cost.checked_sub(cost) {
@@ -101,40 +104,42 @@ impl fmt::Debug for Reservation {
 
 impl Shared {
     /// With no time, it is out of range.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(
         &self,
         key: KeyRef<'_>,
         cost: u32,
         when: Option<When>,
     ) -> Result<Reservation, Decision> {
-        let key = self.hash(key);
-        let decided = self.store.pinned(|store| {
-            let decided = match when {
-                Some(when) => {
-                    store
-                        .decide(&key, store.find(&key), Demand::spend(cost), when)
-                        .0
-                }
-                None => self.time_out_of_range().into(),
-            };
-            self.counters.count(&decided.decision, store.guard);
-            decided
-        });
-        let (terms, ticket) = (
-            Terms::new(self.id, decided.decision, cost)?,
-            decided.receipt,
-        );
-        Ok(Reservation { terms, key, ticket })
+        self.store.pinned(
+            #[inline(always)]
+            |store| {
+                let (key, found) = (self.store.hasher).with_hashed(
+                    &key,
+                    #[inline(always)]
+                    |key| (key, store.find(&key)),
+                );
+                let decided = match when {
+                    Some(when) => store.decide(&key, found, Demand::spend(cost), when).0,
+                    None => self.time_out_of_range().into(),
+                };
+                self.counters.count(&decided.decision, store.guard);
+                let (terms, ticket) = (
+                    Terms::new(self.id, decided.decision, cost)?,
+                    decided.receipt,
+                );
+                Ok(Reservation { terms, key, ticket })
+            },
+        )
     }
 
     pub(super) fn refund(
         &self,
-        reservation: Reservation,
+        reservation: &Reservation,
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        let Reservation { terms, key, ticket } = &reservation;
+        let Reservation { terms, key, ticket } = reservation;
         terms.check_refund(self.id, units)?;
         let Some(Ticket(charged)) = ticket.filter(|_| units != 0) else {
             return Ok(0);
@@ -145,9 +150,10 @@ impl Shared {
         returned
     }
 
+    #[inline]
     pub(super) fn settle(
         &self,
-        reservation: Reservation,
+        reservation: &Reservation,
         cost: u32,
         when: When,
     ) -> Result<(), Error> {
@@ -159,8 +165,10 @@ impl Shared {
 
     /// Records units whether or not they fit.
     pub(super) fn overdraw(&self, key: &HashedKey, units: u32, when: When) -> Result<(), Error> {
-        let decided = self.store.pinned(|store| {
-            (store.decide::<Overdraft>(key, store.find(key), Demand::spend(units), when)).0
+        let decided = (self.store).pinned(|store| {
+            store
+                .decide::<Overdraft>(key, store.find(key), Demand::spend(units), when)
+                .0
         });
         if decided.decision.is_custom() && decided.decision.would_deny() {
             return Err(Error::ExcessNotRecorded { units });

@@ -119,6 +119,11 @@ impl Decision {
         }
     }
 
+    /// False under a shadow policy or an exemption, whose queue is about to empty if it has one.
+    pub(crate) fn makes_wait(&self) -> bool {
+        !self.is_shadow() && !self.is_exempt()
+    }
+
     /// For a place that is written before it is read.
     pub(crate) const PLACEHOLDER: Self = Self {
         wait_millis: 0,
@@ -209,6 +214,19 @@ impl Decision {
     #[inline]
     pub fn is_degraded(&self) -> bool {
         self.window_and_flags & DEGRADED != 0
+    }
+
+    /// This decision for a key with so many milliseconds of a lockout left.
+    #[cfg(feature = "redis")]
+    pub(crate) fn locked_out(self, millis: u64) -> Self {
+        let waits_for_usage = self.denial() == Some(Denial::OverLimit) || self.remaining == 0;
+        Self {
+            wait_millis: millis.max(self.wait_millis * u64::from(waits_for_usage)),
+            reset_millis: millis.max(self.reset_millis),
+            window_and_flags: self.window_and_flags & !DENIAL | Denial::OverLimit as u64,
+            remaining: 0,
+            ..self
+        }
     }
 
     pub(crate) fn degraded(mut self) -> Self {

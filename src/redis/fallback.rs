@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::error::Error;
 use super::keys::UserKey;
 use super::local::Local;
+use super::lockouts::Lockouts;
 use super::rules::Time;
 use crate::limiter::Reservation;
 use crate::model::decision::Decision;
@@ -22,6 +23,7 @@ const MAX_LEAD: Duration = Duration::from_millis(500);
 
 pub(super) struct Fallback {
     pub(super) seen: Local,
+    pub(super) lockouts: Lockouts,
     /// Its lock keeps it, `replicas` and the policies of `seen` in step.
     whole: Mutex<Whole>,
     replicas: AtomicU32,
@@ -37,6 +39,7 @@ impl Fallback {
     pub(super) fn new(policy: &Policy, replicas: u32, max_keys: usize) -> Result<Self, Error> {
         Ok(Self {
             seen: Local::new(share_of(policy, replicas), max_keys)?,
+            lockouts: Lockouts::new(max_keys),
             whole: Mutex::new(Whole {
                 default: policy.clone(),
                 overrides: HashMap::new(),

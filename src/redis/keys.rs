@@ -44,7 +44,7 @@ impl UserKey {
                 parts.write(&mut bytes);
                 match bytes.len() {
                     ..=MAX_VERBATIM => Self::of(TUPLE, &bytes, None),
-                    _ => Self::of_digest(tuple_digest(&bytes)),
+                    _ => Self::of_digest(tuple_digest(parts)),
                 }
             }
             KeyRef::Unsigned(number) => Self::written(b"n:", number, KeyRef::Unsigned(number)),

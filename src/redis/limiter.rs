@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::error::Error;
 use super::keys::UserKey;
 use super::request::{Claim, Intent, decide};
+use super::rules::Time;
 use super::script::{Action, Item, Order};
 use super::shared::Shared;
 use crate::model::decision::Decision;
@@ -65,6 +66,7 @@ impl RedisLimiter {
         let item = Item::new(&key, self.shared.policies.rules(&key), self.at, order);
         let deleted = self.shared.amend(&key, item).await?;
         self.shared.fallback.seen.reset(&key);
+        (self.shared.fallback.lockouts).set(&key, Time::given_or_now(self.at), 0);
         self.shared.ledger.forget(&key);
         Ok(deleted != 0)
     }

@@ -28,6 +28,7 @@ mod ledger;
 mod limiter;
 mod link;
 mod local;
+mod lockouts;
 mod policies;
 mod receipt;
 mod registry;

@@ -182,10 +182,11 @@ fn accept(
         let assessment = assess(rules, report, server_time, claim.cost, is_charged);
         let decision = assessment.decision(rules.info);
         decisions.push(decision);
+        let (time, mut keep) = (Time::given_or_now(claim.at), None);
+        (claim.limiter.fallback.lockouts).set(key, time, report.locked_for);
         if is_peek {
             continue;
         }
-        let (time, mut keep) = (Time::given_or_now(claim.at), None);
         if let Intent::Reserve(receipt) = intent {
             let ticket = |at| Ticket::new(rules, report.lineage, at);
             receipt.on_server = assessment.charged_at.map(ticket);
@@ -275,6 +276,11 @@ fn decide_here(
         decisions[index] = decision;
     }
 
+    if !matches!(intent, Intent::Peek) {
+        for (member, decision) in members.iter().zip(&mut decisions) {
+            member.start_lockout(key, decision);
+        }
+    }
     if decisions.iter().all(Decision::is_allowed) {
         for (Member { claim, .. }, decision) in members.iter().zip(&decisions) {
             let keep = match &mut intent {
@@ -311,6 +317,22 @@ impl<'a> Member<'a> {
         Item::new(key, Arc::clone(&self.rules), at, order)
     }
 
+    /// Starts a lockout in this process alone, if its share has just denied the key.
+    fn start_lockout(&self, key: &UserKey, decision: &mut Decision) {
+        let (lockouts, millis) = (
+            &self.claim.limiter.fallback.lockouts,
+            self.rules.policy.lockout_millis(),
+        );
+        let time = Time::given_or_now(self.claim.at);
+        if millis != 0
+            && decision.denial() == Some(Denial::OverLimit)
+            && lockouts.left(key, time) == 0
+        {
+            lockouts.set(key, time, millis);
+            *decision = decision.locked_out(millis);
+        }
+    }
+
     /// The decision without the server, unless it is for this process's share to make.
     fn decide_offhand(&self, key: &UserKey, time: Time, cause: Cause) -> Option<Decision> {
         let (Claim { limiter, cost, .. }, Rules { policy, info, .. }) = (self.claim, &*self.rules);
@@ -324,9 +346,13 @@ impl<'a> Member<'a> {
                     .checked_sub(cost.into())
                     .is_some_and(|room| room < unanswered)
         };
+        let locked_for = limiter.fallback.lockouts.left(key, time);
         Some(match limiter.when_down {
             _ if cost > policy.capacity() => info.refusal(Denial::NeverFits),
             WhenDown::Allow => info.decision(None, policy.capacity(), 0, 0),
+            _ if cost != 0 && locked_for != 0 && policy.lockout().is_some() => {
+                limiter.fallback.seen.peek(key, time).locked_out(locked_for)
+            }
             _ if has_share && cost <= limiter.fallback.capacity(policy) && !is_in_doubt() => {
                 return None;
             }

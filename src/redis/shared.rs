@@ -168,7 +168,7 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn hash(&self, key: &UserKey) -> HashedKey {
+    pub(super) fn hash(&self, key: impl Key) -> HashedKey {
         self.fallback.seen.0.store().hasher.hash(&key.as_key())
     }
 

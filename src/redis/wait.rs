@@ -1,31 +1,14 @@
 //! Waiting until the server admits a request, first come, first served within this process.
 
-use std::convert::Infallible;
-use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
-use std::task::{Wake, Waker};
 use std::time::Duration;
-
-use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
 use super::request::{Claim, Intent, decide};
-use crate::limiter::pause;
+use crate::limiter::{InTask, Queue, Waiter};
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 use crate::sync::pinned;
-
-/// It remembers a wake-up that comes while a call is on its way.
-#[derive(Default)]
-struct Bell(Notify);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
-}
 
 impl RedisLimiter {
     /// Sleeps until a request of `cost` units is admitted, for at most `timeout`, as
@@ -35,40 +18,30 @@ impl RedisLimiter {
     /// reset there does not wake it early.
     pub async fn wait(&self, key: impl Key, cost: u32, timeout: Duration) -> Decision {
         let key = UserKey::new(key.as_key());
-        let Break(decision) = self.queue(&key, cost, timeout).await;
-        pinned(|guard| self.shared.counters.count(&decision, guard));
-        decision
+        let queue = self.queue(&key);
+        let mut waiter = Waiter::<InTask>::new(cost == 0 || !queue.queues.has_waiter(|| queue.key));
+        loop {
+            let decision = self.ask(&key, cost, waiter.is_first, waiter.slept).await;
+            match decision.retry_after() {
+                Some(pause) if waiter.retry(queue, pause, timeout).await => {}
+                _ => {
+                    self.count(&decision);
+                    return decision;
+                }
+            }
+        }
     }
 
-    async fn queue(
-        &self,
-        key: &UserKey,
-        cost: u32,
-        timeout: Duration,
-    ) -> ControlFlow<Decision, Infallible> {
-        let (queues, hashed, started) =
-            (&self.shared.queues, self.shared.hash(key), Instant::now());
-        let decision = self
-            .ask(
-                key,
-                cost,
-                cost == 0 || !queues.has_waiter(|| hashed),
-                Duration::ZERO,
-            )
-            .await;
-        pause(decision, timeout)?;
-        let place = queues.join(hashed).map_or(Break(decision), Continue)?;
-
-        let bell = Arc::new(Bell::default());
-        let waker = Waker::from(Arc::clone(&bell));
-        loop {
-            let (is_first, slept) = (place.is_first(&waker), started.elapsed());
-            let mut sleep = timeout.saturating_sub(slept);
-            if is_first || sleep.is_zero() {
-                sleep = pause(self.ask(key, cost, is_first, slept).await, sleep)?;
-            }
-            let _ = tokio::time::timeout(sleep, bell.0.notified()).await;
+    pub(crate) fn queue(&self, key: impl Key) -> Queue<'_> {
+        Queue {
+            queues: &self.shared.queues,
+            key: self.shared.hash(key),
+            clock: None,
         }
+    }
+
+    pub(crate) fn count(&self, decision: &Decision) {
+        pinned(|guard| self.shared.counters.count(decision, guard));
     }
 
     /// Only the first in a queue can pass.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::frame::{Frame, RANK_BITS};
 use super::lockout::Lockout;
 use super::node::{Blueprint, NewNode, Own};
+use super::refunds::Refunds;
 use super::ring;
 use super::rules::{Algorithm, Rules};
 use super::slot::Form;
@@ -123,6 +124,7 @@ fn node(usage: &Usage<'_>, may_be_plain: bool, is_plain: bool) -> NewNode {
             lineage: usage.lineage,
             lockout: usage.lockout,
             custom,
+            refunds: None,
             is_temporary,
         }))
     };
@@ -148,6 +150,11 @@ fn node(usage: &Usage<'_>, may_be_plain: bool, is_plain: bool) -> NewNode {
             let keeps_ticks = plan.frame.dropped_bits == 0 && !plan.is_rounded;
             if !(is_plain && keeps_ticks) {
                 plan.own = own(may_be_plain && keeps_ticks, None);
+            }
+            if let Some(own) = &mut plan.own
+                && own.lineage.is_some_and(|lineage| lineage.has_refunds)
+            {
+                own.refunds = Some(Box::new(Refunds::for_ring_of(plan.len)));
             }
             let frame = plan.frame;
             let words = log.entries().map(|entry| frame.pack(entry.at, entry.total));

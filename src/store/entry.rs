@@ -178,7 +178,11 @@ impl<'g> View<'g> {
                 State::Log((self.inline_word(self.entry.tag.base() << TICK_BITS, rules)).log())
             }
             (Algorithm::SlidingLog(log), Some(node)) => {
-                let mut copy = node.ring().read(&log.padded_if(node.is_rounded()));
+                let log = log.padded_if(node.is_rounded());
+                let mut copy = match node.refunds() {
+                    Some(refunds) => refunds.read(node.ring(), &log),
+                    None => node.ring().read(&log),
+                };
                 copy.is_rounded = node.is_rounded();
                 State::Log(copy)
             }
@@ -201,7 +205,10 @@ impl<'g> View<'g> {
     #[inline(always)]
     pub(super) fn seal(self) {
         match (self.node(), &self.rules().algorithm) {
-            (Some(node), Algorithm::SlidingLog(_)) => node.ring().seal(),
+            (Some(node), Algorithm::SlidingLog(_)) => {
+                node.ring().seal();
+                node.refunds().inspect(|refunds| refunds.seal());
+            }
             (Some(_), algorithm) if algorithm.counter().is_some() => {
                 self.counter_word().seal();
             }

@@ -4,6 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::entry::{Entry, View};
+use super::node::Node;
+use super::refunds::Refunds;
 use super::rules::{Algorithm, Rules};
 use super::segment::Segment;
 use super::shard::Locked;
@@ -190,9 +192,13 @@ impl View<'_> {
             timeline = usage.timeline;
             usage.expires_at()
         };
+        let may_have_emptied =
+            |node: Node<'_>| node.refunds().is_some_and(Refunds::may_empty_an_entry);
         let expires_at = match (&rules.algorithm, self.node()) {
             // The newest entry is enough, so the ring is not copied.
-            (Algorithm::SlidingLog(log), Some(node)) if !rules.is_outdated() => {
+            (Algorithm::SlidingLog(log), Some(node))
+                if !rules.is_outdated() && !may_have_emptied(node) =>
+            {
                 let usage_ends_at = (node.ring()).expires_at(&log.padded_if(node.is_rounded()));
                 usage_ends_at.max(self.lockout().ends_at)
             }

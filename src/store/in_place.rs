@@ -40,18 +40,32 @@ impl<'g> View<'g> {
         }
     }
 
-    /// For a counter with a node of its own, as a reservation gives it. `None` if it needs a rewrite.
-    #[inline]
-    pub(super) fn attempt_refund(self, charged: &Charged, units: u32, now: Now) -> Option<u32> {
-        let own = self.own().filter(|own| !own.rules.is_outdated())?;
-        let (counter, lineage) = (own.rules.algorithm.counter()?, own.lineage.as_ref());
-        if !charged.belongs_to(&own.rules, lineage) {
-            return None;
+    /// For a key with a node of its own, as a reservation gives it.
+    #[inline(always)]
+    pub(super) fn attempt_refund(
+        self,
+        charged: &Charged,
+        units: u32,
+        now: Now,
+    ) -> Result<u32, RetryReason> {
+        let (node, own) = (self.node().zip(self.own())).ok_or(RetryReason::NeedsRewrite)?;
+        let lineage = own.lineage.as_ref();
+        let is_current = !own.rules.is_outdated() && charged.belongs_to(&own.rules, lineage);
+        require(is_current, RetryReason::NeedsRewrite)?;
+        match (&own.rules.algorithm, &own.refunds) {
+            (Algorithm::FixedWindow(c), _) => (self.counter_word())
+                .attempt_refund(c, |tally| charged.refund(c, tally, lineage, units, now)),
+            (Algorithm::TokenBucket(c), _) => (self.counter_word())
+                .attempt_refund(c, |tally| charged.refund(c, tally, lineage, units, now)),
+            (Algorithm::Calendar(c), _) => (self.counter_word()).attempt_refund(&**c, |tally| {
+                charged.refund(&**c, tally, lineage, units, now)
+            }),
+            (Algorithm::SlidingLog(log), Some(refunds)) => {
+                let log = log.padded_if(node.is_rounded());
+                refunds.refund(node.ring(), &log, charged, units, now)
+            }
+            _ => Err(RetryReason::NeedsRewrite),
         }
-        let word = self.counter_word();
-        let mut tally = word.tally(counter);
-        let returned = charged.refund(counter, &mut tally, lineage, units, now);
-        word.lower_to(tally, counter).then_some(returned)
     }
 
     /// For a plain state in a segment with these rules. Only the code for `PATH` is compiled.
@@ -136,7 +150,7 @@ impl<'g> View<'g> {
             RetryReason::NeedsRewrite,
         )?;
         let assessment = if own.lockout == Lockout::NONE {
-            self.attempt_by_usage(node, own, demand, now)?
+            self.attempt_by_usage::<R>(node, own, demand, now)?
         } else {
             self.attempt_after_lockout(node, own, demand, now)?
         };
@@ -158,12 +172,12 @@ impl<'g> View<'g> {
         now: Now,
     ) -> Result<Assessment, RetryReason> {
         let left = own.lockout.left(&own.rules, now);
-        let by_usage = self.attempt_by_usage(node, own, left.restrict(demand), now)?;
+        let by_usage = self.attempt_by_usage::<()>(node, own, left.restrict(demand), now)?;
         Ok(left.overrule(by_usage, demand.cost))
     }
 
     #[inline(always)]
-    fn attempt_by_usage(
+    fn attempt_by_usage<R: Receipt>(
         self,
         node: Node<'_>,
         own: &Own,
@@ -189,13 +203,12 @@ impl<'g> View<'g> {
                     node.frame().dropped_bits != 0 && !ticks(now.steady).is_multiple_of(MILLI);
                 let is_marked = node.is_rounded() || !(would_round && demand.spends);
                 require(is_marked, RetryReason::NeedsRewrite)?;
-                (node.ring()).attempt(
-                    &log.padded_if(node.is_rounded()),
-                    now,
-                    demand,
-                    Swap::make,
-                    |_, _| (),
-                )?
+                let log = if R::OVERDRAWS { log.largest() } else { *log };
+                let log = log.padded_if(node.is_rounded());
+                match &own.refunds {
+                    Some(refunds) => refunds.attempt(node.ring(), &log, now, demand)?,
+                    None => (node.ring()).attempt(&log, now, demand, Swap::make, |_, _| ())?,
+                }
             }
             Algorithm::Exempt => Assessment::EXEMPT,
             Algorithm::Custom(_) => return Err(RetryReason::NeedsRewrite),

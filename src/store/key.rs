@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::model::key::KeyRef;
 use crate::model::key::compound::{
-    Bytes, Compound, MAX_VERBATIM, read_tuple, string_digest, tuple_digest,
+    Compound, MAX_VERBATIM, Words, read_tuple, string_digest, tuple_digest,
 };
 use crate::model::key::owned::{OwnedKey, Repr};
 
@@ -160,7 +160,20 @@ impl KeyHasher {
                 (ADDRESS, mapped | 0xffff << 80)
             }
             KeyRef::Ip(IpAddr::V6(address)) => (ADDRESS, u128::from_le_bytes(address.octets())),
-            KeyRef::Compound(key) => return then(self.compound(key)),
+            KeyRef::Compound(Compound(parts)) if let Some(digest) = parts.digest() => {
+                (DIGEST, digest)
+            }
+            KeyRef::Compound(Compound(parts)) => {
+                let mut tuple = Words::default();
+                parts.write_words(&mut tuple);
+                let word = |index: usize| tuple.words[index];
+                match tuple.len {
+                    ..=16 => (TUPLE, join(word(0), word(1))),
+                    17..=40 => return then(self.of_words(TUPLE, Width::Medium, word)),
+                    41..=MAX_VERBATIM => return then(self.of_words(TUPLE, Width::Long, word)),
+                    _ => (DIGEST, tuple_digest(parts)),
+                }
+            }
         };
         let words = [value as u64, (value >> 64) as u64];
         then(self.of_words(shape, Width::Short, |index| words[index]))
@@ -213,32 +226,6 @@ impl KeyHasher {
             rest.first_chunk()
                 .map_or(0, |&word| u64::from_le_bytes(word))
         })
-    }
-
-    #[inline(always)]
-    fn compound(&self, Compound(parts): Compound<'_>) -> HashedKey {
-        let of_digest = |digest: u128| {
-            self.of_words(DIGEST, Width::Short, |index| {
-                (digest >> (64 * index)) as u64
-            })
-        };
-        if let Some(digest) = parts.digest() {
-            return of_digest(digest);
-        }
-        let mut bytes = Bytes::new();
-        parts.write(&mut bytes);
-        let len = bytes.len();
-        if len > MAX_VERBATIM {
-            return of_digest(tuple_digest(&bytes));
-        }
-        bytes.extend_from_slice(&[0; MAX_VERBATIM]);
-        let (words, _) = bytes.as_chunks();
-        let word = |index: usize| u64::from_le_bytes(words[index]);
-        match len {
-            ..=16 => self.of_words(TUPLE, Width::Short, word),
-            17..=40 => self.of_words(TUPLE, Width::Medium, word),
-            _ => self.of_words(TUPLE, Width::Long, word),
-        }
     }
 }
 

@@ -5,7 +5,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `frame`, `swap`, `word`, `ring`, `deadline` | Words of state, and the protocols on them |
+//! | `frame`, `swap`, `word`, `ring`, `refunds`, `deadline` | Words of state, and the protocols on them |
 //! | `rules`, `timeline`, `receipt`, `lockout`, `usage` | A state as a plain value, and what changes it |
 //! | `key`, `block`, `node`, `slot`, `segment`, `table` | Where keys and states lie |
 //! | `encode`, `entry`, `in_place`, `rewrite` | Known keys, with no lock |
@@ -29,6 +29,7 @@ pub(crate) mod lockout;
 mod node;
 mod rebuild;
 pub(crate) mod receipt;
+mod refunds;
 mod request;
 mod rewrite;
 mod ring;

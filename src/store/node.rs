@@ -10,6 +10,7 @@ use super::block::{Block, Pages};
 use super::frame::Frame;
 use super::lockout::Lockout;
 use super::receipt::Lineage;
+use super::refunds::Refunds;
 use super::ring::{self, Ring};
 use super::rules::Rules;
 use crate::model::custom::AnyState;
@@ -26,6 +27,8 @@ pub(super) struct Own {
     pub(super) lineage: Option<Lineage>,
     pub(super) lockout: Lockout,
     pub(super) custom: Option<AnyState>,
+    /// For a log that has had a refund.
+    pub(super) refunds: Option<Box<Refunds>>,
     /// Whether the key would be plain in a new slot under these rules.
     pub(super) is_temporary: bool,
 }
@@ -166,6 +169,11 @@ impl<'g> Node<'g> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn refunds(self) -> Option<&'g Refunds> {
+        self.own()?.refunds.as_deref()
+    }
+
     /// Starts loading the header and the first words.
     #[inline(always)]
     pub(super) fn prefetch(self) {
@@ -180,7 +188,8 @@ impl<'g> Node<'g> {
         let own = self.own().map_or(0, |own| {
             let custom = own.custom.as_deref();
             let custom_bytes = custom.map_or(0, |state| size_of_val(state) + 2 * MALLOC_BYTES);
-            size_of::<Own>() + MALLOC_BYTES + custom_bytes
+            let refunds = (own.refunds.as_ref()).map_or(0, |list| list.bytes() + 2 * MALLOC_BYTES);
+            size_of::<Own>() + MALLOC_BYTES + custom_bytes + refunds
         });
         Words::bytes(self.words().len()) + MALLOC_BYTES + own
     }

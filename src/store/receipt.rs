@@ -17,6 +17,8 @@ pub(crate) struct Lineage {
     since: u64,
     /// The time of the oldest charge that a counter can have carried into them.
     carried_from: u64,
+    /// Whether the key has had a refund, and so is likely to have more.
+    pub(super) has_refunds: bool,
 }
 
 impl Lineage {
@@ -36,6 +38,7 @@ impl Lineage {
             origin: id,
             since: 0,
             carried_from: 0,
+            has_refunds: false,
         }
     }
 
@@ -45,6 +48,7 @@ impl Lineage {
     }
 
     /// A window that holds the handover also holds what was carried over.
+    #[inline]
     fn reach_back(&self, window_start: u64) -> u64 {
         if window_start <= self.since {
             self.carried_from
@@ -65,10 +69,10 @@ pub(crate) struct Charged {
 
 impl Charged {
     /// Takes up to `units` off the tally that it went into, unless its window is over.
-    #[inline]
+    #[inline(always)]
     pub(super) fn refund(
         &self,
-        counter: &dyn Counter,
+        counter: &(impl Counter + ?Sized),
         tally: &mut Tally,
         lineage: Option<&Lineage>,
         units: u32,
@@ -81,6 +85,7 @@ impl Charged {
     }
 
     /// Whether the charge went into the usage that has these rules and this lineage now.
+    #[inline]
     pub(super) fn belongs_to(&self, rules: &Rules, lineage: Option<&Lineage>) -> bool {
         lineage.map_or(self.owner == rules.epoch, |now| {
             self.owner == now.id || self.owner == now.origin

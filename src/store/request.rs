@@ -113,6 +113,7 @@ impl<'g> Pinned<'g> {
     }
 
     /// Gives back up to `units` of a charge, and says how many whole units that came to.
+    #[inline(always)]
     pub(crate) fn refund(
         self,
         entry: Option<Entry<'g>>,
@@ -120,9 +121,9 @@ impl<'g> Pinned<'g> {
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        let refund =
-            |entry| self.refund_known(entry, charged, units, clock::read(self.store.resolve(when)));
-        entry.and_then(refund).unwrap_or(Ok(0))
+        let Some(entry) = entry else { return Ok(0) };
+        let now = clock::read(self.store.resolve(when));
+        (self.refund_known(entry, charged, units, now)).unwrap_or(Ok(0))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The general path for a known key.
 //!
 //! Most requests are decided [in place](super::in_place). Every rare change (a ring's growth, a
-//! new frame, a new policy, a refund) takes the same three steps:
+//! new frame, a new policy, a log's first refund) takes the same three steps:
 //!
 //! 1. Seal the state, so that nothing more is admitted in place.
 //! 2. Copy it to a [`Usage`] and make the change there.
@@ -86,6 +86,7 @@ impl<'g> Pinned<'g> {
         })
     }
 
+    #[inline(always)]
     pub(super) fn refund_known(
         self,
         entry: Entry<'g>,
@@ -93,9 +94,25 @@ impl<'g> Pinned<'g> {
         units: u32,
         now: Now,
     ) -> Option<Result<u32, Error>> {
-        if let Some(returned) = entry.view()?.attempt_refund(charged, units, now) {
-            return Some(Ok(returned));
+        loop {
+            match entry.view()?.attempt_refund(charged, units, now) {
+                Ok(returned) => return Some(Ok(returned)),
+                Err(RetryReason::LostRace) => {}
+                Err(RetryReason::NeedsRewrite) => {
+                    return self.refund_on_copy(entry, charged, units, now);
+                }
+            }
         }
+    }
+
+    #[inline(never)]
+    fn refund_on_copy(
+        self,
+        entry: Entry<'g>,
+        charged: &Charged,
+        units: u32,
+        now: Now,
+    ) -> Option<Result<u32, Error>> {
         self.rewrite(entry, |usage| match usage.refund(charged, units, now) {
             Ok(returned) => (Edit::Amended, Ok(returned)),
             Err(error) => (Edit::None, Err(error)),

@@ -113,7 +113,7 @@ struct Tail {
 }
 
 /// The live entries at one instant.
-struct Window<'g> {
+pub(super) struct Window<'g> {
     ring: Ring<'g>,
     head: Head,
     tail: Tail,
@@ -133,6 +133,24 @@ impl<'g> Ring<'g> {
         commit: impl Commit<'g>,
         on_spent: impl FnOnce(u64, u64),
     ) -> Result<Assessment, RetryReason> {
+        let (window, at) = self.window(log, now)?;
+        let assessment = log.assess(&window, at, now, demand);
+        window.check_intact()?;
+        if assessment.charged_at.is_some() {
+            window.record(at, demand.cost.into(), commit)?;
+        } else if assessment.denial == Some(Denial::OverLimit) && window.used() == log.limit {
+            on_spent(window.frees(1), window.newest_at());
+        }
+        Ok(assessment)
+    }
+
+    /// The entries that count for a request of `now`, and the time at which it is decided.
+    #[inline(always)]
+    pub(super) fn window(
+        self,
+        log: &SlidingLog,
+        now: Now,
+    ) -> Result<(Window<'g>, u64), RetryReason> {
         let head = self.head();
         let at = decision_time(now, self.floor_at(head));
         let tail = self.tail(head, log.expired_through(at));
@@ -142,14 +160,7 @@ impl<'g> Ring<'g> {
             tail: tail.ok_or(RetryReason::LostRace)?,
             is_torn: Cell::new(false),
         };
-        let assessment = log.assess(&window, at, now, demand);
-        require(!window.is_torn.get(), RetryReason::LostRace)?;
-        if assessment.charged_at.is_some() {
-            window.record(at, demand.cost.into(), commit)?;
-        } else if assessment.denial == Some(Denial::OverLimit) && window.used() == log.limit {
-            on_spent(window.frees(1), window.newest_at());
-        }
-        Ok(assessment)
+        Ok((window, at))
     }
 
     /// A copy of the entries that count at the time of the newest.
@@ -319,9 +330,20 @@ fn last_expired(words: &[AtomicU64], start: usize, head: usize, cutoff: u64) -> 
 }
 
 impl<'g> Window<'g> {
+    /// Fails if a word that an answer needed had been overwritten.
+    #[inline(always)]
+    pub(super) fn check_intact(&self) -> Result<(), RetryReason> {
+        require(!self.is_torn.get(), RetryReason::LostRace)
+    }
+
     /// Commits a request.
     #[inline(always)]
-    fn record(&self, at: u64, cost: u64, commit: impl Commit<'g>) -> Result<(), RetryReason> {
+    pub(super) fn record(
+        &self,
+        at: u64,
+        cost: u64,
+        commit: impl Commit<'g>,
+    ) -> Result<(), RetryReason> {
         let Self {
             ring, head, tail, ..
         } = *self;

@@ -212,6 +212,9 @@ impl<'a> Usage<'a> {
                 Ok(charged.refund(counter, tally, self.lineage.as_ref(), units, now))
             }
             (State::Log(entries), Algorithm::SlidingLog(log)) => {
+                if let Some(lineage) = &mut self.lineage {
+                    lineage.has_refunds = true;
+                }
                 Ok(entries.refund(log, charged_at, now, units))
             }
             (State::Custom(custom), Algorithm::Custom(strategy)) => {

@@ -101,20 +101,18 @@ impl<'g> Word<'g> {
         log
     }
 
-    /// Swaps in a tally of the same time and a lower amount.
-    pub(super) fn lower_to(self, tally: Tally, counter: &dyn Counter) -> bool {
-        let new = (self.frame).pack(tally.at.millis, tally_value(tally, counter.fraction_bits()));
-        let (atomic, old, hints) = (self.atomic, self.seen, None);
-        new.is_some_and(|new| {
-            old & SEALED == 0
-                && Swap {
-                    atomic,
-                    old,
-                    new,
-                    hints,
-                }
-                .make()
-        })
+    /// Lets `refund` lower the tally, and gives the units that it returned.
+    #[inline(always)]
+    pub(super) fn attempt_refund(
+        self,
+        counter: &impl Counter,
+        refund: impl FnOnce(&mut Tally) -> u32,
+    ) -> Result<u32, RetryReason> {
+        let mut tally = self.tally(counter);
+        let returned = refund(&mut tally);
+        let value = tally_value(tally, counter.fraction_bits());
+        self.swap_to(self.frame.pack_time(tally.at.millis, value), Swap::make)?;
+        Ok(returned)
     }
 
     /// Freezes a word in a node.
@@ -129,6 +127,16 @@ impl<'g> Word<'g> {
         assessment: Assessment,
         commit: impl Commit<'g>,
     ) -> Result<Assessment, RetryReason> {
+        self.swap_to(next, commit)?;
+        // A charge is never a denial. Saying so lets the compiler drop the tests for one.
+        Ok(Assessment {
+            denial: None,
+            ..assessment
+        })
+    }
+
+    #[inline(always)]
+    fn swap_to(self, next: Option<u64>, commit: impl Commit<'g>) -> Result<(), RetryReason> {
         let next = next.filter(|_| self.seen & SEALED == 0);
         let swap = Swap {
             atomic: self.atomic,
@@ -137,10 +145,6 @@ impl<'g> Word<'g> {
             hints: None,
         };
         require(commit(swap), RetryReason::LostRace)?;
-        // A charge is never a denial. Saying so lets the compiler drop the tests for one.
-        Ok(Assessment {
-            denial: None,
-            ..assessment
-        })
+        Ok(())
     }
 }

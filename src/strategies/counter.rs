@@ -63,6 +63,7 @@ pub(crate) trait Counter {
     }
 
     /// Takes `units` off `tally`, but no more than counts at `now`. Gives whole units.
+    #[inline]
     fn refund(&self, tally: &mut Tally, now: Moment, units: u32) -> u32 {
         let (_, counts) = self.advance(*tally, now);
         let returned = u64::from(units).saturating_mul(self.per_unit()).min(counts);

@@ -4,7 +4,6 @@ use smallvec::SmallVec;
 
 use super::sliding_log::{Entries, SlidingLog, TICK_BITS, decision_time, gallop, is_same_milli};
 use super::{Assessment, Demand};
-use crate::model::policy::MAX_UNIT_MILLIS;
 use crate::model::time::Now;
 
 /// The requests admitted in one millisecond.
@@ -14,6 +13,12 @@ pub(crate) struct Entry {
     pub(crate) at: u64,
     /// The running total of cost, up to and including this entry.
     pub(crate) total: u64,
+}
+
+/// Units to take off the entry of one millisecond.
+pub(crate) struct Refund {
+    pub(crate) charged_at: u64,
+    pub(crate) units: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -84,13 +89,12 @@ impl Log {
         assessment
     }
 
-    /// Records `units` whether or not they fit, up to the total that the largest policy with this
-    /// window could admit.
+    /// Records `units` whether or not they fit, up to the [largest](SlidingLog::largest) limit.
     pub(crate) fn overdraw(&mut self, log: &SlidingLog, now: Now, units: u32) {
         let at = decision_time(now, self.floor);
         self.drop_expired(log, at);
-        let most = (MAX_UNIT_MILLIS as u64 / (log.window >> TICK_BITS)).min(u32::MAX.into());
-        let units = most.saturating_sub(self.kept().used()).min(units.into());
+        let room = log.largest().limit.saturating_sub(self.kept().used());
+        let units = room.min(units.into());
         if units != 0 {
             self.record(at, units);
         }
@@ -117,21 +121,34 @@ impl Log {
         units: u32,
     ) -> u32 {
         let live = self.live_at(log, decision_time(now, self.floor));
-        let millisecond = |entry: &Entry| entry.at >> TICK_BITS;
-        let Ok(index) = live.entries.binary_search_by_key(&charged_at, millisecond) else {
+        let counts = |oldest: &Entry| oldest.at >> TICK_BITS <= charged_at;
+        if !live.entries.first().is_some_and(counts) {
             return 0;
-        };
-        let cost = live.entries[index].total - live.skip(index).baseline;
-        let returned = cost.min(units.into());
+        }
+        let units = units.into();
+        self.take_off(&mut [Refund { charged_at, units }]) as u32
+    }
 
-        let index = self.entries.len() - live.entries.len() + index;
-        for entry in &mut self.entries[index..] {
-            entry.total -= returned;
-        }
-        if returned == cost {
-            self.entries.remove(index);
-        }
-        returned as u32
+    /// Takes each refund off its entry, as far as that goes, and gives the sum. An entry with
+    /// nothing left is removed.
+    pub(crate) fn take_off(&mut self, refunds: &mut [Refund]) -> u64 {
+        refunds.sort_unstable_by_key(|refund| refund.charged_at);
+        let mut refunds = refunds.iter().peekable();
+        let (mut total, mut returned) = (self.baseline, 0);
+        self.entries.drain(..std::mem::take(&mut self.dropped));
+        self.entries.retain(|entry| {
+            let (millisecond, mut cost) = (entry.at >> TICK_BITS, entry.total - returned - total);
+            while let Some(refund) = refunds.next_if(|refund| refund.charged_at <= millisecond) {
+                if refund.charged_at == millisecond {
+                    returned += cost.min(refund.units);
+                    cost = cost.saturating_sub(refund.units);
+                }
+            }
+            total += cost;
+            entry.total = total;
+            cost != 0
+        });
+        returned
     }
 
     /// In milliseconds.

@@ -5,7 +5,7 @@
 
 use super::{Assessment, Demand, denial, no_earlier_than};
 use crate::model::decision::Denial;
-use crate::model::policy::Policy;
+use crate::model::policy::{MAX_UNIT_MILLIS, Policy};
 use crate::model::time::{FRACTION_BITS, Moment, Now};
 
 pub(crate) const TICK_BITS: u32 = 8;
@@ -74,6 +74,12 @@ impl SlidingLog {
             limit: policy.limit().into(),
             window: policy.window_millis() * MILLI,
         }
+    }
+
+    /// The rule of the largest policy with this window, which bounds an overdraft.
+    pub(crate) fn largest(self) -> Self {
+        let limit = (MAX_UNIT_MILLIS as u64 / (self.window >> TICK_BITS)).min(u32::MAX.into());
+        Self { limit, ..self }
     }
 
     /// The rule for a log whose times may have been rounded down to milliseconds. Its entries

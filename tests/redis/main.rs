@@ -2,6 +2,7 @@
 
 #![cfg(feature = "redis")]
 
+mod both_backends;
 mod cluster;
 mod conformance;
 mod denials;

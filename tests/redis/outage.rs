@@ -191,3 +191,28 @@ async fn a_reservation_made_in_an_outage_is_refunded_in_process() {
     server.restart();
     assert_eq!(recovered(&limiter, "a").await.remaining(), 7);
 }
+
+#[tokio::test]
+async fn a_lockout_holds_through_an_outage_and_can_start_in_one() {
+    let mut server = Server::start();
+    let locking = crate::support::policy(LOG, "1/1s").with_lockout(Duration::from_secs(900));
+    let store = crate::support::connect(&server).await;
+    let limiter = store.limiter("login", locking.unwrap()).unwrap();
+    let wait = async |key: &str, seconds: u64| {
+        let decision = crate::support::at(&limiter, seconds * 1_000)
+            .check(key)
+            .await;
+        decision.retry_after().map(|wait| wait.as_secs())
+    };
+    assert_eq!([wait("a", 0).await, wait("a", 0).await], [None, Some(900)]);
+    server.kill();
+    assert_eq!(
+        [wait("a", 100).await, wait("a", 900).await],
+        [Some(800), None]
+    );
+    assert_eq!([wait("b", 0).await, wait("b", 0).await], [None, Some(900)]);
+    assert_eq!(
+        [wait("b", 100).await, wait("b", 900).await],
+        [Some(800), None]
+    );
+}

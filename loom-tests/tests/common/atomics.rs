@@ -64,5 +64,5 @@ macro_rules! observed {
 
 observed!(AtomicBool: bool, swap);
 observed!(AtomicPtr<T>: *mut T, swap);
-observed!(AtomicU64: u64, swap, fetch_add, fetch_sub, fetch_or);
+observed!(AtomicU64: u64, swap, fetch_add, fetch_sub, fetch_or, fetch_min, fetch_max);
 observed!(AtomicUsize: usize, swap, fetch_add, fetch_sub, fetch_or);

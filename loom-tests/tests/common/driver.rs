@@ -54,7 +54,7 @@ fn hashed(key: Key) -> HashedKey {
 pub(crate) struct Driver {
     stores: Vec<Store>,
     keys: Vec<Key>,
-    reservation: Mutex<Option<(Key, Ticket)>>,
+    reservations: Mutex<Vec<(Key, Ticket)>>,
     garbage: Mutex<Garbage>,
 }
 
@@ -71,7 +71,7 @@ impl Driver {
         let driver = Self {
             stores: policies.map(store).collect(),
             keys: scenario.keys(),
-            reservation: Mutex::default(),
+            reservations: Mutex::default(),
             garbage: Mutex::default(),
         };
         driver.run(&scenario.before);
@@ -193,12 +193,12 @@ impl Driver {
 
     fn reserve(&self, key: Key, cost: u32, at: u64) -> Decision {
         let decided = self.decide(key, Demand::spend(cost), When::At(at));
-        *self.reservation.lock().unwrap() = decided.receipt.map(|ticket| (key, ticket));
+        (self.reservations.lock().unwrap()).extend(decided.receipt.map(|ticket| (key, ticket)));
         decided.decision
     }
 
     fn refund(&self, units: u32, at: u64) -> u32 {
-        let reservation = self.reservation.lock().unwrap().take();
+        let reservation = self.reservations.lock().unwrap().pop();
         reservation.map_or(0, |(key, ticket)| {
             self.store(key).pinned(|store| {
                 (store.refund(store.find(&hashed(key)), &ticket.0, units, When::At(at))).unwrap()

@@ -63,7 +63,7 @@ pub(crate) enum Op {
     Live(Key, u64),
     Peek(Key, u64),
     Reserve(Key, u32, u64),
-    /// Of the latest reservation.
+    /// Of the latest reservation that has had none.
     Refund(u32, u64),
     Reset(Key),
     Update(Policy, u64),

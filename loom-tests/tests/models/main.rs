@@ -30,6 +30,7 @@ mod groups;
 mod keys;
 mod operations;
 mod policies;
+mod refunds;
 mod ring;
 mod table;
 

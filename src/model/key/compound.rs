@@ -40,16 +40,82 @@ pub(crate) fn string_digest(bytes: &[u8]) -> u128 {
 
 /// Another function, so that no string has the same digest.
 #[cold]
-pub(crate) fn tuple_digest(bytes: &[u8]) -> u128 {
-    first_half(Sha512_256::digest(bytes).into())
+pub(crate) fn tuple_digest(parts: &dyn Parts) -> u128 {
+    let mut bytes = Bytes::new();
+    parts.write(&mut bytes);
+    first_half(Sha512_256::digest(&bytes).into())
 }
 
 fn first_half(digest: [u8; 32]) -> u128 {
     u128::from_be_bytes(std::array::from_fn(|index| digest[index]))
 }
 
+/// Where the bytes of a tuple go.
+pub(crate) trait Sink {
+    fn put(&mut self, bytes: &[u8]);
+}
+
+impl Sink for Bytes {
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+/// The bytes of a short tuple, followed by zeros. It is written in whole words, since a processor
+/// stalls when it reads a word that has just been written in pieces.
+#[derive(Default)]
+pub(crate) struct Words {
+    /// Over [`MAX_VERBATIM`] if the tuple does not fit.
+    pub(crate) len: usize,
+    pub(crate) words: [u64; MAX_VERBATIM / 8 + 1],
+    /// The word that is being filled.
+    last: u64,
+}
+
+impl Words {
+    #[inline(always)]
+    fn put_word(&mut self, word: u64, len: usize) {
+        let (index, shift) = (self.len / 8, self.len % 8 * 8);
+        let (low, high) = (self.last | word << shift, word >> 1 >> (63 - shift));
+        if let Some(pair) = self.words.get_mut(index..index + 2) {
+            (pair[0], pair[1]) = (low, high);
+        }
+        self.last = if shift + 8 * len < 64 { low } else { high };
+        self.len += len;
+    }
+}
+
+impl Sink for Words {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        if bytes.len() > MAX_VERBATIM {
+            return self.len += bytes.len();
+        }
+        let (words, rest) = bytes.as_chunks();
+        for &word in words {
+            self.put_word(u64::from_le_bytes(word), 8);
+        }
+        // Two loads that overlap read any length in a range, with no loop.
+        let (len, at) = (rest.len(), |index: usize| {
+            u64::from(rest[index]) << (8 * index)
+        });
+        if let (Some(&first), Some(&last)) = (rest.first_chunk(), rest.last_chunk()) {
+            let [first, last] = [first, last].map(|half| u64::from(u32::from_le_bytes(half)));
+            self.put_word(first | last << (8 * (len - 4)), len);
+        } else if len != 0 {
+            self.put_word(at(0) | at(len / 2) | at(len - 1), len);
+        }
+    }
+}
+
 pub(crate) trait Parts: Sync {
     fn write(&self, bytes: &mut Bytes);
+
+    fn write_words(&self, words: &mut Words) {
+        let mut bytes = Bytes::new();
+        self.write(&mut bytes);
+        words.put(&bytes);
+    }
 
     /// Its value, if this is no tuple but stands for a key that a limiter holds as a digest.
     fn digest(&self) -> Option<u128> {
@@ -74,9 +140,13 @@ impl fmt::Debug for Compound<'_> {
 macro_rules! tuples {
     ($(($($part:ident $index:tt),+))*) => {$(
         impl<$($part: Key + Sync),+> Parts for ($($part,)+) {
-            #[inline(always)]
             fn write(&self, bytes: &mut Bytes) {
                 $(write_part(self.$index.as_key(), bytes);)+
+            }
+
+            #[inline(always)]
+            fn write_words(&self, words: &mut Words) {
+                $(write_part(self.$index.as_key(), words);)+
             }
         }
 
@@ -92,39 +162,42 @@ macro_rules! tuples {
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
 #[inline(always)]
-pub(crate) fn write_part(part: KeyRef<'_>, bytes: &mut Bytes) {
-    let mut put = |tag: u8, value: &[u8]| {
-        bytes.push(tag);
-        bytes.extend_from_slice(value);
-    };
+fn put(sink: &mut impl Sink, tag: u8, value: &[u8]) {
+    sink.put(&[tag]);
+    sink.put(value);
+}
+
+#[inline(always)]
+pub(crate) fn write_part(part: KeyRef<'_>, sink: &mut impl Sink) {
     let (tag, number) = match part {
         KeyRef::Bytes(text) if text.len() < TEXT.into() => {
-            return put(TEXT + text.len() as u8, text);
+            return put(sink, TEXT + text.len() as u8, text);
         }
         KeyRef::Bytes(text) => {
-            put(LONG_TEXT, &(text.len() as u64).to_le_bytes());
-            return bytes.extend_from_slice(text);
+            put(sink, LONG_TEXT, &(text.len() as u64).to_le_bytes());
+            return sink.put(text);
         }
         KeyRef::Ip(address) => {
             return match address.to_canonical() {
-                IpAddr::V4(address) => put(IPV4, &address.octets()),
-                IpAddr::V6(address) => put(IPV6, &address.octets()),
+                IpAddr::V4(address) => put(sink, IPV4, &address.octets()),
+                IpAddr::V6(address) => put(sink, IPV6, &address.octets()),
             };
         }
         KeyRef::Compound(Compound(parts)) if let Some(digest) = parts.digest() => {
-            return put(DIGEST, &digest.to_le_bytes());
+            return put(sink, DIGEST, &digest.to_le_bytes());
         }
         KeyRef::Compound(Compound(parts)) => {
-            bytes.push(OPEN);
-            parts.write(bytes);
-            return bytes.push(CLOSE);
+            let mut inner = Bytes::new();
+            parts.write(&mut inner);
+            put(sink, OPEN, &inner);
+            return sink.put(&[CLOSE]);
         }
         KeyRef::Signed(number) if number < 0 => (NEGATIVE, !number as u128),
         KeyRef::Signed(number) => (NATURAL, number as u128),
         KeyRef::Unsigned(number) => (NATURAL, number),
     };
     let len = (u128::BITS - number.leading_zeros()).div_ceil(8) as u8;
-    put(tag + len, &number.to_le_bytes()[..len.into()]);
+    put(sink, tag + len, &number.to_le_bytes()[..len.into()]);
 }
 
 /// The tuple that `bytes` start with.

@@ -1,0 +1,51 @@
+//! The lockouts that this process knows of, for when the server is out.
+//!
+//! They are kept in a token bucket that refills one token a millisecond. A key's debt is then the
+//! time left of its lockout, and the key is evicted once that is over.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::keys::UserKey;
+use super::local::Local;
+use super::rules::Time;
+use crate::model::policy::Policy;
+
+pub(super) struct Lockouts {
+    /// Made at the first lockout.
+    debts: OnceLock<Local>,
+    max_keys: usize,
+}
+
+impl Lockouts {
+    pub(super) fn new(max_keys: usize) -> Self {
+        let debts = OnceLock::new();
+        Self { debts, max_keys }
+    }
+
+    /// In milliseconds.
+    pub(super) fn left(&self, key: &UserKey, time: Time) -> u64 {
+        let debt = |debts: &Local| u32::MAX - debts.peek(key, time).remaining();
+        self.debts.get().map_or(0, debt).into()
+    }
+
+    /// Notes that so many milliseconds are left, up to 49 days. 0 ends a lockout.
+    #[inline]
+    pub(super) fn set(&self, key: &UserKey, time: Time, millis: u64) {
+        let known = self.left(key, time);
+        if millis == 0 && known != 0 {
+            self.debts().reset(key);
+        } else if millis > known {
+            let more = (millis.min(u32::MAX.into()) - known) as u32;
+            let _ = self.debts().spend(key, time, more, None);
+        }
+    }
+
+    fn debts(&self) -> &Local {
+        self.debts.get_or_init(|| {
+            let policy = Policy::token_bucket(1, Duration::from_millis(1));
+            let policy = policy.and_then(|policy| policy.with_burst(u32::MAX));
+            Local::new(policy.expect("it is in range"), self.max_keys).expect("the cap is not 0")
+        })
+    }
+}
