@@ -1,7 +1,7 @@
 //! A rate-limiting reverse proxy on axum and hyper.
 //!
 //! ```text
-//! cargo run --release --example gateway --features tower,config -- \
+//! cargo run --release --example gateway --features axum,config -- \
 //!     --listen 127.0.0.1:8080 --upstream 127.0.0.1:3000 --limit 100/1m
 //! ```
 

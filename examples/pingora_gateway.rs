@@ -69,6 +69,25 @@ impl ProxyHttp for Proxy {
         quota.response_filter(response);
         Ok(())
     }
+
+    async fn response_trailer_filter(
+        &self,
+        _: &mut Session,
+        trailers: &mut http::HeaderMap,
+        quota: &mut Quota,
+    ) -> Result<Option<bytes::Bytes>> {
+        quota.trailers(trailers);
+        Ok(None)
+    }
+
+    async fn logging(
+        &self,
+        session: &mut Session,
+        _: Option<&pingora_core::Error>,
+        quota: &mut Quota,
+    ) {
+        quota.logging(session);
+    }
 }
 
 fn main() -> ExitCode {

@@ -16,7 +16,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tower`, `pingora` | The module `http`: limits for axum, hyper, tonic and Pingora |
+//! | `axum`, `tonic`, `pingora` | The module `http`: limits for those servers and hyper. `tower` means the first two. |
+//! | `http` | That module alone, for any other server |
 //! | `redis` | The module `redis`: one limit across many processes |
 //! | `redis-tls` | `rediss://` URLs, on the rustls provider that the application has installed |
 //! | `config` | The module `config`: resources from a TOML file |
@@ -43,7 +44,7 @@ mod sync;
 
 #[cfg(feature = "config")]
 pub use frontend::config;
-#[cfg(any(feature = "tower", feature = "pingora"))]
+#[cfg(feature = "http")]
 pub use frontend::http;
 #[cfg(feature = "metrics")]
 pub use frontend::metrics;

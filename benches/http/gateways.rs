@@ -23,14 +23,7 @@ pub fn report(example: &str, options: &Options) {
         .build()
         .expect("a runtime");
     let upstream = runtime.block_on(upstream());
-    let file = tempfile::NamedTempFile::new().expect("a temporary file");
-    let text = format!("[resources.default]\nstrategy = 'sliding-window-log'\nlimits = '{LIMIT}'");
-    std::fs::write(&file, text).expect("the file is writable");
-    let limited = if options.from_file {
-        ["--config", file.path().to_str().expect("a UTF-8 path")]
-    } else {
-        ["--limit", LIMIT]
-    };
+    let limited = ["--limit", LIMIT];
     let gateways = [["--no-limit"].as_slice(), &limited]
         .map(|options| Gateway::start(example, upstream, options));
     for gateway in &gateways {

@@ -1,10 +1,10 @@
 //! What the gate costs.
 //!
 //! ```text
-//! cargo bench --bench http --features tower        # the layer beside tower_governor
+//! cargo bench --bench http --features axum,config        # the layer beside tower_governor
 //!
-//! cargo build --release --examples --features tower,pingora,config
-//! cargo bench --bench http --features tower -- gateway pingora_gateway    # needs wrk
+//! cargo build --release --examples --features axum,pingora,config
+//! cargo bench --bench http --features axum,config -- gateway pingora_gateway    # needs wrk
 //! ```
 
 mod gateways;
@@ -23,9 +23,6 @@ struct Options {
     /// Pairs of one-second runs for each gateway.
     #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..))]
     pairs: u16,
-    /// Give the gateways their limit in a file, with `--config`, and not with `--limit`.
-    #[arg(long)]
-    from_file: bool,
     /// Passed by `cargo bench`. Without it, as under `cargo test`, only a few rounds run.
     #[arg(long, hide = true)]
     bench: bool,
@@ -34,7 +31,9 @@ struct Options {
 fn main() {
     let options = Options::parse();
     if options.gateways.is_empty() {
-        layer::report(options.clients, if options.bench { 200 } else { 3 });
+        let rounds = if options.bench { 200 } else { 3 };
+        layer::report(options.clients, rounds);
+        layer::report_files(options.clients, rounds);
     }
     for example in &options.gateways {
         gateways::report(example, &options);

@@ -1,26 +1,20 @@
-//! What both gateways share: the command line, the limits and their reloading.
-
-#[cfg(feature = "redis")]
-mod fleet;
-mod limits;
+//! What both gateways share: the command line, and the gate that it asks for.
 
 use std::error::Error;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::{Arc, RwLock};
 
 use clap::{ArgGroup, Parser};
 use http::{HeaderMap, HeaderValue};
-use ringlimit::Rate;
-use ringlimit::http::{Gate, Limit};
+use ringlimit::Registry;
+use ringlimit::config::Config;
+use ringlimit::http::Gate;
 use tokio::signal::unix::{SignalKind, signal};
-
-use self::limits::Limits;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// A reverse proxy that limits each client address.
+/// A reverse proxy with rate limits.
 #[derive(Parser)]
 #[command(name = env!("CARGO_CRATE_NAME"), group(ArgGroup::new("limits").required(true)))]
 pub struct Options {
@@ -33,10 +27,10 @@ pub struct Options {
     /// A proxy whose X-Forwarded-For is believed. May be repeated.
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     trusted_proxy: Vec<String>,
-    /// A sliding window, such as 100/1m.
+    /// One limit for each client address, such as 100/1m.
     #[arg(long, group = "limits")]
-    limit: Option<Rate>,
-    /// A TOML file whose resources all apply to every request. SIGHUP reloads it.
+    limit: Option<String>,
+    /// A TOML file of rules. SIGHUP reloads it.
     #[arg(long, value_name = "FILE", group = "limits")]
     config: Option<PathBuf>,
     /// Limit nothing, as a baseline for measurements.
@@ -71,34 +65,45 @@ pub async fn gate(options: &Options) -> Result<Option<Gate>> {
     if options.no_limit {
         return Ok(None);
     }
-    let mut limits = Limits::new(options).await?;
-    let limiters = limits.load()?;
-    let in_force = Arc::new(RwLock::new(limiters.clone()));
-
-    let current = Arc::clone(&in_force);
-    let limit = match (&options.config, &limiters[..]) {
-        (None, [only]) => Limit::new(only.clone()),
-        // A reload may add and remove resources.
-        _ => Limit::per_request(move |_| current.read().expect("no writer panics").clone()),
+    let mut gate = match (&options.config, &options.limit) {
+        (Some(file), _) => Gate::builder().file(file),
+        (None, limit) => {
+            let text = format!(
+                "resources.default.limits = {:?}",
+                limit.as_deref().unwrap_or_default()
+            );
+            Gate::builder().config(Config::parse(&text, &Registry::new())?)
+        }
     };
-    let mut gate = Gate::builder().limit(limit);
     for range in &options.trusted_proxy {
         gate = gate.trust_proxy(range);
     }
+    #[cfg(feature = "redis")]
+    if let Some(url) = &options.redis {
+        #[cfg(feature = "redis-tls")]
+        #[allow(deprecated, reason = "the other provider takes minutes to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let timeout = std::time::Duration::from_millis(options.redis_timeout_ms);
+        let store = ringlimit::redis::RedisStore::builder(url)
+            .replicas(options.replicas)
+            .timeout(timeout);
+        gate = gate.redis(store.connect().await?);
+    }
+    if options.redis.is_some() && cfg!(not(feature = "redis")) {
+        return Err("--redis needs a build with the feature `redis`".into());
+    }
+    let gate = gate.build()?;
 
-    let mut hangups = signal(SignalKind::hangup())?;
+    let (mut hangups, reloaded) = (signal(SignalKind::hangup())?, gate.clone());
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
-            match limits.load() {
-                Ok(limiters) => {
-                    *in_force.write().expect("no writer panics") = limiters;
-                    log::info!("reloaded the limits");
-                }
+            match reloaded.reload() {
+                Ok(()) => log::info!("reloaded the limits"),
                 Err(error) => log::error!("keeping the old limits: {error}"),
             }
         }
     });
-    Ok(Some(gate.build()?))
+    Ok(Some(gate))
 }
 
 /// The request's `X-Forwarded-For` with the peer added, as one line.

@@ -2,9 +2,11 @@
 
 #[cfg(feature = "config")]
 pub mod config;
-#[cfg(any(feature = "tower", feature = "pingora"))]
+#[cfg(feature = "http")]
 pub mod http;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+#[cfg(any(feature = "config", feature = "http"))]
+mod routing;
 #[cfg(feature = "snapshot")]
 pub mod snapshot;

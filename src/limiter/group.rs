@@ -9,7 +9,7 @@ use super::shared::Shared;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::group::{Claim, FEW, decide_group};
+use crate::store::group::{Claim, FEW, Tickets, decide_group};
 use crate::sync::{Guard, pinned};
 
 /// A cost for one key of one limiter, from [`RateLimiter::charge`](crate::RateLimiter::charge).
@@ -18,7 +18,7 @@ use crate::sync::{Guard, pinned};
 #[must_use = "a charge does nothing until it is given to `check_all`"]
 pub struct Charge<'a> {
     shared: &'a Shared,
-    claim: Claim<'a>,
+    pub(super) claim: Claim<'a>,
     /// False if the caller's time is out of range.
     is_timely: bool,
 }
@@ -31,6 +31,8 @@ impl<'a> Charge<'a> {
             key,
             cost,
             when: when.unwrap_or(When::At(0)),
+            tier: None,
+            is_reserved: false,
         };
         Self {
             shared,
@@ -75,17 +77,8 @@ pub fn check_all<'a>(charges: &[Charge<'a>]) -> GroupDecision<'a> {
         names: SmallVec::new(),
         decisions: smallvec![Decision::PLACEHOLDER; charges.len()],
     };
-    let is_plain = |(index, charge): (usize, &Charge<'_>)| {
-        let is_twin = |other: &Charge<'_>| other.claim.cmp_target(&charge.claim).is_eq();
-        charge.is_timely && !charges[..index].iter().any(is_twin)
-    };
     pinned(|guard| {
-        if charges.len() <= FEW && charges.iter().enumerate().all(is_plain) {
-            let claims = charges.iter().map(|charge| &charge.claim);
-            decide_group(claims, &mut group.decisions, guard);
-        } else {
-            group.decisions = decide_merged(charges, guard).into();
-        }
+        decide_all(charges, &mut group.decisions, guard);
         let is_allowed = group.is_allowed();
         for (charge, decision) in charges.iter().zip(&group.decisions) {
             group.names.push(&charge.shared.name);
@@ -97,8 +90,26 @@ pub fn check_all<'a>(charges: &[Charge<'a>]) -> GroupDecision<'a> {
     group
 }
 
+/// Gives each charge its decision, and counts nothing.
+#[inline(always)]
+pub(super) fn decide_all(
+    charges: &[Charge<'_>],
+    decisions: &mut [Decision],
+    guard: &Guard,
+) -> Tickets {
+    let is_plain = |(index, charge): (usize, &Charge<'_>)| {
+        let is_twin = |other: &Charge<'_>| other.claim.cmp_target(&charge.claim).is_eq();
+        charge.is_timely && !charges[..index].iter().any(is_twin)
+    };
+    if charges.len() <= FEW && charges.iter().enumerate().all(is_plain) {
+        decide_group(charges.iter().map(|charge| &charge.claim), decisions, guard)
+    } else {
+        decide_merged(charges, decisions, guard)
+    }
+}
+
 /// Adds up the charges on each key, and refuses those that cannot be decided.
-fn decide_merged(charges: &[Charge<'_>], guard: &Guard) -> Vec<Decision> {
+fn decide_merged(charges: &[Charge<'_>], decisions: &mut [Decision], guard: &Guard) -> Tickets {
     let mut sorted: Vec<&Charge<'_>> = charges.iter().collect();
     sorted.sort_by(|a, b| a.claim.cmp_target(&b.claim));
     let (mut claims, mut refusals) = (Vec::new(), Vec::new());
@@ -111,20 +122,33 @@ fn decide_merged(charges: &[Charge<'_>], guard: &Guard) -> Vec<Decision> {
         };
         let claim = twins[0].claim;
         let cost = cost.filter(|_| denial.is_none()).unwrap_or(0);
-        claims.push(Claim { cost, ..claim });
+        let is_reserved = twins.iter().any(|twin| twin.claim.is_reserved);
+        claims.push(Claim {
+            cost,
+            is_reserved,
+            ..claim
+        });
         refusals.push(denial.map(|denial| claim.store.rules().info.refusal(denial)));
     }
     if !refusals.iter().flatten().all(Decision::is_allowed) {
         claims.iter_mut().for_each(|claim| claim.cost = 0);
     }
 
-    let mut decisions = vec![Decision::PLACEHOLDER; claims.len()];
-    decide_group(claims.iter(), &mut decisions, guard);
-    let decision_of = |charge: &Charge<'_>| {
+    let mut merged = vec![Decision::PLACEHOLDER; claims.len()];
+    let merged_tickets = decide_group(claims.iter(), &mut merged, guard);
+    let mut tickets = Tickets::new();
+    for (position, (charge, decision)) in charges.iter().zip(decisions).enumerate() {
         let index = claims.partition_point(|claim| claim.cmp_target(&charge.claim).is_lt());
-        refusals[index].unwrap_or(decisions[index])
-    };
-    charges.iter().map(decision_of).collect()
+        *decision = refusals[index].unwrap_or(merged[index]);
+        if charge.claim.is_reserved
+            && let Ok(found) = merged_tickets.binary_search_by_key(&index, |(index, _)| *index)
+        {
+            let (_, mut ticket) = merged_tickets[found];
+            ticket.0.cost = charge.claim.cost;
+            tickets.push((position, ticket));
+        }
+    }
+    tickets
 }
 
 /// The answer of [`check_all`].

@@ -4,6 +4,8 @@ mod at;
 mod builder;
 mod group;
 mod in_flight;
+#[cfg(feature = "http")]
+mod parts;
 mod queues;
 mod request;
 mod reservation;
@@ -21,6 +23,8 @@ pub use self::at::At;
 pub use self::builder::Builder;
 pub use self::group::{Charge, GroupDecision, Violation, check_all};
 pub use self::in_flight::{InFlight, Permit};
+#[cfg(feature = "http")]
+pub(crate) use self::parts::{Ask, Tier};
 #[cfg(feature = "redis")]
 pub(crate) use self::queues::Queues;
 pub use self::reservation::Reservation;
@@ -32,7 +36,7 @@ pub use self::solution::solution;
 #[cfg(feature = "redis")]
 pub(crate) use self::stats::Counters;
 pub use self::stats::Stats;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "http", feature = "redis"))]
 pub(crate) use self::waiter::{InTask, Queue, Waiter};
 use crate::model::decision::Decision;
 use crate::model::error::Error;
@@ -301,14 +305,6 @@ impl RateLimiter {
     #[cfg(any(feature = "redis", feature = "snapshot"))]
     pub(crate) fn store(&self) -> &crate::store::Store {
         &self.shared.store
-    }
-
-    /// Whether the key has an override or an exemption. It takes no lock.
-    #[cfg(any(feature = "tower", feature = "pingora"))]
-    pub(crate) fn has_override(&self, key: impl Key) -> bool {
-        self.shared
-            .store
-            .has_override(&self.shared.hash(key.as_key()))
     }
 
     /// Decides one request against the resource as a whole.

@@ -81,12 +81,19 @@ impl Shared {
     }
 
     /// A check or a peek that is left out of the statistics.
-    pub(super) fn ask_uncounted(&self, key: KeyRef<'_>, demand: Demand, when: When) -> Decision {
-        let is_counted = false;
-        self.decide(key, move || Ask {
-            demand,
-            when,
-            is_counted,
+    #[inline(always)]
+    pub(super) fn ask_uncounted(
+        &self,
+        key: impl Key,
+        ask: impl Fn() -> (Demand, When),
+    ) -> Decision {
+        self.decide(key, move || {
+            let ((demand, when), is_counted) = (ask(), false);
+            Ask {
+                demand,
+                when,
+                is_counted,
+            }
         })
     }
 

@@ -85,6 +85,12 @@ impl Terms {
 }
 
 impl Reservation {
+    #[cfg(feature = "http")]
+    pub(super) fn new(terms: Terms, key: HashedKey, ticket: Ticket) -> Self {
+        let ticket = Some(ticket);
+        Self { terms, key, ticket }
+    }
+
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
         self.terms.decision

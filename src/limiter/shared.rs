@@ -65,6 +65,7 @@ impl Shared {
         })
     }
 
+    #[inline]
     pub(super) fn count(&self, decision: &Decision) {
         pinned(|guard| self.counters.count(decision, guard));
     }

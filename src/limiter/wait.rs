@@ -119,12 +119,12 @@ impl Shared {
             return self.time_out_of_range();
         };
         if !is_first {
-            let decision = self.ask_uncounted(key, Demand::peek(cost), when);
+            let decision = self.ask_uncounted(key, || (Demand::peek(cost), when));
             if decision.makes_wait() {
                 return decision.behind_others();
             }
         }
-        self.ask_uncounted(key, Demand::spend(cost), when)
+        self.ask_uncounted(key, || (Demand::spend(cost), when))
     }
 }
 

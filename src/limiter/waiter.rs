@@ -41,6 +41,8 @@ pub(crate) struct Waiter<'a, S> {
     /// Only the first in a queue may pass.
     pub(crate) is_first: bool,
     pub(crate) slept: Duration,
+    /// Set once it has found the queue full.
+    pub(crate) is_shut_out: bool,
     joined: Option<Joined<'a, S>>,
 }
 
@@ -56,6 +58,7 @@ impl<'a, S: Sleeper> Waiter<'a, S> {
         Self {
             is_first,
             slept: Duration::ZERO,
+            is_shut_out: false,
             joined: None,
         }
     }
@@ -79,7 +82,10 @@ impl<'a, S: Sleeper> Waiter<'a, S> {
             // It asks again at once, since quota that came before it joined has woken nobody.
             None => match Joined::new(queue) {
                 Some(joined) => self.joined.insert(joined),
-                None => return false,
+                None => {
+                    self.is_shut_out = true;
+                    return false;
+                }
             },
         };
         loop {

@@ -124,6 +124,18 @@ impl Decision {
         !self.is_shadow() && !self.is_exempt()
     }
 
+    /// The denial of a limit on requests in flight. That has no window, and no known wait, so it
+    /// names a second.
+    #[cfg(feature = "http")]
+    pub(crate) fn of_full_slots(limit: u32, is_shadow: bool) -> Self {
+        let window_and_flags = if is_shadow { SHADOW } else { 0 };
+        PolicyInfo {
+            window_and_flags,
+            limit,
+        }
+        .decision(Some(Denial::OverLimit), 0, 1_000, 1_000)
+    }
+
     /// For a place that is written before it is read.
     pub(crate) const PLACEHOLDER: Self = Self {
         wait_millis: 0,

@@ -69,8 +69,15 @@ impl FromStr for Rate {
 }
 
 /// A rate, and whether its window stands for so many months of the calendar.
-pub(super) fn read(text: &str) -> Result<(Rate, bool), Error> {
+pub(crate) fn read(text: &str) -> Result<(Rate, bool), Error> {
     parse(text).map_err(|cause| invalid(text, cause))
+}
+
+/// A time with its unit, written as a window is.
+#[cfg(feature = "config")]
+pub(crate) fn read_span(text: &str) -> Option<Duration> {
+    let (rate, is_in_months) = parse(&format!("1/{text}")).ok()?;
+    (!is_in_months).then_some(rate.window)
 }
 
 fn invalid(text: &str, cause: &'static str) -> Error {
@@ -85,7 +92,7 @@ impl fmt::Display for Rate {
 }
 
 /// A duration, printed in the longest unit that divides it.
-pub(super) struct Span(pub(super) Duration);
+pub(crate) struct Span(pub(crate) Duration);
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

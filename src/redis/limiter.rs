@@ -105,16 +105,6 @@ impl RedisLimiter {
         changed.expect("the default policy has been accepted before");
     }
 
-    /// Whether the key has an override or an exemption.
-    #[cfg(any(feature = "tower", feature = "pingora"))]
-    pub(crate) fn has_override(&self, key: impl Key) -> bool {
-        (self
-            .shared
-            .policies
-            .with_override(&UserKey::new(key.as_key()), |_| ()))
-        .is_some()
-    }
-
     /// A handle that works at the caller's time, floored to milliseconds, and not on the
     /// server's clock. It is meant for tests and replays, and remembers no denials.
     ///
@@ -140,15 +130,6 @@ impl RedisLimiter {
         &self.shared.name
     }
 
-    /// Whether the two are different limiters that count on the same keys.
-    #[cfg(any(feature = "tower", feature = "pingora"))]
-    pub(crate) fn shares_keys_with(&self, other: &Self) -> bool {
-        let (own, others) = (&*self.shared, &*other.shared);
-        own.id != others.id
-            && own.policies.default.load().namespace == others.policies.default.load().namespace
-            && own.store.link.has_server_of(&others.store.link)
-    }
-
     /// What follows its keys in process, ready for an outage.
     #[cfg(feature = "config")]
     pub(crate) fn fallback(&self) -> &crate::RateLimiter {
@@ -167,6 +148,7 @@ impl RedisLimiter {
             at: self.at,
             cost,
             is_counted: true,
+            rules: None,
         }
     }
 }

@@ -29,6 +29,8 @@ mod limiter;
 mod link;
 mod local;
 mod lockouts;
+#[cfg(feature = "http")]
+mod parts;
 mod policies;
 mod receipt;
 mod registry;
@@ -46,6 +48,8 @@ pub use self::error::Error;
 pub use self::group::check_all;
 pub use self::limiter::RedisLimiter;
 pub use self::link::Cause;
+#[cfg(feature = "http")]
+pub(crate) use self::parts::{Ask, Prepared};
 pub use self::registry::RedisRegistry;
 pub use self::reservation::Reservation;
 pub use self::shared::WhenDown;

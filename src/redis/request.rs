@@ -34,6 +34,18 @@ pub(super) struct Claim<'a> {
     pub(super) cost: u32,
     /// In the statistics.
     pub(super) is_counted: bool,
+    /// The rules, if they were settled beforehand. They then hold whatever the key's are now.
+    pub(super) rules: Option<&'a Arc<Rules>>,
+}
+
+impl Claim<'_> {
+    #[inline]
+    fn with_rules<T>(&self, key: &UserKey, read: impl Fn(&Arc<Rules>) -> T) -> T {
+        match self.rules {
+            Some(rules) => read(rules),
+            None => self.limiter.policies.with_rules(key, read),
+        }
+    }
 }
 
 /// A claim with the rules that it is decided by.
@@ -44,7 +56,8 @@ struct Member<'a> {
 
 /// Decides a request against at least one limit. All are distinct and on one connection.
 pub(super) async fn decide(key: &UserKey, claims: &[Claim<'_>], intent: Intent<'_>) -> Decisions {
-    let is_exempt = |claim: &Claim<'_>| claim.limiter.policies.is_exempt(key);
+    let is_exempt =
+        |claim: &Claim<'_>| claim.rules.is_none() && claim.limiter.policies.is_exempt(key);
     if !claims.iter().any(is_exempt) {
         return decide_limited(key, claims, intent).await;
     }
@@ -80,9 +93,7 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
     let mut miss = None;
     if !is_peek && claims.iter().all(|claim| claim.at.is_none()) {
         let question = (claims.iter())
-            .map(|claim| {
-                (claim.limiter.policies).with_rules(key, |rules| (rules.id, claim.cost, rules.info))
-            })
+            .map(|claim| claim.with_rules(key, |rules| (rules.id, claim.cost, rules.info)))
             .collect();
         miss = (store.denials).recall(key, question, local_millis(), &mut decisions);
         if miss.is_none() {
@@ -297,7 +308,7 @@ fn decide_here(
 impl<'a> Member<'a> {
     fn new(claim: Claim<'a>, key: &UserKey) -> Self {
         claim.limiter.ledger.correct_first(key);
-        let rules = claim.limiter.policies.rules(key);
+        let rules = claim.with_rules(key, Arc::clone);
         Self { claim, rules }
     }
 

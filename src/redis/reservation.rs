@@ -10,7 +10,7 @@ use super::keys::UserKey;
 use super::limiter::RedisLimiter;
 use super::link::Fate;
 use super::receipt::Receipt;
-use super::request::{Intent, decide};
+use super::request::{Claim, Intent, decide};
 use super::rules::Time;
 use super::script::{Action, Item, Order};
 use crate::limiter::{Correction, Terms};
@@ -26,6 +26,17 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    pub(super) async fn make(key: UserKey, claim: Claim<'_>) -> Result<Self, Decision> {
+        let mut receipt = Receipt::default();
+        let decision = decide(&key, &[claim], Intent::Reserve(&mut receipt)).await[0];
+        let terms = Terms::new(claim.limiter.id, decision, claim.cost)?;
+        Ok(Self {
+            terms,
+            key,
+            receipt,
+        })
+    }
+
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
         self.terms.decision
@@ -47,15 +58,7 @@ impl RedisLimiter {
     /// As [`check_n`](Self::check_n), but the charge can be [settled](Self::settle).
     /// The error is the denial.
     pub async fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        let key = UserKey::new(key.as_key());
-        let mut receipt = Receipt::default();
-        let decision = decide(&key, &[self.claim(cost)], Intent::Reserve(&mut receipt)).await[0];
-        let terms = Terms::new(self.shared.id, decision, cost)?;
-        Ok(Reservation {
-            terms,
-            key,
-            receipt,
-        })
+        Reservation::make(UserKey::new(key.as_key()), self.claim(cost)).await
     }
 
     /// Changes a reservation to its true `cost`, as [`RateLimiter::settle`](crate::RateLimiter::settle)

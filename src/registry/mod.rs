@@ -11,7 +11,7 @@ use arc_swap::{ArcSwap, Cache};
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
-pub(crate) use self::directory::Directory;
+use self::directory::Directory;
 use crate::limiter::{Builder, Lease, RateLimiter};
 use crate::model::custom::{CustomStrategy, Strategy};
 use crate::model::decision::Decision;
@@ -163,11 +163,16 @@ impl Registry {
 
     /// A handle to a resource's limiter. It follows the id through every later change.
     pub fn resource(&self, id: &str) -> Result<RateLimiter, Error> {
+        self.resource_if_any(id).ok_or_else(|| unknown(id))
+    }
+
+    pub(crate) fn resource_if_any(&self, id: &str) -> Option<RateLimiter> {
         loop {
-            let lease = self.with_directory(|directory| directory.lease(id).map(Weak::upgrade));
             // A lease ends only after a table without it is published, so look again in that.
-            if let Some(lease) = lease.ok_or_else(|| unknown(id))? {
-                return Ok(lease.into_handle());
+            if let Some(lease) =
+                self.with_directory(|directory| directory.lease(id).map(Weak::upgrade))?
+            {
+                return Some(lease.into_handle());
             }
         }
     }
@@ -221,7 +226,7 @@ impl Registry {
 
     /// Runs `read` on the present table of resources, with no shared write.
     #[inline(always)]
-    pub(crate) fn with_directory<T>(&self, read: impl FnOnce(&Directory) -> T) -> T {
+    fn with_directory<T>(&self, read: impl FnOnce(&Directory) -> T) -> T {
         let cache = self.caches.get().unwrap_or_else(|| self.new_cache());
         let mut cache = cache.try_borrow_mut();
         let uncached;

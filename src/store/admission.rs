@@ -9,6 +9,7 @@ use super::key::{HashedKey, Width};
 use super::receipt::{Decided, Receipt};
 use super::shard::Locked;
 use super::table::Position;
+use super::tier::Tier;
 use super::timeline::Timeline;
 use super::usage::Usage;
 use super::{Pinned, shard_of};
@@ -31,6 +32,7 @@ impl<'g> Pinned<'g> {
     pub(super) fn decide_absent<R: Receipt>(
         self,
         key: &HashedKey,
+        tier: Tier<'_>,
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
@@ -43,7 +45,7 @@ impl<'g> Pinned<'g> {
             let now = clock::read(when);
             if let Some(entry) = self.find(key) {
                 drop(locked);
-                match self.decide_known(entry, demand, now) {
+                match self.decide_known(key, entry, tier, demand, now) {
                     Some(decided) => return (decided, Some(entry)),
                     None => continue,
                 }
@@ -51,7 +53,7 @@ impl<'g> Pinned<'g> {
 
             let (own_rules, first_rules) = (self.store.overrides.get(key), &mut None);
             let rules = match (
-                &own_rules,
+                tier.or(own_rules.as_ref()),
                 locked.segment(key.width, Position::of(key.hash)),
             ) {
                 (Some(rules), _) => rules,

@@ -1,5 +1,6 @@
 //! What operators do to a store: change its policy, override and reset keys, and sweep.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
 use super::eviction::Cutoff;
@@ -59,6 +60,9 @@ impl Store {
             self.reset(&key);
         }
         drop(change);
+        if self.has_tiers.load(Relaxed) {
+            self.forget_tiers();
+        }
         self.evict_everywhere(Cutoff::ENDED);
         reclaim();
     }
@@ -75,16 +79,23 @@ impl Store {
         let rules = own_rules.clone().unwrap_or_else(|| self.rules());
         self.pinned(|store| {
             let mut locked = store.lock(shard_of(key));
+            // Before the key moves, as a request that takes it out of a tier looks here.
+            self.overrides.set(key, own_rules);
             if let Some(entry) = store.find(key) {
-                store.move_to(
-                    entry,
-                    &rules,
-                    Handover::Carry(clock::read(self.resolve(when))),
-                );
+                let now = clock::read(self.resolve(when));
+                store.move_to(entry, || Arc::clone(&rules), Handover::Carry(now), |_| ());
                 locked.expect_expiry(entry.segment, 0);
             }
-            self.overrides.set(key, own_rules);
         });
+    }
+
+    /// Rules that requests can name as their [tier](super::tier).
+    #[cfg(any(feature = "http", test))]
+    pub(crate) fn tier(&self, policy: Policy) -> Arc<Rules> {
+        self.has_tiers.store(true, Relaxed);
+        let mut rules = Rules::for_one_key(Some(policy));
+        rules.is_tier = true;
+        Arc::new(rules)
     }
 
     /// The keys that have an override or an exemption.
@@ -92,9 +103,15 @@ impl Store {
         self.overrides.keys()
     }
 
-    #[cfg(any(feature = "tower", feature = "pingora"))]
-    pub(crate) fn has_override(&self, key: &HashedKey) -> bool {
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn has_override(&self, key: impl FnOnce() -> HashedKey) -> bool {
         self.overrides.contains(key)
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn override_of(&self, key: &HashedKey) -> Option<Option<Policy>> {
+        Some(self.overrides.get(key)?.policy.clone())
     }
 
     /// Forgets a key's usage. False if it had none.

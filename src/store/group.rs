@@ -11,8 +11,9 @@ use std::{mem, ptr};
 use smallvec::SmallVec;
 
 use super::entry::Entry;
-use super::receipt::{Charged, Decided, Receipt, Trial};
+use super::receipt::{Charged, Decided, Receipt, Ticket, Trial};
 use super::swap::Swap;
+use super::tier::Tier;
 use super::{Pinned, Store};
 use crate::clock;
 use crate::model::decision::Decision;
@@ -31,7 +32,13 @@ pub(crate) struct Claim<'a> {
     pub(crate) key: KeyRef<'a>,
     pub(crate) cost: u32,
     pub(crate) when: When,
+    pub(crate) tier: Tier<'a>,
+    /// Whether the caller wants a ticket for the charge.
+    pub(crate) is_reserved: bool,
 }
+
+/// The tickets of a group's reserved claims, each with the claim's position.
+pub(crate) type Tickets = Vec<(usize, Ticket)>;
 
 impl Claim<'_> {
     /// Equal for two claims on the same key of the same store, and an order that all callers share.
@@ -75,6 +82,7 @@ impl Member<'_> {
         let mut kept = None;
         let keep = |swap| kept.replace(swap).is_none();
         if let Some(entry) = self.entry
+            && self.claim.tier.is_none()
             && let Some(decided) = self.store.try_decide_any(entry, demand, now, keep)
         {
             *decision = decided.decision;
@@ -92,6 +100,12 @@ impl Member<'_> {
     #[inline(always)]
     fn charge(&mut self, decision: &mut Decision) -> bool {
         match self.progress {
+            _ if self.claim.is_reserved => {
+                let ticket = self.decide_generally(Demand::spend(self.claim.cost), decision);
+                self.progress = ticket.map_or(Progress::Uncharged, |Ticket(charged)| {
+                    Progress::Charged(charged)
+                });
+            }
             Progress::Ready(swap, charged) if swap.make() => {
                 self.progress = Progress::Charged(charged)
             }
@@ -112,7 +126,7 @@ impl Member<'_> {
     ) -> Option<R> {
         let key = self.claim.store.hasher.hash(&self.claim.key);
         let (decided, entry): (Decided<R>, _) =
-            (self.store).decide(&key, self.entry, demand, self.claim.when);
+            (self.store).decide_in(self.claim.tier, &key, self.entry, demand, self.claim.when);
         (*decision, self.entry) = (decided.decision, entry);
         decided.receipt
     }
@@ -148,7 +162,7 @@ pub(crate) fn decide_group<'a>(
     claims: impl Iterator<Item = &'a Claim<'a>>,
     decisions: &mut [Decision],
     guard: &'a Guard,
-) {
+) -> Tickets {
     let (mut members, mut order) = (SmallVec::<[_; FEW]>::new(), SmallVec::<[_; FEW]>::new());
     for claim in claims {
         let store = claim.store.pinned_by(guard);
@@ -179,6 +193,13 @@ pub(crate) fn decide_group<'a>(
     if !passes {
         report_uncharged(members, decisions, live);
     }
+    let mut tickets = Tickets::new();
+    for (index, member) in members.iter().enumerate() {
+        if let (true, Progress::Charged(charged)) = (member.claim.is_reserved, &member.progress) {
+            tickets.push((index, Ticket(*charged)));
+        }
+    }
+    tickets
 }
 
 /// Withdraws all charges, and says where their keys stand without them.

@@ -8,7 +8,7 @@
 //! | `frame`, `swap`, `word`, `ring`, `refunds`, `deadline` | Words of state, and the protocols on them |
 //! | `rules`, `timeline`, `receipt`, `lockout`, `usage` | A state as a plain value, and what changes it |
 //! | `key`, `block`, `node`, `slot`, `segment`, `table` | Where keys and states lie |
-//! | `encode`, `entry`, `in_place`, `rewrite` | Known keys, with no lock |
+//! | `encode`, `entry`, `in_place`, `rewrite`, `tier` | Known keys, with no lock |
 //! | `current`, `budget`, `shard`, `eviction`, `rebuild`, `admission` | Adding, evicting and moving keys |
 //! | `request`, `group`, `upkeep`, `changes`, `saved` | Requests, and what operators do |
 
@@ -41,6 +41,7 @@ mod shard;
 mod slot;
 mod swap;
 mod table;
+mod tier;
 mod timeline;
 mod upkeep;
 mod usage;
@@ -48,6 +49,7 @@ mod word;
 
 use std::array;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub(crate) use self::budget::Budget;
 pub use self::budget::WhenFull;
@@ -76,6 +78,8 @@ pub(crate) struct Store {
     pub(crate) current: Current,
     /// A key's entry changes only under its shard's lock.
     overrides: Map<HashedKey, Arc<Rules>>,
+    /// Whether any key can be in a [tier](tier).
+    has_tiers: AtomicBool,
     /// Serialises changes of policy and of overrides. No request takes it.
     changing: Mutex<()>,
     /// What stands in for the live clock.
@@ -102,6 +106,7 @@ impl Store {
             current: Current::new(Arc::new(Rules::for_all(policy)), clock.is_none()),
             clock,
             overrides: Map::new(),
+            has_tiers: AtomicBool::new(false),
             changing: Mutex::new(()),
         }
     }

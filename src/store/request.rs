@@ -11,6 +11,7 @@ use super::frame::RetryReason;
 use super::key::HashedKey;
 use super::receipt::{Charged, Decided, Receipt};
 use super::swap::{Commit, Swap};
+use super::tier::Tier;
 use super::timeline::Timeline;
 use super::{Pinned, path};
 use crate::clock;
@@ -95,13 +96,26 @@ impl<'g> Pinned<'g> {
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
+        self.decide_in(None, key, found, demand, when)
+    }
+
+    /// As [`decide`](Self::decide), for a request that may name its rules.
+    #[inline(always)]
+    pub(crate) fn decide_in<R: Receipt>(
+        self,
+        tier: Tier<'_>,
+        key: &HashedKey,
+        found: Option<Entry<'g>>,
+        demand: Demand,
+        when: When,
+    ) -> (Decided<R>, Option<Entry<'g>>) {
         let when = self.store.resolve(when);
         let (decided, entry) = if let Some(entry) = found
-            && let Some(decided) = self.decide_known(entry, demand, clock::read(when))
+            && let Some(decided) = self.decide_known(key, entry, tier, demand, clock::read(when))
         {
             (decided, found)
         } else {
-            self.decide_absent(key, demand, when)
+            self.decide_absent(key, tier, demand, when)
         };
         if let Some(entry) = entry {
             self.note_detour(key, entry);

@@ -17,9 +17,11 @@ use super::Pinned;
 use super::encode::{Destination, Encoded};
 use super::entry::{Entry, View};
 use super::frame::RetryReason;
+use super::key::HashedKey;
 use super::receipt::{Charged, Decided, Lineage, Receipt};
 use super::rules::{Handover, Rules};
 use super::slot::Form;
+use super::tier::Tier;
 use super::timeline::Timeline;
 use super::usage::Usage;
 use crate::model::error::Error;
@@ -42,7 +44,9 @@ impl<'g> Pinned<'g> {
     #[inline(always)]
     pub(super) fn decide_known<R: Receipt>(
         self,
+        key: &HashedKey,
         entry: Entry<'g>,
+        tier: Tier<'_>,
         demand: Demand,
         mut now: Now,
     ) -> Option<Decided<R>> {
@@ -53,17 +57,23 @@ impl<'g> Pinned<'g> {
             view.raise_timeline(Timeline::of(now));
         }
         loop {
+            if view.is_in_other_tier::<R>(tier, demand) {
+                return self.decide_in_new_tier(key, view.entry, tier, demand, now);
+            }
             match view.attempt(demand, now) {
                 Ok(decided) if !view.must_record(&decided, demand, now) => return Some(decided),
                 Err(RetryReason::LostRace) => backoff.spin(),
                 Ok(_) | Err(RetryReason::NeedsRewrite) => {
-                    return self.decide_on_copy(view, demand, now);
+                    if let Some(decided) = self.decide_on_copy(view, demand, now) {
+                        return Some(decided);
+                    }
                 }
             }
             view = view.entry.view()?;
         }
     }
 
+    /// `None` if another thread replaced the state first.
     #[inline(never)]
     fn decide_on_copy<R: Receipt>(
         self,
@@ -78,7 +88,7 @@ impl<'g> Pinned<'g> {
                 return Some(usage.decide(demand, now));
             }
         }
-        self.rewrite(view.entry, |usage| {
+        self.try_rewrite(view, |usage| {
             let lockout = usage.lockout;
             let decided = usage.decide::<R>(demand, now);
             let is_same = decided.receipt.is_none() && usage.lockout == lockout;
@@ -124,23 +134,25 @@ impl<'g> Pinned<'g> {
         self.rewrite(entry, |usage| (Edit::Amended, change(usage)))
     }
 
-    /// Puts a key under other rules than its chain leads to.
-    pub(super) fn move_to(
+    /// Puts a key under other rules than its chain leads to, and makes `change` in the same swap.
+    pub(super) fn move_to<T>(
         self,
         entry: Entry<'g>,
-        rules: &Arc<Rules>,
+        rules: impl Fn() -> Arc<Rules>,
         handover: Handover,
-    ) -> Option<()> {
+        change: impl Fn(&mut Usage<'_>) -> T,
+    ) -> Option<T> {
         loop {
-            let view = entry.view()?;
+            let (view, rules) = (entry.view()?, rules());
             let mut usage = view.seal_and_read();
             // The epoch changes, so a charge that is about to be rolled back needs this link.
             usage.start_lineage();
-            usage.hand_over(rules, handover);
+            usage.hand_over(&rules, handover);
             // After a fresh start the key may be back in an earlier epoch, whose charges are void.
             usage.lineage.get_or_insert_with(Lineage::unrelated);
+            let result = change(&mut usage);
             if self.publish(view, &usage, view.destination()) {
-                return Some(());
+                return Some(result);
             }
         }
     }
@@ -152,21 +164,30 @@ impl<'g> Pinned<'g> {
         change: impl Fn(&mut Usage<'_>) -> (Edit, T),
     ) -> Option<T> {
         loop {
-            let view = entry.view()?;
-            let mut usage = view.seal_and_read();
-            let (edit, result) = change(&mut usage);
-            let has_no_seal = view.node().is_none_or(|node| node.words().is_empty());
-            if edit == Edit::None && has_no_seal && Arc::ptr_eq(usage.rules, view.rules()) {
-                return Some(result);
-            }
-            let mut destination = view.destination();
-            if edit == Edit::Amended && view.form() == Form::Ring {
-                destination.form = Form::Own;
-            }
-            if self.publish(view, &usage, destination) {
+            if let Some(result) = self.try_rewrite(entry.view()?, &change) {
                 return Some(result);
             }
         }
+    }
+
+    /// `None` if another thread replaced the state first.
+    #[inline]
+    fn try_rewrite<T>(
+        self,
+        view: View<'g>,
+        change: impl Fn(&mut Usage<'_>) -> (Edit, T),
+    ) -> Option<T> {
+        let mut usage = view.seal_and_read();
+        let (edit, result) = change(&mut usage);
+        let has_no_seal = view.node().is_none_or(|node| node.words().is_empty());
+        if edit == Edit::None && has_no_seal && Arc::ptr_eq(usage.rules, view.rules()) {
+            return Some(result);
+        }
+        let mut destination = view.destination();
+        if edit == Edit::Amended && view.form() == Form::Ring {
+            destination.form = Form::Own;
+        }
+        self.publish(view, &usage, destination).then_some(result)
     }
 
     fn publish(self, view: View<'g>, usage: &Usage<'_>, destination: Destination<'_>) -> bool {

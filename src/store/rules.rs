@@ -87,8 +87,10 @@ pub(crate) struct Rules {
     pub(super) dropped_bits: u32,
     /// Whether a segment can stand for these rules, so that a key needs no node of its own.
     pub(super) allows_plain: bool,
+    /// Whether they are those of a [tier](super::tier).
+    pub(super) is_tier: bool,
     /// `None` for an exemption.
-    pub(super) policy: Option<Policy>,
+    pub(crate) policy: Option<Policy>,
     /// The same along a chain for as long as usage carries over.
     pub(super) epoch: u64,
     /// The number of rules before these in their chain.
@@ -116,6 +118,7 @@ impl Rules {
             total_bits: 0,
             dropped_bits: 0,
             allows_plain: false,
+            is_tier: false,
             policy,
             epoch: unique_id(),
             serial: 0,

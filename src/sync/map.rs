@@ -16,10 +16,12 @@ impl<K: Hash + Eq + Clone, V: Clone> Map<K, V> {
         self.0.get()?.pin().get(key).cloned()
     }
 
-    #[cfg(any(feature = "tower", feature = "pingora"))]
+    #[cfg(feature = "http")]
     #[inline]
-    pub(crate) fn contains(&self, key: &K) -> bool {
-        self.0.get().is_some_and(|map| map.pin().contains_key(key))
+    pub(crate) fn contains(&self, key: impl FnOnce() -> K) -> bool {
+        self.0
+            .get()
+            .is_some_and(|map| map.pin().contains_key(&key()))
     }
 
     /// `None` removes the key.

@@ -58,7 +58,7 @@ impl Connection {
         Answer::read(self.start(request, body.into()).await).await
     }
 
-    async fn start(&mut self, request: Builder, body: Body) -> Response<Incoming> {
+    pub async fn start(&mut self, request: Builder, body: Body) -> Response<Incoming> {
         let response = match self {
             Self::Http1(sender) => {
                 sender.ready().await.expect("the connection is open");

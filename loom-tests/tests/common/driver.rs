@@ -101,6 +101,17 @@ impl Driver {
                 let decide = || self.decide::<()>(key, Demand::spend(1), When::Live);
                 return Reply::Checked(clock::later_by(after, decide).decision);
             }
+            Op::InTier(key, ref policy, at) => {
+                let (store, key) = (self.store(key), hashed(key));
+                let tier = store.tier(policy.clone());
+                return Reply::Checked(store.pinned(|store| {
+                    let (found, demand) = (store.find(&key), Demand::spend(1));
+                    (store
+                        .decide_in::<()>(Some(&tier), &key, found, demand, When::At(at))
+                        .0)
+                        .decision
+                }));
+            }
             Op::Peek(key, at) => return Reply::Peeked(self.peek(key, at)),
             Op::Reserve(key, cost, at) => return Reply::Checked(self.reserve(key, cost, at)),
             Op::Refund(units, at) => return Reply::Count(self.refund(units, at) as usize),
@@ -212,6 +223,8 @@ impl Driver {
             key: key_ref(key),
             cost: 1,
             when: When::At(at),
+            tier: None,
+            is_reserved: false,
         };
         let claims: Vec<_> = keys.iter().map(claim).collect();
         let mut decisions = vec![Decision::PLACEHOLDER; claims.len()];

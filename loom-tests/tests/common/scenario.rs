@@ -61,6 +61,8 @@ pub(crate) enum Op {
     Check(Key, u32, u64),
     /// One unit on the live clock, so long after its start. From 1 ms on, upkeep is due.
     Live(Key, u64),
+    /// One unit under a policy that the request names.
+    InTier(Key, Policy, u64),
     Peek(Key, u64),
     Reserve(Key, u32, u64),
     /// Of the latest reservation that has had none.

@@ -33,5 +33,6 @@ mod policies;
 mod refunds;
 mod ring;
 mod table;
+mod tiers;
 
 use common::clock;

@@ -9,8 +9,13 @@ pub(super) const VALIDATED: &str = "a Config has been checked for its backend";
 pub trait Backend {
     type Limiter: Limiter;
 
-    /// Reads a file, and checks that all of it can be put into force here.
+    /// Reads a file, with the custom strategies that are known here.
     fn read(&self, path: &std::path::Path) -> Result<Config, ConfigError>;
+
+    /// Whether all the policies of a file can be decided here.
+    fn check(&self, _: &Config) -> Result<(), ConfigError> {
+        Ok(())
+    }
 
     fn find(&self, id: &str) -> Option<Self::Limiter>;
 
@@ -74,30 +79,23 @@ impl Limiter for RateLimiter {
 }
 
 #[cfg(feature = "redis")]
-pub(super) mod on_redis {
+mod on_redis {
     use super::*;
     use crate::redis::{RedisLimiter, RedisRegistry};
-
-    pub(in super::super) fn check(config: &Config) -> Result<(), ConfigError> {
-        for resource in config.resources() {
-            let overrides = resource.overrides().filter_map(|(_, policy)| policy);
-            (overrides
-                .chain([resource.policy()])
-                .try_for_each(RedisRegistry::accepts))
-            .map_err(|cause| {
-                ConfigError::new(format_args!("resource {:?}: {cause}", resource.id()))
-            })?;
-        }
-        Ok(())
-    }
 
     impl Backend for RedisRegistry {
         type Limiter = RedisLimiter;
 
         fn read(&self, path: &std::path::Path) -> Result<Config, ConfigError> {
-            let config = Config::read(path, &Registry::new())?;
-            check(&config).map_err(|error| error.in_file(path))?;
-            Ok(config)
+            Config::read(path, &Registry::new())
+        }
+
+        fn check(&self, config: &Config) -> Result<(), ConfigError> {
+            config.resources().iter().try_for_each(|resource| {
+                (resource.all_policies().try_for_each(Self::accepts)).map_err(|cause| {
+                    ConfigError::new(format_args!("resource {:?}: {cause}", resource.id()))
+                })
+            })
         }
 
         fn find(&self, id: &str) -> Option<RedisLimiter> {

@@ -19,7 +19,7 @@ impl ConfigError {
         self.line
     }
 
-    pub(super) fn new(cause: impl fmt::Display) -> Self {
+    pub(crate) fn new(cause: impl fmt::Display) -> Self {
         Self {
             path: None,
             line: None,
@@ -32,7 +32,7 @@ impl ConfigError {
         Self { line, ..self }
     }
 
-    pub(super) fn in_file(self, path: &Path) -> Self {
+    pub(crate) fn in_file(self, path: &Path) -> Self {
         let path = Some(path.to_owned());
         Self { path, ..self }
     }

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
+use crate::frontend::routing::network;
 use crate::{Key, KeyRef};
 
 /// An owned key with one form for each value, so that equal keys compare equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum OverrideKey {
+pub(crate) enum OverrideKey {
     Text(String),
     Natural(u128),
     Negative(i128),
@@ -46,9 +47,9 @@ impl Visitor<'_> for TextOrInteger {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<OverrideKey, E> {
         // Guessing would either miss the address or let anyone who sends that text pass as it.
-        if text.parse::<IpAddr>().is_ok() {
+        if network::parse(text).is_some() && text.trim() == text {
             return Err(E::custom(format_args!(
-                "key {text:?} is ambiguous: write ip = {text:?} for the address, \
+                "key {text:?} is ambiguous: write ip = {text:?} for the address or network, \
                  or text = {text:?} for the string"
             )));
         }

@@ -1,6 +1,7 @@
 //! Resources, limits and overrides from a TOML file.
 //!
-//! A [`Config`] is a file that has been checked in full, and a [`Reloader`] puts one into force.
+//! A [`Config`] is a file that has been checked in full, and a [`Reloader`] puts one into force
+//! in a registry. A gate reads such a file itself: see `Gate::from_file`.
 //!
 //! ```
 //! use ringlimit::Registry;
@@ -24,14 +25,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod backend;
+pub(crate) mod backend;
 mod error;
+mod gate;
 mod key;
+mod overrides;
+mod policies;
 mod reload;
+pub(crate) mod resource;
+mod source;
 mod syntax;
 mod validate;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -39,9 +44,12 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use self::error::ConfigError;
-use self::key::OverrideKey;
+use self::gate::GateSettings;
+#[cfg(feature = "http")]
+pub(crate) use self::key::OverrideKey;
 pub use self::reload::Reloader;
-use crate::{Key, KeyRef, Policy, Registry, WhenFull};
+pub use self::resource::Resource;
+use crate::Registry;
 
 const MAX_MEBIBYTES: usize = 8;
 const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
@@ -49,6 +57,7 @@ const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
 /// The contents of a valid file. Making one changes no limiter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
+    pub(crate) gate: GateSettings,
     /// Sorted by id.
     resources: Vec<Resource>,
 }
@@ -89,46 +98,7 @@ impl Config {
             ConfigError::new("the text is not UTF-8; save the file as UTF-8")
                 .at(bytes, error.valid_up_to())
         })?;
-        validate::resources(text, registry).map(|resources| Self { resources })
-    }
-}
-
-/// One resource of a [`Config`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource {
-    id: String,
-    policy: Policy,
-    max_keys: Option<usize>,
-    max_bytes: Option<usize>,
-    when_full: Option<WhenFull>,
-    /// `None` for an exemption.
-    overrides: BTreeMap<OverrideKey, Option<Policy>>,
-}
-
-impl Resource {
-    /// The id under which a registry lists it.
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
-    /// The policy for keys with no override.
-    pub fn policy(&self) -> &Policy {
-        &self.policy
-    }
-
-    /// The key cap, if the file sets one.
-    pub fn max_keys(&self) -> Option<usize> {
-        self.max_keys
-    }
-
-    /// The byte budget, if the file sets one.
-    pub fn max_bytes(&self) -> Option<usize> {
-        self.max_bytes
-    }
-
-    /// Each key that is treated apart, with its own policy or `None` if it is exempt.
-    pub fn overrides(&self) -> impl ExactSizeIterator<Item = (KeyRef<'_>, Option<&Policy>)> {
-        (self.overrides.iter()).map(|(key, policy)| (key.as_key(), policy.as_ref()))
+        validate::config(text, registry)
     }
 }
 

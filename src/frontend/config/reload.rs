@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::backend::{Backend, Limiter, VALIDATED};
-use super::{Config, ConfigError, Resource};
+use super::resource::LimiterSettings;
+use super::{Config, ConfigError};
 use crate::{Builder, Key, RateLimiter, Registry, WhenFull};
 
 /// Keeps a [`Registry`] or a `RedisRegistry` in step with a file, and remembers what the file put there.
@@ -38,7 +39,7 @@ pub struct Reloader<R = Registry> {
 type InForce = BTreeMap<String, Applied>;
 
 struct Applied {
-    resource: Resource,
+    resource: LimiterSettings,
     /// False if code had added the resource before a file named it.
     is_from_file: bool,
 }
@@ -49,9 +50,12 @@ impl Reloader {
     ///
     /// Resources, overrides and key caps that the previous file had and this one lacks are
     /// removed. Those added in code stay. Resources change one after another, each key atomically.
+    ///
+    /// Each further limit of a resource is listed by itself, such as `api/1s` beside `api`, and
+    /// overrides for networks are left out. Only a gate applies those together.
     pub fn apply(&self, config: &Config) {
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        self.change(&mut in_force, config);
+        self.change(&mut in_force, config, || ());
     }
 }
 
@@ -59,9 +63,9 @@ impl Reloader {
 impl Reloader<crate::redis::RedisRegistry> {
     /// As `apply` in process. If the server cannot decide one of the policies, nothing changes.
     pub fn try_apply(&self, config: &Config) -> Result<(), ConfigError> {
-        super::backend::on_redis::check(config)?;
+        self.check_without_gate(config)?;
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        self.change(&mut in_force, config);
+        self.change(&mut in_force, config, || ());
         Ok(())
     }
 }
@@ -74,20 +78,84 @@ impl<R: Backend> Reloader<R> {
     }
 
     /// [Reads](Config::read) a file, [applies](Reloader::apply) it and gives its contents.
-    /// On an error nothing changes.
+    /// On an error nothing changes. Several limits on one resource, or an override for a network,
+    /// are errors here, as only a gate applies them.
     pub fn reload(&self, path: impl AsRef<Path>) -> Result<Config, ConfigError> {
         // Locked first, so that of two racing calls the later reading wins.
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
         let config = self.registry.read(path.as_ref())?;
-        self.change(&mut in_force, &config);
+        (self.check_without_gate(&config)).map_err(|error| error.in_file(path.as_ref()))?;
+        self.change(&mut in_force, &config, || ());
         Ok(config)
     }
 
-    fn change(&self, in_force: &mut InForce, config: &Config) {
-        let mut previous = mem::take(in_force);
+    #[cfg(feature = "http")]
+    pub(crate) fn registry(&self) -> &R {
+        &self.registry
+    }
+
+    /// For a gate, and a file that its registry has checked. `before_changes` runs once all the
+    /// file's limiters exist, and before any that existed already changes.
+    #[cfg(feature = "http")]
+    pub(crate) fn apply_in_steps(&self, config: &Config, before_changes: impl FnOnce()) {
+        let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
+        self.change(&mut in_force, config, before_changes);
+    }
+
+    fn check_without_gate(&self, config: &Config) -> Result<(), ConfigError> {
         for resource in config.resources() {
-            let applied = self.install(resource, previous.remove(resource.id()));
-            in_force.insert(resource.id.clone(), applied);
+            if let Some(feature) = resource.needs_a_gate() {
+                let id = resource.id();
+                let cause = format_args!(
+                    "resource {id:?} has {feature}, which only a gate applies: use Gate::from_file"
+                );
+                return Err(ConfigError::new(cause));
+            }
+        }
+        Backend::check(&*self.registry, config)
+    }
+
+    fn change(&self, in_force: &mut InForce, config: &Config, before_changes: impl FnOnce()) {
+        let (mut previous, mut known) = (mem::take(in_force), Vec::new());
+        let mut note = |resource: &LimiterSettings, is_from_file| {
+            let resource = resource.clone();
+            in_force.insert(
+                resource.id.clone(),
+                Applied {
+                    resource,
+                    is_from_file,
+                },
+            );
+        };
+        for resource in config
+            .resources()
+            .iter()
+            .flat_map(|resource| &resource.limiters)
+        {
+            match (
+                self.registry.find(&resource.id),
+                previous.remove(&resource.id),
+            ) {
+                (Some(limiter), previous) => known.push((limiter, resource, previous)),
+                (None, _) => {
+                    let prepare = |limiter: &R::Limiter| set_exceptions(limiter, resource);
+                    (self.registry).add(&resource.id, resource.policy.clone(), prepare);
+                    note(resource, true);
+                }
+            }
+        }
+        before_changes();
+        for (limiter, resource, previous) in known {
+            // In this order no key passes through a policy that neither file gives it.
+            set_exceptions(&limiter, resource);
+            limiter.change(resource.policy.clone());
+            if let Some(previous) = &previous {
+                withdraw(&limiter, &previous.resource, Some(resource));
+            }
+            note(
+                resource,
+                previous.is_some_and(|previous| previous.is_from_file),
+            );
         }
         for (id, gone) in previous {
             if gone.is_from_file {
@@ -95,26 +163,6 @@ impl<R: Backend> Reloader<R> {
             } else if let Some(limiter) = self.registry.find(&id) {
                 withdraw(&limiter, &gone.resource, None);
             }
-        }
-    }
-
-    fn install(&self, resource: &Resource, previous: Option<Applied>) -> Applied {
-        let is_from_file = if let Some(limiter) = self.registry.find(resource.id()) {
-            // In this order no key passes through a policy that neither file gives it.
-            set_exceptions(&limiter, resource);
-            limiter.change(resource.policy.clone());
-            previous.is_some_and(|previous| {
-                withdraw(&limiter, &previous.resource, Some(resource));
-                previous.is_from_file
-            })
-        } else {
-            let prepare = |limiter: &R::Limiter| set_exceptions(limiter, resource);
-            (self.registry).add(resource.id(), resource.policy.clone(), prepare);
-            true
-        };
-        Applied {
-            resource: resource.clone(),
-            is_from_file,
         }
     }
 }
@@ -126,7 +174,7 @@ impl<R: fmt::Debug> fmt::Debug for Reloader<R> {
 }
 
 /// Sets all that a resource has beside its default policy.
-fn set_exceptions(limiter: &impl Limiter, resource: &Resource) {
+fn set_exceptions(limiter: &impl Limiter, resource: &LimiterSettings) {
     for (key, policy) in resource.overrides() {
         limiter.except(key, policy);
     }
@@ -140,7 +188,7 @@ fn set_exceptions(limiter: &impl Limiter, resource: &Resource) {
 }
 
 /// Undoes what `old` set and `new` does not.
-fn withdraw(limiter: &impl Limiter, old: &Resource, new: Option<&Resource>) {
+fn withdraw(limiter: &impl Limiter, old: &LimiterSettings, new: Option<&LimiterSettings>) {
     for key in old.overrides.keys() {
         if !new.is_some_and(|new| new.overrides.contains_key(key)) {
             limiter.end_exception(key.as_key());
@@ -155,7 +203,7 @@ fn withdraw(limiter: &impl Limiter, old: &Resource, new: Option<&Resource>) {
     }
 }
 
-fn has_cap(resource: &Resource) -> bool {
+fn has_cap(resource: &LimiterSettings) -> bool {
     resource.max_keys.is_some() || resource.when_full.is_some()
 }
 

@@ -1,171 +1,255 @@
-//! From the file as written to resources that a registry cannot refuse.
+//! From the file as written to resources that neither a registry nor a gate can refuse.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toml::Spanned;
 
-use super::Resource;
-use super::error::{ConfigError, line_of};
-use super::key::OverrideKey;
-use super::syntax::{
-    Count, Document, Limits, OverrideTable, PolicyFields, ResourceTable, WhenFullName,
-};
-use crate::{Error, Policy, Registry, StrategyKind, WhenFull};
+use super::error::ConfigError;
+use super::overrides::{Target, target};
+use super::policies::PolicyReader;
+use super::resource::{KeyedBy, LimiterSettings, Limits, Resource};
+use super::source::{Checked, Source};
+use super::syntax::{Count, Document, OverrideTable, PolicyFields, ResourceTable, WhenFullName};
+use super::{Config, gate};
+use crate::frontend::routing::tiers::{longest, partners};
+use crate::model::rate::Span;
+use crate::{Error, Policy, Registry, WhenFull};
 
-type Checked<T> = Result<T, ConfigError>;
-
-pub(super) fn resources(text: &str, registry: &Registry) -> Checked<Vec<Resource>> {
-    let validator = Validator { text, registry };
+pub(super) fn config(text: &str, registry: &Registry) -> Checked<Config> {
+    let source = Source(text);
     let document: Document = toml::from_str(text).map_err(|error| match error.span() {
-        Some(span) => validator.fault(span.start, error.message()),
+        Some(span) => source.fault(span.start, error.message()),
         None => ConfigError::new(error.message()),
     })?;
     // An empty file is usually one caught while being saved, and must not lift every limit.
     let tables = document.resources.ok_or_else(|| {
         ConfigError::new("no resources: add a [resources.NAME] table, or [resources] for none")
     })?;
-    (tables.into_iter())
-        .map(|(id, table)| validator.resource(id, table))
-        .collect()
-}
+    let gate = gate::settings(source, &document.gate)?;
+    let starts = Vec::from_iter(tables.keys().map(|id| id.span().start));
+    let resources: Vec<_> = (tables.into_iter())
+        .map(|(id, table)| resource(source, registry, id, table))
+        .collect::<Checked<_>>()?;
 
-struct Validator<'a> {
-    text: &'a str,
-    registry: &'a Registry,
-}
-
-impl Validator<'_> {
-    fn resource(&self, id: Spanned<String>, table: ResourceTable) -> Checked<Resource> {
-        let (start, id) = (id.span().start, id.into_inner());
-        if id.trim().is_empty() {
-            return Err(self.fault(start, Error::BlankResourceId));
+    let mut ids = BTreeSet::new();
+    for (resource, start) in resources.iter().zip(starts) {
+        if let Some(LimiterSettings { id, .. }) =
+            resource.limiters.iter().find(|own| !ids.insert(&own.id))
+        {
+            return Err(source.fault(
+                start,
+                format_args!("{id:?} also names one of another resource's limits"),
+            ));
         }
-        let fields = PolicyFields {
-            strategy: table.strategy,
-            limits: table.limits,
-            burst: table.burst,
-            shadow: table.shadow,
-        };
-        let policy = self.policy(start, &fields, None)?;
-        let cap = |field, otherwise: Error| {
-            self.field(field, |&Count(count)| {
-                let count = usize::try_from(count).ok().filter(|&count| count > 0);
-                count.ok_or(otherwise)
-            })
-        };
-        let max_keys = cap(&table.max_keys, Error::ZeroMaxKeys)?;
-        let max_bytes = cap(&table.max_bytes, Error::ZeroMaxBytes)?;
-        Ok(Resource {
-            id,
-            max_keys,
-            max_bytes,
-            when_full: table.when_full.map(|name| match name {
-                WhenFullName::Deny => WhenFull::Deny,
-                WhenFullName::AllowUntracked => WhenFull::AllowUntracked,
-            }),
-            overrides: self.overrides(table.overrides, &policy)?,
-            policy,
+        check_guard(resource, &resources).map_err(|cause| source.fault(start, cause))?;
+    }
+    Ok(Config { gate, resources })
+}
+
+/// A header that nothing has verified needs a limit by address on the same requests.
+fn check_guard(resource: &Resource, all: &[Resource]) -> Result<(), String> {
+    let guards = |other: &Resource| {
+        other.rule.key == KeyedBy::Address
+            && (resource.policy().is_shadow() || !other.policy().is_shadow())
+            && other.rule.scope.covers(&resource.rule.scope)
+    };
+    match &resource.rule.key {
+        KeyedBy::Header(name) if !all.iter().any(guards) => Err(format!(
+            "a client gets a fresh quota with each value it invents for the header {name:?}: add an \
+             enforced resource by address for the same requests, or write by_authenticated_header \
+             if the header is verified before the gate"
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn resource(
+    source: Source<'_>,
+    registry: &Registry,
+    id: Spanned<String>,
+    table: ResourceTable,
+) -> Checked<Resource> {
+    let (start, id) = (id.span().start, id.into_inner());
+    if id.trim().is_empty() {
+        return Err(source.fault(start, Error::BlankResourceId));
+    }
+    let rule = gate::rule(source, &table)?;
+    let reader = PolicyReader {
+        source,
+        registry,
+        strategy: source.field(&table.strategy, |name| registry.strategy(name))?,
+        lockout: gate::span(source, &table.lockout)?,
+        time_zone: (table.time_zone.as_ref())
+            .map(|zone| (zone.span().start, zone.get_ref().as_str())),
+    };
+    let fields = PolicyFields {
+        strategy: None,
+        limits: table.limits,
+        burst: table.burst,
+        shadow: table.shadow,
+    };
+    let base = reader.read(start, &fields, &[])?;
+    let cap = |field, otherwise: Error| {
+        source.field(field, |&Count(count)| {
+            let count = usize::try_from(count).ok().filter(|&count| count > 0);
+            count.ok_or(otherwise)
         })
+    };
+    let main = LimiterSettings {
+        id,
+        policy: base[longest(&base)].clone(),
+        max_keys: cap(&table.max_keys, Error::ZeroMaxKeys)?,
+        max_bytes: cap(&table.max_bytes, Error::ZeroMaxBytes)?,
+        when_full: table.when_full.map(|name| match name {
+            WhenFullName::Deny => WhenFull::Deny,
+            WhenFullName::AllowUntracked => WhenFull::AllowUntracked,
+        }),
+        overrides: BTreeMap::new(),
+    };
+    let mut resource = Resource {
+        limiters: vec![main],
+        limits: Limits::new(),
+        tiers: BTreeMap::new(),
+        keys: BTreeMap::new(),
+        networks: BTreeMap::new(),
+        rule,
+    };
+    resource.limits = resource.place(&base, base.clone());
+    for (name, limits) in table.tiers {
+        let (start, limits) = (limits.span().start, Some(limits));
+        let policies = reader.read(
+            start,
+            &PolicyFields {
+                limits,
+                ..PolicyFields::default()
+            },
+            &base,
+        )?;
+        let limits = resource.place(&base, policies);
+        resource.tiers.insert(name, limits);
+    }
+    resource.add_overrides(&reader, &base, table.overrides)?;
+
+    source.field(&table.time_zone, |_| {
+        (resource.all_policies().find_map(Policy::calendar))
+            .ok_or("time_zone has no effect: no limit is in days, weeks or months")
+    })?;
+    source.field(&table.cost, |&Count(cost)| {
+        match resource
+            .all_policies()
+            .find(|policy| (1..cost).contains(&policy.capacity().into()))
+        {
+            Some(policy) => Err(format!(
+                r#"a request of cost {cost} can never pass "{policy}""#
+            )),
+            None => Ok(()),
+        }
+    })?;
+    Ok(resource)
+}
+
+impl Resource {
+    /// Finds each policy its limiter, and adds one for a window that has none yet.
+    fn place(&mut self, base: &[Policy], policies: Vec<Policy>) -> Limits {
+        let partners = partners(base, &policies);
+        let place = |(policy, partner): (Policy, _)| {
+            if partner == Some(longest(base)) {
+                return (0, policy);
+            }
+            let id = format!("{}/{}", self.id(), Span(policy.window()));
+            let known = self.limiters.iter().position(|limiter| limiter.id == id);
+            let position = known.unwrap_or_else(|| {
+                let (policy, overrides) = (policy.clone(), BTreeMap::new());
+                let LimiterSettings {
+                    max_keys,
+                    max_bytes,
+                    when_full,
+                    ..
+                } = self.limiters[0];
+                self.limiters.push(LimiterSettings {
+                    id,
+                    policy,
+                    max_keys,
+                    max_bytes,
+                    when_full,
+                    overrides,
+                });
+                self.limiters.len() - 1
+            });
+            (position, policy)
+        };
+        policies.into_iter().zip(partners).map(place).collect()
     }
 
-    fn overrides(
-        &self,
+    fn add_overrides(
+        &mut self,
+        reader: &PolicyReader<'_>,
+        base: &[Policy],
         tables: Vec<Spanned<OverrideTable>>,
-        inherited: &Policy,
-    ) -> Checked<BTreeMap<OverrideKey, Option<Policy>>> {
-        let mut found = BTreeMap::new();
+    ) -> Checked<()> {
+        let (source, mut seen) = (reader.source, BTreeMap::new());
         for table in tables {
-            let start = table.span().start;
-            let (key, policy) = self.one_override(start, table.into_inner(), inherited)?;
-            if let Some((first, _)) = found.insert(key, (start, policy)) {
-                let line = line_of(self.text.as_bytes(), first);
-                let cause = format_args!("this key has an override already, on line {line}");
-                return Err(self.fault(start, cause));
+            let (start, table) = (table.span().start, table.into_inner());
+            let target = target(source, start, &table, &self.rule)?;
+            let limits = self.limits_of(reader, base, start, table)?;
+            if let Some(first) = seen.insert(target.clone(), start) {
+                let line = source.line_of(first);
+                return Err(source.fault(
+                    start,
+                    format_args!("this key has an override already, on line {line}"),
+                ));
+            }
+            match target {
+                Target::Key(key) => self.keys.insert(key, limits),
+                Target::Network(range) => self.networks.insert(range, limits),
+            };
+        }
+        for (key, limits) in &self.keys {
+            if limits.is_empty() {
+                self.limiters[0].overrides.insert(key.clone(), None);
+            }
+            for (position, policy) in limits {
+                self.limiters[*position]
+                    .overrides
+                    .insert(key.clone(), Some(policy.clone()));
             }
         }
-        let without_positions = found.into_iter().map(|(key, (_, policy))| (key, policy));
-        Ok(without_positions.collect())
+        Ok(())
     }
 
-    fn one_override(
-        &self,
+    fn limits_of(
+        &mut self,
+        reader: &PolicyReader<'_>,
+        base: &[Policy],
         start: usize,
         table: OverrideTable,
-        inherited: &Policy,
-    ) -> Checked<(OverrideKey, Option<Policy>)> {
-        let address = self.field(&table.ip, |text| {
-            let address = text.trim().parse::<IpAddr>();
-            address.map_err(|_| format!("{text:?} is not a single IP address"))
+    ) -> Checked<Limits> {
+        let tier = reader.source.field(&table.tier, |name| {
+            self.tiers.get(name).cloned().ok_or_else(|| {
+                format!(
+                    "unknown tier {name:?}; this resource's tiers: {:?}",
+                    self.tiers.keys()
+                )
+            })
         })?;
-        let key = match (table.key, address, table.text) {
-            (Some(key), None, None) => key,
-            (None, Some(address), None) => OverrideKey::Ip(address.to_canonical()),
-            (None, None, Some(text)) => OverrideKey::Text(text),
-            _ => return Err(self.fault(start, "an override needs one of key, ip and text")),
-        };
         let fields = PolicyFields {
             strategy: table.strategy,
             limits: table.limits,
             burst: table.burst,
             shadow: table.shadow,
         };
-        match (table.exempt, fields == PolicyFields::default()) {
-            (true, true) => Ok((key, None)),
-            (false, false) => Ok((key, Some(self.policy(start, &fields, Some(inherited))?))),
-            (true, false) => Err("an exempt key takes no strategy, limits, burst or shadow"),
-            (false, true) => Err("the override changes nothing: give limits, or exempt = true"),
-        }
-        .map_err(|cause| self.fault(start, cause))
-    }
-
-    fn policy(
-        &self,
-        start: usize,
-        fields: &PolicyFields,
-        inherited: Option<&Policy>,
-    ) -> Checked<Policy> {
-        let strategy = self
-            .field(&fields.strategy, |name| self.registry.strategy(name))?
-            .or_else(|| inherited.map(|policy| policy.strategy().clone()))
-            .unwrap_or(StrategyKind::SlidingWindow);
-        let own = self.field(&fields.limits, |Limits(text)| {
-            Policy::read(strategy.clone(), text)
-        })?;
-        let policy = match (own, inherited) {
-            (Some(own), _) => own,
-            // A burst goes with the limits that it was chosen for.
-            (None, Some(inherited)) if *inherited.strategy() == strategy => inherited.clone(),
-            (None, Some(inherited)) => inherited
-                .window_for(strategy, inherited.limit())
-                .map_err(|error| self.fault(start, error))?,
-            (None, None) => {
-                return Err(self.fault(start, r#"limits are missing; write limits = "100/1m""#));
+        match (table.exempt, tier, fields == PolicyFields::default()) {
+            (true, None, true) => Ok(Limits::new()),
+            (false, Some(limits), true) => Ok(limits),
+            (false, None, false) => Ok(self.place(base, reader.read(start, &fields, base)?)),
+            (true, ..) => Err("an exempt key takes no tier, strategy, limits, burst or shadow"),
+            (false, Some(_), false) => {
+                Err("a key in a tier takes no strategy, limits, burst or shadow")
             }
-        };
-        let with_burst = self.field(&fields.burst, |&Count(burst)| {
-            let burst = u32::try_from(burst)
-                .map_err(|_| format!("burst must be from 1 to {}, not {burst}", u32::MAX))?;
-            (policy.clone().with_burst(burst)).map_err(|error| error.to_string())
-        })?;
-        let shadow = (fields.shadow).unwrap_or(inherited.is_some_and(Policy::is_shadow));
-        Ok(with_burst.unwrap_or(policy).with_shadow(shadow))
-    }
-
-    /// Converts a field if it is there, and lays any error at its line.
-    fn field<V, T, E: Display>(
-        &self,
-        field: &Option<Spanned<V>>,
-        convert: impl FnOnce(&V) -> Result<T, E>,
-    ) -> Checked<Option<T>> {
-        let converted = field.as_ref().map(|value| {
-            convert(value.get_ref()).map_err(|cause| self.fault(value.span().start, cause))
-        });
-        converted.transpose()
-    }
-
-    fn fault(&self, offset: usize, cause: impl Display) -> ConfigError {
-        ConfigError::new(cause).at(self.text.as_bytes(), offset)
+            (false, None, true) => {
+                Err("the override changes nothing: give limits, a tier, or exempt = true")
+            }
+        }
+        .map_err(|cause| reader.source.fault(start, cause))
     }
 }

@@ -7,20 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
-use super::error::BuildError;
 use super::forwarded::hops;
-use crate::RateLimiter;
+use crate::frontend::routing::network::Networks;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// The most hops of a forwarding header that are examined.
 const MAX_HOPS: usize = 32;
-
-/// `64:ff9b::/96`, under which a translator presents IPv4 clients (RFC 6052).
-const TRANSLATED_IPV4: u128 = 0x0064_ff9b << 96;
 
 /// What a gate's log says, and its reply, when the server gives no peer address.
 pub(super) const NO_PEER: &str = "The rate limiter needs the client's address, but the server \
@@ -41,27 +37,40 @@ pub struct AddressStats {
     pub missing_peer: u64,
 }
 
-/// A client's address, and the network that it is counted under.
+/// A client's address.
 #[derive(Clone, Copy)]
-pub(super) struct Client {
-    address: IpAddr,
-    pub(super) network: IpAddr,
+pub(super) struct Address {
+    pub(super) full: IpAddr,
+    /// What it is counted under: its IPv6 prefix, or the IPv4 address that it carries.
+    grouped: IpAddr,
+    ipv6_prefix: u8,
 }
 
-impl Client {
-    /// The network, unless the limiter has an override for this very address.
+impl Address {
+    /// An IPv6 client is counted apart from the rest of its prefix if it is in a `network` that is
+    /// smaller, or if there is an override for its very address.
     #[inline(always)]
-    pub(super) fn key_in(self, limiter: &RateLimiter) -> IpAddr {
-        self.key_given(|address| limiter.has_override(address))
+    pub(super) fn key(
+        &self,
+        network: Option<&IpNet>,
+        has_override: impl FnOnce(IpAddr) -> bool,
+    ) -> IpAddr {
+        match network {
+            _ if self.full.is_ipv4() => self.full,
+            Some(range @ IpNet::V6(_))
+                if range.prefix_len() > self.ipv6_prefix && self.grouped.is_ipv6() =>
+            {
+                range.network()
+            }
+            _ if has_override(self.full) => self.full,
+            _ => self.grouped,
+        }
     }
 
     #[inline(always)]
-    pub(super) fn key_given(self, has_override: impl FnOnce(IpAddr) -> bool) -> IpAddr {
-        if self.address.is_ipv6() && has_override(self.address) {
-            self.address
-        } else {
-            self.network
-        }
+    pub(super) fn find_in<'n, T>(&self, networks: &'n Networks<T>) -> Option<&'n (IpNet, T)> {
+        let carries_ipv4 = self.full.is_ipv6() && self.grouped.is_ipv4();
+        (networks.find(self.full)).or_else(|| carries_ipv4.then(|| networks.find(self.grouped))?)
     }
 }
 
@@ -75,53 +84,14 @@ impl Occurrences {
     }
 }
 
-pub(super) struct Addresses {
-    proxies: Vec<IpNet>,
-    header: HeaderName,
-    ipv6_mask: u128,
+#[derive(Default)]
+pub(super) struct AddressCounts {
     untrusted: Occurrences,
     unresolved: Occurrences,
     missing: Occurrences,
 }
 
-impl Default for Addresses {
-    fn default() -> Self {
-        Self {
-            proxies: Vec::new(),
-            header: X_FORWARDED_FOR,
-            ipv6_mask: u128::MAX << (128 - 56),
-            untrusted: Occurrences::default(),
-            unresolved: Occurrences::default(),
-            missing: Occurrences::default(),
-        }
-    }
-}
-
-impl Addresses {
-    pub(super) fn trust(&mut self, text: &str) -> Result<(), BuildError> {
-        let range = (text.trim().parse().ok())
-            .or_else(|| text.trim().parse::<IpAddr>().ok().map(IpNet::from))
-            .map(canonical)
-            .ok_or_else(|| BuildError::InvalidProxy(text.to_owned()))?;
-        if range.prefix_len() == 0 {
-            return Err(BuildError::TrustsEveryone(text.to_owned()));
-        }
-        self.proxies.push(range);
-        Ok(())
-    }
-
-    pub(super) fn set_header(&mut self, header: HeaderName) {
-        self.header = header;
-    }
-
-    pub(super) fn set_ipv6_prefix(&mut self, length: u8) -> Result<(), BuildError> {
-        if !(1..=128).contains(&length) {
-            return Err(BuildError::InvalidIpv6Prefix(length));
-        }
-        self.ipv6_mask = u128::MAX << (128 - length);
-        Ok(())
-    }
-
+impl AddressCounts {
     pub(super) fn stats(&self) -> AddressStats {
         AddressStats {
             untrusted_forwarding: self.untrusted.0.load(Relaxed),
@@ -130,59 +100,10 @@ impl Addresses {
         }
     }
 
-    /// The client of a request, or `None` if there is no peer. Call it once for each request.
-    #[inline(always)]
-    pub(super) fn client(&self, peer: Option<IpAddr>, headers: &HeaderMap) -> Option<Client> {
-        let Some(mut address) = peer.map(|peer| peer.to_canonical()) else {
-            self.report_missing();
-            return None;
-        };
-        if self.is_trusted(address) {
-            address = self.behind(address, headers);
-        } else if let Some(header) = headers.keys().find(|name| self.is_forwarding(name)) {
-            self.report_untrusted(address, header);
-        }
-        let network = match address {
-            IpAddr::V4(_) => address,
-            IpAddr::V6(address) => self.network_of(address),
-        };
-        Some(Client { address, network })
-    }
-
-    #[inline(always)]
-    fn is_trusted(&self, address: IpAddr) -> bool {
-        self.proxies.iter().any(|range| range.contains(&address))
-    }
-
-    /// Comparing a request's names with these is quicker than hashing these to look them up.
-    #[inline(always)]
-    fn is_forwarding(&self, name: &HeaderName) -> bool {
-        *name == FORWARDED || *name == X_FORWARDED_FOR || *name == X_REAL_IP || *name == self.header
-    }
-
-    /// The first hop that is not a trusted proxy. If that is no address, whatever lies further
-    /// left may be the client's own writing, so the proxy stands in.
-    fn behind(&self, proxy: IpAddr, headers: &HeaderMap) -> IpAddr {
-        let mut hops = hops(headers, &self.header).take(MAX_HOPS);
-        let first_untrusted = hops.find(|hop| !hop.is_some_and(|hop| self.is_trusted(hop)));
-        first_untrusted.flatten().unwrap_or_else(|| {
-            if self.unresolved.is_first() {
-                log::warn!(
-                    "the trusted proxy {proxy} named no client in {}, so the request counts as \
-                     the proxy's own; further ones are only counted",
-                    self.header
-                );
-            }
-            proxy
-        })
-    }
-
-    fn network_of(&self, address: Ipv6Addr) -> IpAddr {
-        let bits = address.to_bits();
-        if bits >> 32 == TRANSLATED_IPV4 >> 32 {
-            Ipv4Addr::from_bits(bits as u32).into()
-        } else {
-            Ipv6Addr::from_bits(bits & self.ipv6_mask).into()
+    #[cold]
+    pub(super) fn report_missing(&self) {
+        if self.missing.is_first() {
+            log::error!("{NO_PEER}");
         }
     }
 
@@ -198,20 +119,121 @@ impl Addresses {
     }
 
     #[cold]
-    fn report_missing(&self) {
-        if self.missing.is_first() {
-            log::error!("{NO_PEER}");
+    fn report_unresolved(&self, proxy: IpAddr, header: &HeaderName) {
+        if self.unresolved.is_first() {
+            log::warn!(
+                "the trusted proxy {proxy} named no client in {header}, so the request counts as \
+                 the proxy's own; further ones are only counted"
+            );
         }
     }
 }
 
-/// Addresses are compared as IPv4 where they can be, so a range of mapped ones must be too.
-fn canonical(range: IpNet) -> IpNet {
-    if let IpAddr::V4(address) = range.addr().to_canonical()
-        && let Some(length) = range.prefix_len().checked_sub(96)
-        && let Ok(range) = Ipv4Net::new(address, length)
-    {
-        return range.into();
+/// How to find a request's client.
+#[derive(Clone)]
+pub(super) struct Addresses {
+    proxies: Networks<()>,
+    pub(super) header: HeaderName,
+    /// From 1 to 128.
+    pub(super) ipv6_prefix: u8,
+}
+
+impl Default for Addresses {
+    fn default() -> Self {
+        Self {
+            proxies: Networks::default(),
+            header: X_FORWARDED_FOR,
+            ipv6_prefix: 56,
+        }
     }
-    range
+}
+
+impl Addresses {
+    pub(super) fn trust(&mut self, proxies: impl IntoIterator<Item = IpNet>) {
+        let known = self.proxies.entries().iter().copied();
+        self.proxies = Networks::new(known.chain(proxies.into_iter().map(|range| (range, ()))));
+    }
+
+    /// The first address of an IPv6 prefix is that prefix's key, so it stands for all of it.
+    pub(super) fn networks<T>(&self, networks: Vec<(IpNet, T)>) -> Networks<T> {
+        Networks::new(networks.into_iter().map(|(range, value)| {
+            let prefix = IpNet::new(range.addr(), self.ipv6_prefix).ok();
+            let whole = prefix
+                .filter(|prefix| range.prefix_len() == 128 && prefix.network() == range.addr());
+            (whole.unwrap_or(range), value)
+        }))
+    }
+
+    /// Call it once for each request.
+    #[inline(always)]
+    pub(super) fn client(
+        &self,
+        peer: IpAddr,
+        headers: &HeaderMap,
+        counts: &AddressCounts,
+    ) -> Address {
+        let mut full = peer.to_canonical();
+        if self.is_trusted(full) {
+            full = self.behind(full, headers, counts);
+        } else if let Some(header) = headers.keys().find(|name| self.is_forwarding(name)) {
+            counts.report_untrusted(full, header);
+        }
+        self.address(full)
+    }
+
+    #[inline(always)]
+    pub(super) fn address(&self, full: IpAddr) -> Address {
+        let grouped = match full {
+            IpAddr::V4(_) => full,
+            IpAddr::V6(address) => self.group_of(address),
+        };
+        let ipv6_prefix = self.ipv6_prefix;
+        Address {
+            full,
+            grouped,
+            ipv6_prefix,
+        }
+    }
+
+    #[inline(always)]
+    fn is_trusted(&self, address: IpAddr) -> bool {
+        self.proxies.find(address).is_some()
+    }
+
+    /// Comparing a request's names with these is quicker than hashing these to look them up.
+    #[inline(always)]
+    fn is_forwarding(&self, name: &HeaderName) -> bool {
+        *name == FORWARDED || *name == X_FORWARDED_FOR || *name == X_REAL_IP || *name == self.header
+    }
+
+    /// The first hop that is not a trusted proxy. If that is no address, whatever lies further
+    /// left may be the client's own writing, so the proxy stands in.
+    fn behind(&self, proxy: IpAddr, headers: &HeaderMap, counts: &AddressCounts) -> IpAddr {
+        let mut hops = hops(headers, &self.header).take(MAX_HOPS);
+        let first_untrusted = hops.find(|hop| !hop.is_some_and(|hop| self.is_trusted(hop)));
+        first_untrusted.flatten().unwrap_or_else(|| {
+            counts.report_unresolved(proxy, &self.header);
+            proxy
+        })
+    }
+
+    /// Where IPv4 clients are carried inside IPv6 addresses, a prefix would hold many clients, or
+    /// only part of one.
+    fn group_of(&self, address: Ipv6Addr) -> IpAddr {
+        let bits = address.to_bits();
+        let ipv4 = match address.segments() {
+            // NAT64 (RFC 6052), SIIT (RFC 2765) and IPv4-compatible addresses (RFC 4291).
+            [0x64, 0xff9b, 0, 0, 0, 0, ..]
+            | [0, 0, 0, 0, 0xffff, 0, ..]
+            | [0, 0, 0, 0, 0, 0, 0x100..=0xffff, _] => bits,
+            // Teredo (RFC 4380) flips the client's bits.
+            [0x2001, 0, ..] => !bits,
+            // 6to4 (RFC 3056).
+            [0x2002, ..] => bits >> 80,
+            // NAT64 under a local prefix (RFC 8215), where the client's place is not fixed.
+            [0x64, 0xff9b, 1, ..] => return address.into(),
+            _ => return Ipv6Addr::from_bits(bits & u128::MAX << (128 - self.ipv6_prefix)).into(),
+        };
+        Ipv4Addr::from_bits(ipv4 as u32).into()
+    }
 }

@@ -1,39 +1,49 @@
 //! A gate's settings.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderValue;
 use http::request::Parts;
+use http::{HeaderMap, HeaderValue};
 
+use super::Headers;
 use super::error::{BuildError, header_name};
-use super::gate::{Gate, Settings};
+use super::gate::{Gate, Settings, Shared};
+use super::key::KeySource;
 use super::limit::Limit;
 use super::outcome::Outcome;
-use super::quota::Headers;
+use super::published::Published;
 use super::reply::Refusal;
+use super::rule::{ChooseTier, OWN, Rule};
+use super::rules::{Options, Rules};
+use crate::frontend::routing::{network, origin};
 
 /// Settings for a [`Gate`], from [`Gate::builder`]. Mistakes are reported by
 /// [`build`](Self::build).
+#[derive(Default)]
 #[must_use]
 pub struct GateBuilder {
+    limits: Vec<Limit>,
+    options: Options,
     settings: Settings,
+    choose_tier: Option<ChooseTier>,
+    #[cfg(feature = "config")]
+    pub(super) file: super::file_builder::FileSettings,
     error: Option<BuildError>,
 }
 
 impl Gate {
     /// A gate that limits each client address by one limiter, and trusts no proxy.
     pub fn new(limiter: impl Into<super::Engine>) -> Self {
-        Self::with(Self::builder().limit(Limit::new(limiter)).settings)
+        (Self::builder().limit(Limit::new(limiter)).build())
+            .expect("one limiter by address is a valid gate")
     }
 
     /// Starts a gate with keys, proxies or replies of your choice.
     pub fn builder() -> GateBuilder {
-        GateBuilder {
-            settings: Settings::default(),
-            error: None,
-        }
+        GateBuilder::default()
     }
 }
 
@@ -41,35 +51,44 @@ impl GateBuilder {
     /// Adds a [`Limit`], or a limiter to key by client address. A request is charged to all of a
     /// gate's limits or to none.
     pub fn limit(mut self, limit: impl Into<Limit>) -> Self {
-        let mut limit = limit.into();
-        let error = limit.error.take();
-        self.settings.limits.push(limit);
-        self.noting(error)
+        self.limits.push(limit.into());
+        self
     }
 
     /// Believes the forwarding header on connections from an address or a range, such as
     /// `"10.0.0.0/8"`. Call it for each of your proxies.
     pub fn trust_proxy(mut self, range: impl AsRef<str>) -> Self {
-        let error = self.settings.addresses.trust(range.as_ref()).err();
-        self.noting(error)
+        let text = range.as_ref();
+        match network::parse(text) {
+            Some(range) if range.prefix_len() != 0 => self.options.addresses.trust([range]),
+            Some(_) => return self.noting(BuildError::TrustsEveryone(text.to_owned())),
+            None => return self.noting(BuildError::InvalidProxy(text.to_owned())),
+        }
+        self
     }
 
     /// The one header that your proxies write, `X-Forwarded-For` by default. `Forwarded` is read
     /// by RFC 7239, and any other header as a list of addresses.
     pub fn forwarding_header(mut self, name: impl AsRef<str>) -> Self {
-        let set = header_name(name.as_ref()).map(|name| self.settings.addresses.set_header(name));
-        self.noting(set.err())
+        match header_name(name.as_ref()) {
+            Ok(name) => self.options.addresses.header = name,
+            Err(error) => return self.noting(error),
+        }
+        self
     }
 
     /// How many leading bits of an IPv6 address name a client, 56 by default.
     pub fn ipv6_prefix(mut self, length: u8) -> Self {
-        let error = self.settings.addresses.set_ipv6_prefix(length).err();
-        self.noting(error)
+        if !(1..=128).contains(&length) {
+            return self.noting(BuildError::InvalidIpv6Prefix(length));
+        }
+        self.options.addresses.ipv6_prefix = length;
+        self
     }
 
     /// Which headers describe the quota.
     pub fn headers(mut self, headers: Headers) -> Self {
-        self.settings.headers = headers;
+        self.options.headers = headers;
         self
     }
 
@@ -87,10 +106,46 @@ impl GateBuilder {
         mut self,
         body: impl Fn(&Parts, &Refusal<'_>) -> (HeaderValue, B) + Send + Sync + 'static,
     ) -> Self {
-        self.settings.body = Some(Box::new(move |request, refusal| {
+        self.settings.replies.body = Some(Box::new(move |request, refusal| {
             let (content_type, body) = body(request, refusal);
             (content_type, body.into())
         }));
+        self
+    }
+
+    /// Lets pages from an origin such as `"https://app.example.com"` read the gate's own replies,
+    /// also to requests with credentials. Until you name one, any page may read those to requests
+    /// without.
+    pub fn allow_origin(mut self, allowed: impl AsRef<str>) -> Self {
+        match origin(allowed.as_ref()) {
+            Ok(origin) => self.options.allowed_origins.push(origin),
+            Err(cause) => return self.noting(BuildError::InvalidRule(cause)),
+        }
+        self
+    }
+
+    /// Lets `edit` change the headers of each of the gate's own replies, last of all.
+    pub fn reply_headers(
+        mut self,
+        edit: impl Fn(&Parts, &mut HeaderMap) + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.replies.edit_headers = Some(Box::new(edit));
+        self
+    }
+
+    /// As [`Limit::tier_by`], for each limit that has tiers and no such closure, those of a file too.
+    pub fn tier_by(
+        mut self,
+        tier: impl Fn(&Parts) -> Option<&str> + Send + Sync + 'static,
+    ) -> Self {
+        self.choose_tier = Some(Arc::new(tier));
+        self
+    }
+
+    /// Leaves the [`Client`](super::Client) out of requests' extensions, which spares each an
+    /// allocation.
+    pub fn without_client(mut self) -> Self {
+        self.settings.omits_client = true;
         self
     }
 
@@ -106,7 +161,7 @@ impl GateBuilder {
     /// Decides in-process limits [at](crate::RateLimiter::at) the time that `now` gives, so that
     /// your tests need not sleep. Redis keeps to its own clock.
     pub fn clock(mut self, now: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
-        self.settings.clock = Some(Box::new(now));
+        self.settings.clock = Some(Arc::new(now));
         self
     }
 
@@ -115,37 +170,72 @@ impl GateBuilder {
         if let Some(error) = self.error {
             return Err(error);
         }
-        let limits = &self.settings.limits;
-        if limits.is_empty() {
-            return Err(BuildError::NoLimits);
-        }
-        for limit in limits {
-            #[cfg(feature = "redis")]
-            if let Some(own) = limit.on_redis()
-                && (limits.iter().filter_map(Limit::on_redis))
-                    .any(|other| own.shares_keys_with(other))
-            {
-                return Err(BuildError::SharedName(own.name().to_owned()));
+        let (mut rules, mut lockouts) = (Vec::new(), Vec::new());
+        for limit in self.limits {
+            let (mut rule, tiers) = limit.into_rule()?;
+            lockouts.extend(
+                (tiers.add_to(&mut rule, &self.options.addresses))
+                    .map_err(BuildError::InvalidRule)?,
+            );
+            if rule.choose_tier.is_none() && !rule.named_tiers.is_empty() {
+                rule.choose_tier = self.choose_tier.clone();
             }
-            let guards =
-                |other: &Limit| other.is_by_address() && (limit.is_shadow() || !other.is_shadow());
-            if let Some(header) = limit.unverified_header()
-                && !limits.iter().any(guards)
-            {
-                return Err(BuildError::UnguardedHeader(header.to_string()));
-            }
+            rules.push(Arc::new(rule));
         }
-        Ok(Gate::with(self.settings))
+        rules.iter().try_for_each(|rule| check(rule, &rules))?;
+        #[cfg(feature = "config")]
+        let (file, from_file) = self
+            .file
+            .open(&rules, &self.options, self.choose_tier)?
+            .unzip();
+        #[cfg(not(feature = "config"))]
+        let from_file = None;
+        let rules = match from_file {
+            Some(published) => published,
+            None if rules.is_empty() => return Err(BuildError::NoLimits),
+            None => Published::Fixed(Arc::new(Rules::new(rules, self.options))),
+        };
+        for (limiter, policy) in lockouts {
+            limiter.update(policy).map_err(BuildError::InvalidRule)?;
+        }
+        Ok(Gate(Arc::new(Shared {
+            rules,
+            settings: self.settings,
+            counts: Default::default(),
+            #[cfg(feature = "config")]
+            file,
+        })))
     }
 
-    fn noting(mut self, error: Option<BuildError>) -> Self {
-        self.error = self.error.or(error);
+    fn noting(mut self, error: BuildError) -> Self {
+        self.error.get_or_insert(error);
         self
+    }
+}
+
+/// Finds the mistakes that only show beside a gate's other rules.
+fn check(rule: &Rule, all: &[Arc<Rule>]) -> Result<(), BuildError> {
+    for own in &rule.tiers[OWN] {
+        if (all.iter().flat_map(|other| &other.tiers[OWN])).any(|other| own.shares_keys_with(other))
+        {
+            return Err(BuildError::SharedName(own.name().to_owned()));
+        }
+    }
+    let guards = |other: &Arc<Rule>| {
+        matches!(other.key, KeySource::Address)
+            && (rule.is_shadow() || !other.is_shadow())
+            && other.scope.covers(&rule.scope)
+    };
+    match &rule.key {
+        KeySource::Header(header) if !header.is_authenticated && !all.iter().any(guards) => {
+            Err(BuildError::UnguardedHeader(header.name.to_string()))
+        }
+        _ => Ok(()),
     }
 }
 
 impl fmt::Debug for GateBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("GateBuilder").field(&self.settings).finish()
+        f.debug_tuple("GateBuilder").field(&self.limits).finish()
     }
 }

@@ -1,69 +1,181 @@
-//! Either kind of limiter.
+//! Either kind of limiter, with the policy that a gate asks it to apply.
 
-use std::net::IpAddr;
+use std::fmt;
 
-use super::address::Client;
+use crate::limiter::{Queue, Tier};
 #[cfg(feature = "redis")]
-use crate::redis::RedisLimiter;
-use crate::{Policy, RateLimiter};
+use crate::redis::{Prepared, RedisLimiter};
+use crate::{Decision, KeyRef, Policy, RateLimiter};
 
 /// A limiter that a gate can ask. It converts from a [`RateLimiter`] and, with feature `redis`,
 /// from a `RedisLimiter`.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Engine(pub(super) Backend);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) enum Backend {
-    Local(RateLimiter),
+    Local(RateLimiter, Option<Tier>),
     #[cfg(feature = "redis")]
-    Redis(RedisLimiter),
+    Redis(std::sync::Arc<OnRedis>),
+}
+
+#[cfg(feature = "redis")]
+#[derive(Clone)]
+pub(super) struct OnRedis {
+    /// The one that has the statistics, the overrides and the waiters.
+    pub(super) own: RedisLimiter,
+    /// The same, or its namesake for a tier.
+    pub(super) deciding: RedisLimiter,
+    pub(super) policy: Option<Prepared>,
+}
+
+/// Calls a method that both kinds of limiter have.
+macro_rules! on_limiter {
+    ($engine:expr, $($call:tt)*) => {
+        match &$engine.0 {
+            Backend::Local(limiter, _) => limiter.$($call)*,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.own.$($call)*,
+        }
+    };
 }
 
 impl Engine {
-    /// The limiter, if it decides in this process.
     #[inline(always)]
-    pub(super) fn local(&self) -> Option<&RateLimiter> {
-        match &self.0 {
-            Backend::Local(limiter) => Some(limiter),
-            #[cfg(feature = "redis")]
-            Backend::Redis(_) => None,
-        }
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.0, Backend::Local(..))
     }
 
-    pub(super) fn key_of(&self, client: Client) -> IpAddr {
-        match &self.0 {
-            Backend::Local(limiter) => client.key_in(limiter),
-            #[cfg(feature = "redis")]
-            Backend::Redis(limiter) => client.key_given(|address| limiter.has_override(address)),
-        }
-    }
-
+    #[inline(always)]
     pub(super) fn name(&self) -> &str {
-        match &self.0 {
-            Backend::Local(limiter) => limiter.name(),
-            #[cfg(feature = "redis")]
-            Backend::Redis(limiter) => limiter.name(),
-        }
+        on_limiter!(self, name())
     }
 
+    #[inline(always)]
+    pub(super) fn count(&self, decision: &Decision) {
+        on_limiter!(self, count(decision));
+    }
+
+    pub(super) fn queue(&self, key: KeyRef<'_>) -> Queue<'_> {
+        on_limiter!(self, queue(key))
+    }
+
+    #[inline]
+    pub(super) fn has_override(&self, key: KeyRef<'_>) -> bool {
+        on_limiter!(self, has_override(key))
+    }
+
+    /// The policy of the key's override, or `Some(None)` for an exemption.
+    pub(super) fn override_of(&self, key: KeyRef<'_>) -> Option<Option<Policy>> {
+        on_limiter!(self, override_of(key))
+    }
+
+    /// The policy that it applies to keys with no override.
     pub(super) fn policy(&self) -> Policy {
         match &self.0 {
-            Backend::Local(limiter) => limiter.policy(),
+            Backend::Local(limiter, tier) => {
+                (tier.as_ref().and_then(Tier::policy).cloned()).unwrap_or_else(|| limiter.policy())
+            }
             #[cfg(feature = "redis")]
-            Backend::Redis(limiter) => limiter.policy(),
+            Backend::Redis(redis) => match &redis.policy {
+                Some(prepared) => prepared.policy().clone(),
+                None => redis.deciding.policy(),
+            },
+        }
+    }
+
+    pub(super) fn update(&self, policy: Policy) -> Result<(), String> {
+        match &self.0 {
+            Backend::Local(limiter, _) => limiter.update(policy),
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis
+                .own
+                .update(policy)
+                .map_err(|error| error.to_string())?,
+        }
+        Ok(())
+    }
+
+    /// The same usage under another policy, whatever overrides say.
+    pub(super) fn tier(&self, policy: Policy) -> Result<Self, String> {
+        #[cfg(feature = "redis")]
+        if let Backend::Redis(redis) = &self.0 {
+            let deciding = redis.own.tier(policy).map_err(|error| error.to_string())?;
+            let (own, policy) = (redis.own.clone(), None);
+            return Ok(Self(Backend::Redis(
+                OnRedis {
+                    own,
+                    deciding,
+                    policy,
+                }
+                .into(),
+            )));
+        }
+        self.pinned(policy)
+    }
+
+    /// As [`tier`](Self::tier), for brief use. It is cheap to make, but during an outage of Redis
+    /// it has the limiter's own share.
+    pub(super) fn pinned(&self, policy: Policy) -> Result<Self, String> {
+        Ok(Self(match &self.0 {
+            Backend::Local(limiter, _) => {
+                Backend::Local(limiter.clone(), Some(limiter.tier(policy)))
+            }
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => {
+                let policy = Some(
+                    redis
+                        .own
+                        .prepare(policy)
+                        .map_err(|error| error.to_string())?,
+                );
+                Backend::Redis(
+                    OnRedis {
+                        policy,
+                        ..OnRedis::clone(redis)
+                    }
+                    .into(),
+                )
+            }
+        }))
+    }
+
+    /// Whether the two are different limiters on Redis that count on the same keys.
+    pub(super) fn shares_keys_with(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            #[cfg(feature = "redis")]
+            (Backend::Redis(own), Backend::Redis(other)) => own.own.shares_keys_with(&other.own),
+            _ => false,
         }
     }
 }
 
 impl From<RateLimiter> for Engine {
     fn from(limiter: RateLimiter) -> Self {
-        Self(Backend::Local(limiter))
+        Self(Backend::Local(limiter, None))
     }
 }
 
 #[cfg(feature = "redis")]
 impl From<RedisLimiter> for Engine {
-    fn from(limiter: RedisLimiter) -> Self {
-        Self(Backend::Redis(limiter))
+    fn from(own: RedisLimiter) -> Self {
+        let (deciding, policy) = (own.clone(), None);
+        Self(Backend::Redis(
+            OnRedis {
+                own,
+                deciding,
+                policy,
+            }
+            .into(),
+        ))
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("name", &self.name())
+            .field("policy", &self.policy())
+            .finish()
     }
 }

@@ -15,7 +15,7 @@ pub enum BuildError {
     /// A limit is keyed by a header that a client can invent, and nothing bounds the inventing.
     #[error(
         "a client gets a fresh quota with each value it invents for the header {0:?}: add an \
-         enforced limit by client address, or use `by_authenticated_header` if the header is \
+         enforced limit by client address on the same requests, or use `by_authenticated_header` if the header is \
          verified before the gate"
     )]
     UnguardedHeader(String),
@@ -37,6 +37,15 @@ pub enum BuildError {
          give the range of your proxies"
     )]
     TrustsEveryone(String),
+
+    /// A path, a method, a host, a status, a tier, a network or an origin cannot be used.
+    #[error("{0}")]
+    InvalidRule(String),
+
+    /// The config file cannot be used.
+    #[cfg(feature = "config")]
+    #[error(transparent)]
+    Config(#[from] crate::config::ConfigError),
 
     /// The IPv6 prefix length is out of range.
     #[error("the IPv6 prefix length must be from 1 to 128, not {0}")]

@@ -8,6 +8,9 @@ use std::net::IpAddr;
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
 
+/// It always ends in a port, and has no brackets to set that apart from an IPv6 address.
+const CLOUDFRONT_VIEWER_ADDRESS: HeaderName = HeaderName::from_static("cloudfront-viewer-address");
+
 /// The hops in all lines of a header, nearest first. `None` is a hop that is not an address.
 ///
 /// `Forwarded` is read by RFC 7239, and any other header as a list of addresses.
@@ -15,10 +18,14 @@ pub(super) fn hops<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = Option<IpAddr>> + use<'a> {
-    let has_pairs = name == FORWARDED;
+    let (has_pairs, has_port) = (name == FORWARDED, name == CLOUDFRONT_VIEWER_ADDRESS);
     (headers.get_all(name).into_iter().rev())
         .flat_map(|line| items_from_right(line.as_bytes(), b','))
-        .map(move |hop| address(if has_pairs { node(hop)? } else { hop }))
+        .map(move |hop| match (has_pairs, has_port) {
+            (true, _) => address(node(hop)?),
+            (_, true) => address(&hop[..hop.iter().rposition(|&byte| byte == b':')?]),
+            _ => address(hop),
+        })
 }
 
 /// The trimmed, non-empty items of a list. A separator inside a quoted string is text.

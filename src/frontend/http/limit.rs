@@ -1,26 +1,28 @@
-//! One limit of a gate: which limiter, which key and what cost.
+//! The settings of one limit of a gate.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::HeaderName;
 use http::request::Parts;
-use smallvec::SmallVec;
 
 use super::engine::Engine;
 use super::error::{BuildError, header_name};
-use super::part::RequestKey;
-use crate::registry::Directory;
-use crate::{Error, Key, KeyRef, RateLimiter, Registry};
+use super::key::{KeyHeader, KeySource, RequestKey};
+use super::rule::{Cost, OWN, Rule};
+use super::settlement::Settlement;
+use super::tiers::TierSettings;
+use crate::frontend::routing::scope::{EMPTY_LIST, List};
+use crate::frontend::routing::spelling::for_each_reading;
+use crate::frontend::routing::status;
+use crate::{Error, InFlight, Key, OwnedKey, Policy, Registry};
 
-type FromRequest<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
-type ResourceId = Box<dyn Fn(&Parts) -> &str + Send + Sync>;
-
-/// A limiter, with the way to find a request's key and cost.
+/// One or more limiters, with the requests that they apply to and the way to find a request's key
+/// and cost. Mistakes are reported when the gate is built.
 ///
-/// The key is the client's address and the cost is 1 unless you say otherwise. A request that
-/// lacks its key is counted under its client's address, which no text or number can name.
+/// Unless you say otherwise, it applies to every request, by the client's address, at a cost of 1.
+/// A request that lacks its key is counted under its client's address, which no text or number can
+/// name.
 ///
 /// ```
 /// use ringlimit::{RateLimiter, http::Limit};
@@ -29,60 +31,37 @@ type ResourceId = Box<dyn Fn(&Parts) -> &str + Send + Sync>;
 /// struct UserId(u64);
 ///
 /// let per_user = Limit::new(RateLimiter::new(100, 60)?)
+///     .paths(["/v1/{*rest}"])
 ///     .by(|request| request.extensions.get::<UserId>().map(|user| user.0))
 ///     .cost(|request| if request.method.is_safe() { 1 } else { 5 });
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 #[must_use]
 pub struct Limit {
-    source: Source,
-    key: KeySource,
-    cost: Option<FromRequest<u32>>,
-    /// Reported when the gate is built.
-    pub(super) error: Option<BuildError>,
+    pub(super) rule: Rule,
+    pub(super) tiers: TierSettings,
+    settlement: Option<Settlement>,
+    error: Option<BuildError>,
 }
 
-enum Source {
-    One(Engine),
-    Resources(Resources),
-    Chosen(FromRequest<SmallVec<[Engine; 2]>>),
-}
-
-struct Resources {
-    registry: Arc<Registry>,
-    choose: ResourceId,
-    /// Stays in force if the default resource is removed.
-    default: RateLimiter,
-}
-
-impl Resources {
-    #[inline]
-    fn find<'a>(&'a self, directory: &'a Directory, id: &str) -> &'a RateLimiter {
-        (directory.find(id))
-            .or_else(|| directory.find(self.default.name()))
-            .unwrap_or(&self.default)
-    }
-}
-
-enum KeySource {
-    Address,
-    Header {
-        name: HeaderName,
-        is_authenticated: bool,
-    },
-    Constant(RequestKey<'static>),
-    Computed(FromRequest<Option<RequestKey<'static>>>),
-}
-
+/// Which limiters are asked.
 impl Limit {
     /// A limit that asks one limiter.
     pub fn new(limiter: impl Into<Engine>) -> Self {
-        Self::of(Source::One(limiter.into()))
+        Self::of(vec![limiter.into()])
+    }
+
+    /// Asks one more limiter under the same key, such as a daily quota beside a rate.
+    pub fn and(mut self, limiter: impl Into<Engine>) -> Self {
+        self.rule.tiers[OWN].push(limiter.into());
+        self
     }
 
     /// A limit that asks the resource which `choose` names for each request. An id that the
     /// registry does not have means the resource `default`, so no request passes unlimited.
     /// It is an error if the registry has no such resource now.
+    ///
+    /// If the id is the request's path, a resource such as `/login` takes all spellings of it.
     ///
     /// ```
     /// use ringlimit::{Registry, http::Limit};
@@ -99,11 +78,20 @@ impl Limit {
         default: &str,
         choose: impl Fn(&Parts) -> &str + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        Ok(Self::of(Source::Resources(Resources {
-            default: registry.resource(default)?,
-            registry,
-            choose: Box::new(choose),
-        })))
+        // It stays in force if it is removed.
+        let default = registry.resource(default)?;
+        Ok(Self::per_request(move |request| {
+            let id = choose(request);
+            let mut chosen = registry.resource_if_any(id);
+            if chosen.is_none() && id == request.uri.path() {
+                for_each_reading(id.as_bytes(), |path| {
+                    chosen = chosen
+                        .take()
+                        .or_else(|| registry.resource_if_any(str::from_utf8(path).ok()?));
+                });
+            }
+            [chosen.unwrap_or_else(|| default.clone())]
+        }))
     }
 
     /// A limit that asks whichever limiters `choose` returns for each request: an `Option`, an
@@ -112,15 +100,65 @@ impl Limit {
     where
         L: IntoIterator<Item: Into<Engine>>,
     {
-        Self::of(Source::Chosen(Box::new(move |request| {
+        let mut limit = Self::of(Vec::new());
+        limit.rule.choose_limiters = Some(Box::new(move |request| {
             choose(request).into_iter().map(Into::into).collect()
-        })))
+        }));
+        limit
     }
 
+    /// Gives its limiters and its tiers a [lockout](Policy::with_lockout) when the gate is built.
+    pub fn lockout(mut self, lockout: Duration) -> Self {
+        self.tiers.lockout = Some(lockout);
+        self
+    }
+
+    /// Lets each key have at most so many requests at once in this process. A request counts until
+    /// its response's body has ended or its client has left.
+    pub fn in_flight(mut self, most: u32) -> Self {
+        self.rule.in_flight = Some((InFlight::new(most), String::new()));
+        self
+    }
+
+    /// Holds a request for up to this long if it can then pass. Requests of one key pass in order
+    /// of arrival. One that would have to wait longer is refused at once.
+    pub fn delay(mut self, longest: Duration) -> Self {
+        self.rule.delay = longest;
+        self
+    }
+}
+
+/// Which requests it applies to.
+impl Limit {
+    /// Applies only to these paths, in axum's syntax: `/users/{id}` or `/v1/{*rest}`. They match
+    /// every spelling that a server may take for them, such as `/Login/` or `//%6cogin`.
+    pub fn paths(self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.with_list(List::Paths, paths)
+    }
+
+    /// Leaves these paths out. They match only as they are written.
+    pub fn except_paths(self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.with_list(List::ExceptPaths, paths)
+    }
+
+    /// Applies only to these methods. `GET` includes `HEAD`.
+    pub fn methods(self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.with_list(List::Methods, methods)
+    }
+
+    /// Applies only to these hosts, on any port: `api.example.com`, or `*.example.com`.
+    pub fn hosts(self, hosts: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.with_list(List::Hosts, hosts)
+    }
+}
+
+/// Whose request it is.
+impl Limit {
     /// Keys by a header that nothing has verified yet. A client can invent values for it, so the
-    /// gate must also have a limit by client address.
+    /// gate must also limit the same requests by client address.
     ///
-    /// A header that is absent, empty or repeated is no key.
+    /// A header that is absent or empty is no key. One that is repeated with different values gets
+    /// a 400.
     pub fn by_header(self, name: impl AsRef<str>) -> Self {
         self.with_header(name.as_ref(), false)
     }
@@ -133,126 +171,191 @@ impl Limit {
 
     /// Counts all requests under one key.
     pub fn by_constant(mut self, key: impl Key) -> Self {
-        self.key = KeySource::Constant(RequestKey::owned(key.as_key()));
+        self.rule.key = KeySource::Constant(RequestKey::owned(key.as_key()));
         self
     }
 
     /// Keys by what `key` returns. Return nothing that a client can choose freely, unless the
     /// gate also limits by address.
     pub fn by<K: Key>(mut self, key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
-        self.key = KeySource::Computed(Box::new(move |request| {
+        self.rule.key = KeySource::Computed(Box::new(move |request| {
             key(request).map(|key| RequestKey::owned(key.as_key()))
         }));
         self
     }
+}
 
+/// What a request costs.
+impl Limit {
     /// Sets each request's cost. At a cost of 0 the limit does not apply.
     pub fn cost(mut self, cost: impl Fn(&Parts) -> u32 + Send + Sync + 'static) -> Self {
-        self.cost = Some(Box::new(cost));
+        self.rule.cost = Cost::Computed(Box::new(cost));
         self
     }
 
-    fn of(source: Source) -> Self {
+    /// Gives the charge back unless the response has one of these statuses.
+    pub fn count_statuses(mut self, statuses: impl IntoIterator<Item = u16>) -> Self {
+        let statuses = statuses.into_iter().map(|code| status(code.into()));
+        match statuses.collect::<Result<Vec<_>, _>>() {
+            Ok(statuses) if statuses.is_empty() => {
+                return self.noting(BuildError::InvalidRule(EMPTY_LIST.into()));
+            }
+            Ok(statuses) => self.settlement.get_or_insert_default().statuses = Some(statuses),
+            Err(cause) => return self.noting(BuildError::InvalidRule(cause)),
+        }
+        self
+    }
+
+    /// [Settles](crate::RateLimiter::settle) the charge at the whole number in this header or
+    /// trailer of the response. Without one, the charge stays.
+    pub fn cost_header(mut self, name: impl AsRef<str>) -> Self {
+        match header_name(name.as_ref()) {
+            Ok(name) => self.settlement.get_or_insert_default().header = Some(name),
+            Err(error) => return self.noting(error),
+        }
+        self.settle_in_handler()
+    }
+
+    /// Settles the charge at what `cost` finds in the response's head, if it finds anything.
+    pub fn settle_by(
+        mut self,
+        cost: impl Fn(&http::response::Parts) -> Option<u32> + Send + Sync + 'static,
+    ) -> Self {
+        self.settlement.get_or_insert_default().closure = Some(Box::new(cost));
+        self.settle_in_handler()
+    }
+
+    /// Lets the handler settle the charge with [`Client::settle`](super::Client::settle).
+    pub fn settle_in_handler(mut self) -> Self {
+        self.settlement.get_or_insert_default().takes_cost = true;
+        self
+    }
+}
+
+/// Who gets other limits. A client's network comes first, then its key, then an override on a
+/// limiter, and then the tier that a closure names.
+impl Limit {
+    /// Defines a tier, such as a plan. A key keeps its usage from one tier to another.
+    ///
+    /// Each policy takes the place of the limiter with the same window, and the one with the
+    /// longest window may take that of the longest. A limiter that gets none is not asked.
+    ///
+    /// ```
+    /// use ringlimit::{Policy, RateLimiter, http::Limit};
+    ///
+    /// #[derive(Clone)]
+    /// struct Plan(String);
+    ///
+    /// let api = Limit::new(RateLimiter::new(1_000, 86_400)?)
+    ///     .by_authenticated_header("x-api-key")
+    ///     .tier("pro", [Policy::parse("sliding-window-log", "100000/day")?])
+    ///     .tier_by(|request| Some(&request.extensions.get::<Plan>()?.0));
+    /// # Ok::<(), ringlimit::Error>(())
+    /// ```
+    pub fn tier(mut self, name: &str, policies: impl IntoIterator<Item = Policy>) -> Self {
+        self.tiers
+            .named
+            .push((name.to_owned(), policies.into_iter().collect()));
+        self
+    }
+
+    /// Names each request's tier. `None`, or a name that no tier has, means the limiters' own policies.
+    pub fn tier_by(
+        mut self,
+        tier: impl Fn(&Parts) -> Option<&str> + Send + Sync + 'static,
+    ) -> Self {
+        self.rule.choose_tier = Some(Arc::new(tier));
+        self
+    }
+
+    /// Puts one key in a tier.
+    pub fn key_tier(mut self, key: impl Key, tier: &str) -> Self {
+        self.tiers
+            .keys
+            .push((OwnedKey::new(key), Some(tier.to_owned())));
+        self
+    }
+
+    /// Lets one key's requests through uncounted.
+    pub fn exempt_key(mut self, key: impl Key) -> Self {
+        self.tiers.keys.push((OwnedKey::new(key), None));
+        self
+    }
+
+    /// Puts the clients in a network such as `"198.51.100.0/24"` in a tier, whatever their keys.
+    /// Where networks nest, the longest prefix wins.
+    pub fn network_tier(mut self, network: &str, tier: &str) -> Self {
+        self.tiers
+            .networks
+            .push((network.to_owned(), Some(tier.to_owned())));
+        self
+    }
+
+    /// Lets the clients in a network through uncounted, whatever their keys.
+    pub fn exempt_network(mut self, network: &str) -> Self {
+        self.tiers.networks.push((network.to_owned(), None));
+        self
+    }
+}
+
+impl Limit {
+    pub(super) fn of(engines: Vec<Engine>) -> Self {
         Self {
-            source,
-            key: KeySource::Address,
-            cost: None,
+            rule: Rule {
+                tiers: vec![engines],
+                ..Rule::default()
+            },
+            tiers: TierSettings::default(),
+            settlement: None,
             error: None,
+        }
+    }
+
+    /// The rule with no tiers added yet, or the first mistake.
+    pub(super) fn into_rule(self) -> Result<(Rule, TierSettings), BuildError> {
+        let Self {
+            mut rule,
+            tiers,
+            settlement,
+            error,
+        } = self;
+        error.map_or(Ok(()), Err)?;
+        rule.scope
+            .check_exceptions()
+            .map_err(BuildError::InvalidRule)?;
+        rule.settlement = settlement.map(Arc::new);
+        if let Some((_, name)) = rule.in_flight.as_mut().filter(|(_, name)| name.is_empty()) {
+            *name = rule.tiers[OWN].first().map_or("in-flight".into(), |first| {
+                format!("{}/in-flight", first.name())
+            });
+        }
+        Ok((rule, tiers))
+    }
+
+    fn with_list(mut self, list: List, items: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        match (items.into_iter()).try_for_each(|item| self.rule.scope.add(list, item.as_ref())) {
+            Ok(()) if self.rule.scope.has(list) || matches!(list, List::ExceptPaths) => self,
+            Ok(()) => self.noting(BuildError::InvalidRule(EMPTY_LIST.into())),
+            Err(cause) => self.noting(BuildError::InvalidRule(cause)),
         }
     }
 
     fn with_header(mut self, name: &str, is_authenticated: bool) -> Self {
         match header_name(name) {
             Ok(name) => {
-                self.key = KeySource::Header {
+                self.rule.key = KeySource::Header(KeyHeader {
                     name,
                     is_authenticated,
-                }
+                })
             }
-            Err(error) => self.error = Some(error),
+            Err(error) => return self.noting(error),
         }
         self
     }
 
-    /// The limiter, if it is on Redis and the same for every request.
-    #[cfg(feature = "redis")]
-    pub(super) fn on_redis(&self) -> Option<&crate::redis::RedisLimiter> {
-        match &self.source {
-            Source::One(Engine(super::engine::Backend::Redis(limiter))) => Some(limiter),
-            _ => None,
-        }
-    }
-
-    pub(super) fn is_by_address(&self) -> bool {
-        matches!(self.key, KeySource::Address)
-    }
-
-    pub(super) fn unverified_header(&self) -> Option<&HeaderName> {
-        match &self.key {
-            KeySource::Header {
-                name,
-                is_authenticated: false,
-            } => Some(name),
-            _ => None,
-        }
-    }
-
-    /// Whether the limit is known to deny nothing.
-    pub(super) fn is_shadow(&self) -> bool {
-        matches!(&self.source, Source::One(engine) if engine.policy().is_shadow())
-    }
-
-    #[inline(always)]
-    pub(super) fn cost_of(&self, request: &Parts) -> u32 {
-        self.cost.as_ref().map_or(1, |cost| cost(request))
-    }
-
-    /// The request's key, or `None` if it goes by its client's address.
-    #[inline(always)]
-    pub(super) fn key_of<'a>(&'a self, request: &'a Parts) -> Option<RequestKey<'a>> {
-        match &self.key {
-            KeySource::Address => None,
-            KeySource::Header { name, .. } => sole_value(request, name),
-            KeySource::Constant(key) => Some(RequestKey::Borrowed(key.as_key())),
-            KeySource::Computed(key) => key(request),
-        }
-    }
-
-    /// The limiter, if it is in this process and a request is only a client address to it.
-    #[cfg(feature = "tower")]
-    pub(super) fn plain_limiter(&self) -> Option<&RateLimiter> {
-        match (&self.source, &self.key, &self.cost) {
-            (Source::One(engine), KeySource::Address, None) => engine.local(),
-            _ => None,
-        }
-    }
-
-    /// Lends the request's limiter with no shared write, if it is sure to be one in this process.
-    pub(super) fn with_limiter<T>(
-        &self,
-        request: &Parts,
-        lend: impl FnOnce(&RateLimiter) -> T,
-    ) -> Option<T> {
-        match &self.source {
-            Source::One(engine) => engine.local().map(lend),
-            Source::Resources(resources) => {
-                let (registry, id) = (&resources.registry, (resources.choose)(request));
-                Some(registry.with_directory(|directory| lend(resources.find(directory, id))))
-            }
-            Source::Chosen(_) => None,
-        }
-    }
-
-    /// All limiters that the request must ask.
-    pub(super) fn engines(&self, request: &Parts) -> SmallVec<[Cow<'_, Engine>; 2]> {
-        match &self.source {
-            Source::One(engine) => [Cow::Borrowed(engine)].into_iter().collect(),
-            Source::Resources(_) => self
-                .with_limiter(request, |limiter| Cow::Owned(limiter.clone().into()))
-                .into_iter()
-                .collect(),
-            Source::Chosen(choose) => choose(request).into_iter().map(Cow::Owned).collect(),
-        }
+    fn noting(mut self, error: BuildError) -> Self {
+        self.error.get_or_insert(error);
+        self
     }
 }
 
@@ -264,19 +367,6 @@ impl<E: Into<Engine>> From<E> for Limit {
 
 impl fmt::Debug for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut debug = f.debug_struct("Limit");
-        if let Source::One(engine) = &self.source {
-            debug.field("name", &engine.name());
-        }
-        debug.finish_non_exhaustive()
+        f.debug_tuple("Limit").field(&self.rule.tiers[OWN]).finish()
     }
-}
-
-/// Servers disagree on which of several lines counts, so a client could show one value to the
-/// authenticator and another to the gate.
-fn sole_value<'a>(request: &'a Parts, name: &HeaderName) -> Option<RequestKey<'a>> {
-    let mut lines = request.headers.get_all(name).iter();
-    let value = lines.next()?.as_bytes().trim_ascii();
-    (!value.is_empty() && lines.next().is_none())
-        .then_some(RequestKey::Borrowed(KeyRef::Bytes(value)))
 }

@@ -1,8 +1,9 @@
 //! Rate limiting for HTTP and gRPC servers: a tower layer and a Pingora helper.
 //!
 //! A [`Gate`] finds each request's key, asks one or more limiters, and answers the requests that
-//! they refuse. With feature `tower` it is a `Layer` for axum, hyper and tonic. With feature
-//! `pingora` it has a `request_filter`.
+//! they refuse. With feature `axum` or `tonic` it is a `Layer` for that server and for hyper.
+//! With feature `pingora` it has a `request_filter`. Its rules come from code, or with feature
+//! `config` from a file: see `Gate::from_file`.
 //!
 //! ```
 //! use ringlimit::RateLimiter;
@@ -19,34 +20,53 @@
 //! ```
 
 mod address;
+mod attempt;
+#[cfg(feature = "tower-service")]
+mod body;
 mod builder;
+mod client;
+mod delay;
 mod engine;
 mod error;
+mod fields;
+#[cfg(feature = "config")]
+mod file;
+#[cfg(feature = "config")]
+mod file_builder;
 mod forwarded;
 mod gate;
+mod key;
 mod limit;
+#[cfg(feature = "tower-service")]
+mod outbound;
 mod outcome;
-mod part;
 #[cfg(feature = "pingora")]
 mod pingora;
+mod published;
 mod quota;
 #[cfg(feature = "redis")]
 mod remote;
 mod reply;
+mod rule;
+mod rules;
+mod settlement;
 mod text;
-#[cfg(feature = "tower")]
+mod tiers;
+#[cfg(feature = "tower-service")]
 mod tower;
 
 pub use self::address::AddressStats;
 pub use self::builder::GateBuilder;
+pub use self::client::Client;
 pub use self::engine::Engine;
 pub use self::error::BuildError;
 pub use self::gate::Gate;
 pub use self::limit::Limit;
+#[cfg(feature = "tower-service")]
+pub use self::outbound::{Outbound, OutboundLayer, Refused};
 pub use self::outcome::Outcome;
-pub use self::quota::Headers;
-#[cfg(feature = "pingora")]
 pub use self::quota::Quota;
 pub use self::reply::Refusal;
-#[cfg(feature = "tower")]
+#[cfg(feature = "tower-service")]
 pub use self::tower::{GateFuture, GateService};
+pub use super::routing::Headers;

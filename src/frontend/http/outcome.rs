@@ -19,15 +19,25 @@ impl Outcome<'_> {
     /// Whether the limit could not judge the request, which is no fault of the client.
     #[inline]
     pub(super) fn is_server_fault(&self) -> bool {
-        !matches!(
-            self.decision.denial(),
-            None | Some(Denial::OverLimit | Denial::NeverFits)
-        )
+        is_server_fault(&self.decision)
     }
 
-    /// Whether the client is told of this limit: it binds the client, and its figures are real.
     #[inline]
     pub(super) fn is_advertised(&self) -> bool {
-        !(self.decision.is_shadow() || self.decision.is_exempt() || self.is_server_fault())
+        Self::advertises(&self.decision)
     }
+
+    /// Whether the client is told of a limit: it binds the client, and its figures are real.
+    #[inline(always)]
+    pub(super) fn advertises(decision: &Decision) -> bool {
+        !(decision.is_shadow() || decision.is_exempt() || is_server_fault(decision))
+    }
+}
+
+#[inline(always)]
+fn is_server_fault(decision: &Decision) -> bool {
+    !matches!(
+        decision.denial(),
+        None | Some(Denial::OverLimit | Denial::NeverFits)
+    )
 }

@@ -4,14 +4,16 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, EXPECT};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::request::Parts;
+use http::{Extensions, HeaderName, HeaderValue, StatusCode};
 use pingora_core::Result;
 use pingora_core::protocols::http::HttpTask;
-use pingora_http::ResponseHeader;
+use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::Session;
 
-use super::gate::{Gate, Step, Verdict};
-use super::quota::{Quota, ResponseHeaders};
+use super::fields::ResponseHeaders;
+use super::gate::{Gate, Head};
+use super::quota::Quota;
 use super::reply::Reply;
 
 /// A refused request that declares a longer body costs less to hang up on than to read.
@@ -22,7 +24,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Gate {
     /// The body of `ProxyHttp::request_filter`: true if the gate has answered the request.
-    /// Otherwise `quota` is filled for [`Quota::response_filter`].
+    /// Otherwise `quota` is filled for [`Quota::response_filter`], and the request's extensions
+    /// have its [`Client`](super::Client). A subrequest passes uncounted, as its parent has paid.
     ///
     /// A refusal leaves the connection open. The exceptions are HTTP/1 requests that wait for
     /// `100 Continue`, declare a body over 1 MiB, or take over 5 s to send the rest of one.
@@ -63,34 +66,48 @@ impl Gate {
     /// }
     /// ```
     pub async fn request_filter(&self, session: &mut Session, quota: &mut Quota) -> Result<bool> {
+        if session.subrequest_ctx.is_some() {
+            return Ok(false);
+        }
         let peer = (session.client_addr().and_then(|peer| peer.as_inet()))
             .or_else(|| session.req_header().extensions.get())
             .map(SocketAddr::ip);
-        let verdict = match self.decide(session.req_header(), peer) {
-            Step::Decided(verdict) => verdict,
-            Step::Waiting(answers) => {
-                let answers = answers.await;
-                self.resume(session.req_header(), &answers)
-            }
-        };
-        match verdict {
-            Verdict::Pass(owed) => {
-                *quota = owed;
-                Ok(false)
-            }
-            Verdict::Refuse(reply) => send(session, reply).await.map(|()| true),
+        match self.admit_head(session.req_header_mut(), peer).await {
+            Ok(owed) => *quota = owed,
+            Err(reply) => return send(session, *reply).await.map(|()| true),
         }
+        Ok(false)
+    }
+}
+
+impl Head for RequestHeader {
+    fn parts(&self) -> &Parts {
+        self
+    }
+
+    fn extensions(&mut self) -> &mut Extensions {
+        self.extensions_mut()
     }
 }
 
 impl Quota {
-    /// Adds the quota headers. Call it from `ProxyHttp::response_filter`, which runs after the
+    /// Adds the quota headers, and settles the charges that depend on the response. Call it from `ProxyHttp::response_filter`, which runs after the
     /// cache, so that one client's figures are never stored for another.
     pub fn response_filter(&mut self, response: &mut ResponseHeader) {
         let status = response.status;
         if !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS {
+            self.settle(response);
             self.write_to(response);
         }
+    }
+
+    /// Settles by a response that did not pass `response_filter`, such as Pingora's own 502, and
+    /// frees the permits. Call it from `ProxyHttp::logging`.
+    pub fn logging(&mut self, session: &Session) {
+        if let Some(response) = session.response_written() {
+            self.settle(response);
+        }
+        *self = Self::default();
     }
 }
 

@@ -1,180 +1,94 @@
-//! The headers that tell a client where it stands.
+//! What an admitted request's response is owed.
 
-use std::cmp::Reverse;
-use std::time::{Duration, SystemTime};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
+use http::response::Parts;
 
+use super::Headers;
+use super::attempt::Slot;
+use super::fields::{Fields, ResponseHeaders};
 use super::outcome::Outcome;
-use super::text::{Text, number, whole_seconds};
+use super::settlement::Unsettled;
 
-const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-const STATE: HeaderName = HeaderName::from_static("ratelimit");
-const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
-const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
-
-/// Which headers describe the quota. A refusal has `Retry-After` whichever you choose.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Headers {
-    /// `RateLimit-Policy: "api";q=100;w=60` and `RateLimit: "api";r=49;t=37`, with an item for
-    /// each limit, as in draft-ietf-httpapi-ratelimit-headers-10.
-    #[default]
-    Ietf,
-    /// `X-RateLimit-Limit`, `-Remaining` and `-Reset` for the limit with the least left.
-    /// `Reset` is the seconds until that quota is whole.
-    Legacy,
-    /// As `Legacy`, but `Reset` is a Unix time in seconds.
-    LegacyUnixTime,
-    /// No quota headers.
-    None,
-}
-
-/// The quota headers that an admitted request's response is owed.
+/// What an admitted request holds until its response has ended: the quota headers to send, the
+/// charges to settle, and its permits, which are freed when this is dropped.
 ///
-/// Keep one for each gate in the request's `CTX`.
-#[derive(Debug, Default)]
-pub struct Quota(Option<Fields>);
-
-#[derive(Debug)]
-enum Fields {
-    Ietf {
-        policy: HeaderValue,
-        state: Option<HeaderValue>,
-    },
-    Legacy {
-        limit: u32,
-        remaining: u32,
-        reset: u64,
-    },
+/// In Pingora, keep one for each gate in the request's `CTX`.
+#[derive(Default)]
+pub struct Quota {
+    fields: Option<Fields>,
+    held: Option<Box<Held>>,
 }
 
-/// The headers of a response. One whose map is full goes out without the quota.
-pub(super) trait ResponseHeaders {
-    fn add(&mut self, name: HeaderName, value: HeaderValue);
-
-    /// Gives the value that was there.
-    fn set(&mut self, name: HeaderName, value: HeaderValue) -> Option<HeaderValue>;
-}
-
-impl ResponseHeaders for HeaderMap {
-    #[inline]
-    fn add(&mut self, name: HeaderName, value: HeaderValue) {
-        let _ = self.try_append(name, value);
-    }
-
-    #[inline]
-    fn set(&mut self, name: HeaderName, value: HeaderValue) -> Option<HeaderValue> {
-        self.try_insert(name, value).ok()?
-    }
+struct Held {
+    slots: Vec<Slot>,
+    unsettled: Option<Arc<Unsettled>>,
 }
 
 impl Quota {
-    /// `now` gives the Unix time, if the gate has a clock of its own.
-    #[inline(always)]
-    pub(super) fn of(outcomes: &[Outcome<'_>], headers: Headers, now: Option<Duration>) -> Self {
-        Self(match headers {
-            Headers::Ietf => ietf(outcomes),
-            Headers::Legacy => legacy(outcomes, Duration::ZERO),
-            Headers::LegacyUnixTime => legacy(outcomes, now.unwrap_or_else(unix_time)),
-            Headers::None => None,
+    /// Adds the quota headers to a response, and settles the charges that depend on its head.
+    pub fn respond(&mut self, response: &mut Parts) {
+        self.settle(response);
+        self.write_to(&mut response.headers);
+    }
+
+    /// Settles the charges whose `cost_header` comes as a trailer.
+    pub fn trailers(&self, trailers: &HeaderMap) {
+        if let Some(unsettled) = self.held.as_ref().and_then(|held| held.unsettled.as_ref()) {
+            unsettled.settle_by_trailers(trailers);
+        }
+    }
+
+    /// Says whether it still has to see the body end.
+    pub(super) fn settle(&self, response: &Parts) -> bool {
+        self.held.as_ref().is_some_and(|held| {
+            let awaits_trailers = held
+                .unsettled
+                .as_ref()
+                .is_some_and(|own| own.settle_by_response(response));
+            awaits_trailers || !held.slots.is_empty()
         })
     }
 
-    /// Adds the headers, once. What the origin said of its own limits is never loosened.
+    #[cfg(feature = "tower-service")]
+    #[inline(always)]
+    pub(super) fn holds_anything(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub(super) fn hold(&mut self, slots: Vec<Slot>, unsettled: Option<Arc<Unsettled>>) {
+        self.held = Some(Box::new(Held { slots, unsettled }));
+    }
+
+    /// `now` gives the Unix time, if the gate has a clock of its own.
+    #[inline(always)]
+    pub(super) fn describe(
+        &mut self,
+        outcomes: &[Outcome<'_>],
+        headers: Headers,
+        now: Option<Duration>,
+    ) {
+        self.fields = Fields::of(outcomes, headers, now);
+    }
+
+    /// Adds the headers, once.
     #[inline(always)]
     pub(super) fn write_to(&mut self, headers: &mut impl ResponseHeaders) {
-        if self.0.is_some()
-            && let Some(fields) = self.0.take()
+        if self.fields.is_some()
+            && let Some(fields) = self.fields.take()
         {
             fields.write_to(headers);
         }
     }
 }
 
-impl Fields {
-    fn write_to(self, headers: &mut impl ResponseHeaders) {
-        match self {
-            Self::Ietf { policy, state } => {
-                headers.add(POLICY, policy);
-                if let Some(state) = state {
-                    headers.add(STATE, state);
-                }
-            }
-            // These are not lists, so only the tighter of the two quotas can stand.
-            Self::Legacy {
-                limit,
-                remaining,
-                reset,
-            } => match headers.set(REMAINING, number(remaining.into())) {
-                Some(origin) if parse(&origin).is_some_and(|left| left <= remaining) => {
-                    headers.set(REMAINING, origin);
-                }
-                _ => {
-                    headers.set(LIMIT, number(limit.into()));
-                    headers.set(RESET, number(reset));
-                }
-            },
-        }
+impl fmt::Debug for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Quota")
+            .field("fields", &self.fields)
+            .finish_non_exhaustive()
     }
-}
-
-/// A refusal gives the state of the broken limits alone, because `Retry-After` must not point
-/// earlier than any time that the state names.
-fn ietf(outcomes: &[Outcome<'_>]) -> Option<Fields> {
-    let is_allowed = outcomes.iter().all(|outcome| outcome.decision.is_allowed());
-    let advertised =
-        || (outcomes.iter().enumerate()).filter(|(_, outcome)| outcome.is_advertised());
-    let policy = Text::of(outcomes, 0, |text| {
-        for (index, Outcome { decision, .. }) in advertised() {
-            text.next_item().push_name(outcomes, index);
-            text.push(";q=").push_number(decision.limit().into());
-            // The field has no way to say a fraction of a second.
-            if decision.window().subsec_nanos() == 0 {
-                text.push(";w=").push_number(decision.window().as_secs());
-            }
-        }
-    });
-    let state = Text::of(outcomes, 0, |text| {
-        for (index, Outcome { decision, .. }) in advertised() {
-            if is_allowed || !decision.is_allowed() {
-                text.next_item().push_name(outcomes, index);
-                text.push(";r=").push_number(decision.remaining().into());
-                if let seconds @ 1.. = whole_seconds(decision.refill_after()) {
-                    text.push(";t=").push_number(seconds);
-                }
-            }
-        }
-    });
-    let header = |text: Bytes| {
-        HeaderValue::from_maybe_shared(text)
-            .ok()
-            .filter(|value| !value.is_empty())
-    };
-    Some(Fields::Ietf {
-        policy: header(policy)?,
-        state: header(state),
-    })
-}
-
-#[inline]
-fn legacy(outcomes: &[Outcome<'_>], now: Duration) -> Option<Fields> {
-    let advertised = outcomes.iter().filter(|outcome| outcome.is_advertised());
-    let tightest = (advertised.map(|outcome| &outcome.decision))
-        .min_by_key(|d| (d.is_allowed(), d.remaining(), Reverse(d.reset_after())))?;
-    Some(Fields::Legacy {
-        limit: tightest.limit(),
-        remaining: tightest.remaining(),
-        reset: whole_seconds(now.saturating_add(tightest.reset_after())),
-    })
-}
-
-fn unix_time() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-fn parse(value: &HeaderValue) -> Option<u32> {
-    value.to_str().ok()?.parse().ok()
 }

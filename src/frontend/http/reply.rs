@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS,
+    CONTENT_LENGTH, CONTENT_TYPE, ORIGIN, RETRY_AFTER, VARY,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use super::address::NO_PEER;
+use super::fields::ResponseHeaders;
+use super::key::Conflict;
 use super::outcome::Outcome;
-use super::quota::{Quota, ResponseHeaders};
+use super::quota::Quota;
+use super::rule::Fault;
 use super::text::{Text, number, whole_seconds};
 use crate::Denial;
 
@@ -27,15 +33,120 @@ const REDUCED_CAPACITY: &str = concat!(
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+const INVALID_ARGUMENT: u64 = 3;
 const RESOURCE_EXHAUSTED: u64 = 8;
 const INTERNAL: u64 = 13;
 const UNAVAILABLE: u64 = 14;
 
-/// Makes the content type and body of a refusal.
-pub(super) type MakeBody = dyn Fn(&Parts, &Refusal<'_>) -> (HeaderValue, Bytes) + Send + Sync;
+/// The headers of a refusal that a page from another origin may read.
+const EXPOSED: HeaderValue = HeaderValue::from_static(
+    "retry-after, ratelimit, ratelimit-policy, x-ratelimit-limit, x-ratelimit-remaining, \
+     x-ratelimit-reset, grpc-status, grpc-message, grpc-retry-pushback-ms",
+);
+
+type MakeBody = dyn Fn(&Parts, &Refusal<'_>) -> (HeaderValue, Bytes) + Send + Sync;
+type EditHeaders = dyn Fn(&Parts, &mut HeaderMap) + Send + Sync;
 
 /// A whole response. For gRPC it has no body, and must go out as one frame that ends the stream.
 pub(super) type Reply = Response<Bytes>;
+
+/// Makes a gate's own replies.
+#[derive(Default)]
+pub(super) struct Replies {
+    pub(super) body: Option<Box<MakeBody>>,
+    pub(super) edit_headers: Option<Box<EditHeaders>>,
+}
+
+impl Replies {
+    #[inline(always)]
+    pub(super) fn has_closure(&self) -> bool {
+        self.body.is_some() || self.edit_headers.is_some()
+    }
+
+    pub(super) fn refusal(
+        &self,
+        request: &Parts,
+        refusal: &Refusal<'_>,
+        quota: &mut Quota,
+        origins: &[HeaderValue],
+    ) -> Box<Reply> {
+        let mut reply = match grpc_content_type(&request.headers) {
+            Some(content_type) => refusal.grpc(content_type),
+            None => {
+                let (content_type, body) = match &self.body {
+                    Some(body) => body(request, refusal),
+                    None => (PROBLEM_JSON, refusal.problem()),
+                };
+                http_reply(request, refusal.status(), content_type, body)
+            }
+        };
+        if let Some(wait) = refusal.retry_after() {
+            (reply.headers_mut()).add(RETRY_AFTER, number(whole_seconds(wait).max(1)));
+        }
+        quota.write_to(reply.headers_mut());
+        self.finish(request, reply, origins)
+    }
+
+    /// The reply to a request that cannot be counted.
+    pub(super) fn rejection(
+        &self,
+        request: &Parts,
+        fault: &Fault<'_>,
+        origins: &[HeaderValue],
+    ) -> Box<Reply> {
+        let (status, code, detail) = match fault {
+            Fault::NoPeer => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                INTERNAL,
+                NO_PEER.to_owned(),
+            ),
+            Fault::Conflict(Conflict(name)) => (
+                StatusCode::BAD_REQUEST,
+                INVALID_ARGUMENT,
+                format!("The header {name} has more than one value."),
+            ),
+        };
+        let reply = match (
+            grpc_content_type(&request.headers),
+            HeaderValue::from_str(&detail),
+        ) {
+            (Some(content_type), Ok(message)) => grpc_reply(content_type, code, message),
+            _ => {
+                let (title, code) = (
+                    status.canonical_reason().unwrap_or_default(),
+                    status.as_u16(),
+                );
+                let json = format!(r#"{{"title":"{title}","status":{code},"detail":"{detail}"}}"#);
+                http_reply(request, status, PROBLEM_JSON, json.into())
+            }
+        };
+        self.finish(request, reply, origins)
+    }
+
+    /// A browser hides a reply from a page of another origin unless CORS allows it, and the service
+    /// that would say so is never reached. Without credentials any page may read a refusal, which
+    /// says nothing of a user. With them, only pages from `origins` may.
+    fn finish(&self, request: &Parts, mut reply: Reply, origins: &[HeaderValue]) -> Box<Reply> {
+        let headers = reply.headers_mut();
+        if let Some(origin) = request.headers.get(ORIGIN) {
+            if origins.contains(origin) {
+                headers.add(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+                headers.add(
+                    ACCESS_CONTROL_ALLOW_CREDENTIALS,
+                    HeaderValue::from_static("true"),
+                );
+            } else if origins.is_empty() {
+                headers.add(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+            }
+            headers.add(ACCESS_CONTROL_EXPOSE_HEADERS, EXPOSED);
+            headers.add(VARY, ORIGIN.into());
+        }
+        if let Some(edit) = &self.edit_headers {
+            edit(request, headers);
+        }
+        Box::new(reply)
+    }
+}
 
 /// Why a request is refused, for [`GateBuilder::body`](super::GateBuilder::body).
 pub struct Refusal<'a> {
@@ -77,29 +188,6 @@ impl<'a> Refusal<'a> {
         (self.outcomes.iter().enumerate()).filter(|(_, outcome)| !outcome.decision.is_allowed())
     }
 
-    pub(super) fn reply(
-        &self,
-        request: &Parts,
-        mut quota: Quota,
-        body: Option<&MakeBody>,
-    ) -> Reply {
-        let mut reply = match grpc_content_type(&request.headers) {
-            Some(content_type) => self.grpc(content_type),
-            None => {
-                let (content_type, body) = match body {
-                    Some(body) => body(request, self),
-                    None => (PROBLEM_JSON, self.problem()),
-                };
-                http_reply(request, self.status(), content_type, body)
-            }
-        };
-        if let Some(wait) = self.retry_after() {
-            (reply.headers_mut()).add(RETRY_AFTER, number(whole_seconds(wait).max(1)));
-        }
-        quota.write_to(reply.headers_mut());
-        reply
-    }
-
     fn problem(&self) -> Bytes {
         let mut separator = match self.status() {
             StatusCode::TOO_MANY_REQUESTS => QUOTA_EXCEEDED,
@@ -116,9 +204,17 @@ impl<'a> Refusal<'a> {
 
     fn grpc(&self, content_type: HeaderValue) -> Reply {
         if self.status() != StatusCode::TOO_MANY_REQUESTS {
-            return grpc_reply(content_type, UNAVAILABLE, "temporarily reduced capacity");
+            return grpc_reply(
+                content_type,
+                UNAVAILABLE,
+                HeaderValue::from_static("temporarily reduced capacity"),
+            );
         }
-        let mut reply = grpc_reply(content_type, RESOURCE_EXHAUSTED, "quota exceeded");
+        let mut reply = grpc_reply(
+            content_type,
+            RESOURCE_EXHAUSTED,
+            HeaderValue::from_static("quota exceeded"),
+        );
         // A negative pushback tells the client not to retry, as does one past 32 bits.
         let pushback =
             (self.retry_after()).map_or(-1, |wait| wait.as_millis().try_into().unwrap_or(i32::MAX));
@@ -135,21 +231,6 @@ impl std::fmt::Debug for Refusal<'_> {
             .field("limits", &self.limits().collect::<Vec<_>>())
             .finish()
     }
-}
-
-/// The reply when a request goes by its client's address and the server gave none.
-#[cold]
-pub(super) fn missing_peer(request: &Parts) -> Reply {
-    if let Some(content_type) = grpc_content_type(&request.headers) {
-        return grpc_reply(content_type, INTERNAL, NO_PEER);
-    }
-    let json = format!(r#"{{"title":"Internal Server Error","status":500,"detail":"{NO_PEER}"}}"#);
-    http_reply(
-        request,
-        StatusCode::INTERNAL_SERVER_ERROR,
-        PROBLEM_JSON,
-        json.into(),
-    )
 }
 
 #[inline]
@@ -177,10 +258,10 @@ fn http_reply(
 }
 
 /// gRPC clients read any HTTP status but 200 as a fault of the transport.
-fn grpc_reply(content_type: HeaderValue, code: u64, message: &'static str) -> Reply {
+fn grpc_reply(content_type: HeaderValue, code: u64, message: HeaderValue) -> Reply {
     let mut reply = reply(StatusCode::OK, content_type, Bytes::new());
     reply.headers_mut().add(GRPC_STATUS, number(code));
-    (reply.headers_mut()).add(GRPC_MESSAGE, HeaderValue::from_static(message));
+    (reply.headers_mut()).add(GRPC_MESSAGE, message);
     reply
 }
 
@@ -193,8 +274,21 @@ fn grpc_content_type(headers: &HeaderMap) -> Option<HeaderValue> {
         "application/grpc-web-text",
     ];
     let given = headers.get(CONTENT_TYPE)?.as_bytes();
-    let given = given.split(|byte| b"+;".contains(byte)).next()?;
-    (TYPES.into_iter())
-        .find(|known| known.as_bytes().eq_ignore_ascii_case(given.trim_ascii()))
-        .map(HeaderValue::from_static)
+    let given = given.split(|&byte| byte == b';').next()?.trim_ascii();
+    let (base, format) = given.split_at(
+        given
+            .iter()
+            .position(|&byte| byte == b'+')
+            .unwrap_or(given.len()),
+    );
+    let known = (TYPES.into_iter()).find(|known| known.as_bytes().eq_ignore_ascii_case(base))?;
+    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-._".contains(byte);
+    // A client picks its decoder by the format, such as `+json`.
+    let with_format = (!format.is_empty() && format.iter().all(is_name))
+        .then(|| HeaderValue::from_bytes(&[known.as_bytes(), format].concat()).ok());
+    Some(
+        with_format
+            .flatten()
+            .unwrap_or(HeaderValue::from_static(known)),
+    )
 }

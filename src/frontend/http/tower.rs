@@ -5,24 +5,23 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
-use axum::BoxError;
-use axum::body::{Body, HttpBody};
-use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+use axum_core::BoxError;
+use axum_core::body::Body;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Extensions, Request, Response};
+use http_body::Body as HttpBody;
 use pin_project_lite::pin_project;
-use tonic::transport::server::TcpConnectInfo;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::gate::{Gate, Pending, Step, Verdict};
-use super::outcome::Outcome;
+use super::body::Watched;
+use super::gate::{Gate, Step};
 use super::quota::Quota;
 use super::reply::Reply;
 
-/// The peer's address is taken from the request's extensions: axum's `ConnectInfo<SocketAddr>`,
-/// tonic's `TcpConnectInfo`, or a plain [`SocketAddr`].
+/// The peer's address is taken from the request's extensions: `ConnectInfo<SocketAddr>` with feature
+/// `axum`, the connect info of TCP or TLS with feature `tonic`, or a plain [`SocketAddr`].
 ///
 /// ```no_run
 /// use axum::{Router, routing::get};
@@ -74,13 +73,23 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let peer = peer(request.extensions());
-        let state = match &self.gate.decide_plainly(request.headers(), peer) {
-            Some(outcome) if !outcome.decision.would_deny() => State::Admitted {
-                quota: self.gate.quota(outcome),
-                response: self.inner.call(request),
+        let (mut head, body) = request.into_parts();
+        let (peer, mut quota) = (peer(&head.extensions), Quota::default());
+        let state = match self.gate.decide(&mut head, peer, &mut quota) {
+            Step::Pass => State::Admitted {
+                response: self.inner.call(Request::from_parts(head, body)),
+                quota,
             },
-            &outcome => State::begin(&self.gate, outcome, peer, &mut self.inner, request),
+            Step::Refuse(reply) => State::Refused { reply },
+            Step::Wait(address) => {
+                // It is this instance that was polled ready, and not its clone.
+                let (gate, clone) = (self.gate.clone(), self.inner.clone());
+                let held = Some(Box::new((mem::replace(&mut self.inner, clone), body)));
+                let decided = Box::pin(async move {
+                    (gate.decide_later(&mut head, address).await).map(|quota| (head, quota))
+                });
+                State::Waiting { decided, held }
+            }
         };
         GateFuture { state }
     }
@@ -88,15 +97,32 @@ where
 
 #[inline(always)]
 fn peer(extensions: &Extensions) -> Option<IpAddr> {
-    (extensions.get().map(|&ConnectInfo(peer)| peer))
-        .or_else(|| extensions.get::<TcpConnectInfo>()?.remote_addr())
-        .or_else(|| extensions.get::<SocketAddr>().copied())
-        .or_else(|| extensions.get().map(|&MockConnectInfo(peer)| peer))
-        .map(|peer| peer.ip())
+    #[cfg(feature = "axum")]
+    use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+    #[cfg(feature = "tonic")]
+    use tonic::transport::server::{Connected, TcpConnectInfo};
+    // What tonic records for an acceptor of the application's own. It exports the name only with a
+    // TLS provider, which is not ours to choose.
+    #[cfg(feature = "tonic")]
+    type TlsConnectInfo =
+        <tokio_rustls::server::TlsStream<tokio::net::TcpStream> as Connected>::ConnectInfo;
+
+    let peer: Option<SocketAddr> = None;
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| extensions.get().map(|&ConnectInfo(peer)| peer));
+    #[cfg(feature = "tonic")]
+    let peer = (peer.or_else(|| extensions.get::<TcpConnectInfo>()?.remote_addr()))
+        .or_else(|| extensions.get::<TlsConnectInfo>()?.get_ref().remote_addr());
+    let peer = peer.or_else(|| extensions.get().copied());
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| extensions.get().map(|&MockConnectInfo(peer)| peer));
+    peer.map(|peer| peer.ip())
 }
 
+type Decided = Pin<Box<dyn Future<Output = Result<(Parts, Quota), Box<Reply>>> + Send>>;
+
 pin_project! {
-    /// The response of a [`GateService`]. Nothing is boxed unless the request waits for Redis.
+    /// The response of a [`GateService`]. Nothing is boxed unless the request has to wait.
     pub struct GateFuture<S, In>
     where
         S: Service<Request<In>>,
@@ -113,64 +139,49 @@ pin_project! {
         S: Service<Request<In>>,
     {
         Admitted { #[pin] response: S::Future, quota: Quota },
-        Refused { reply: Reply },
-        Waiting { answers: Pending, held: Option<Box<(GateService<S>, Parts, In)>> },
+        Refused { reply: Box<Reply> },
+        Waiting { decided: Decided, held: Option<Box<(S, In)>> },
     }
 }
 
 impl<S: Service<Request<In>>, In> State<S, In> {
-    /// Out of line, because taking a request apart copies it several times.
+    /// Moves on from `Waiting` once the request is decided.
     #[inline(never)]
-    fn begin(
-        gate: &Gate,
-        outcome: Option<Outcome<'_>>,
-        peer: Option<IpAddr>,
-        inner: &mut S,
-        request: Request<In>,
-    ) -> Self
-    where
-        S: Clone,
-    {
-        let (head, body) = request.into_parts();
-        let step = match outcome {
-            Some(outcome) => Step::Decided(gate.conclude(&head, outcome)),
-            None => gate.decide(&head, peer),
-        };
-        match step {
-            Step::Decided(verdict) => Self::after(verdict, inner, head, body),
-            Step::Waiting(answers) => {
-                // It is this instance that was polled ready, and not its clone.
-                let service = gate.layer(mem::replace(inner, inner.clone()));
-                let held = Some(Box::new((service, head, body)));
-                Self::Waiting { answers, held }
-            }
-        }
-    }
-
-    /// Moves on from `Waiting` once Redis has answered.
-    #[inline(never)]
-    fn poll_answers(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if let StateProjection::Waiting { answers, held } = self.as_mut().project()
-            && let answers = ready!(answers.as_mut().poll(context))
+    fn poll_decision(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        if let StateProjection::Waiting { decided, held } = self.as_mut().project()
+            && let decided = ready!(decided.as_mut().poll(context))
             && let Some(held) = held.take()
         {
-            let (mut service, head, body) = *held;
-            let verdict = service.gate.resume(&head, &answers);
-            self.set(Self::after(verdict, &mut service.inner, head, body));
+            let (mut inner, body) = *held;
+            self.set(match decided {
+                Ok((head, quota)) => Self::Admitted {
+                    response: inner.call(Request::from_parts(head, body)),
+                    quota,
+                },
+                Err(reply) => Self::Refused { reply },
+            });
         }
         Poll::Ready(())
     }
+}
 
-    #[inline(always)]
-    fn after(verdict: Verdict, inner: &mut S, head: Parts, body: In) -> Self {
-        match verdict {
-            Verdict::Pass(quota) => Self::Admitted {
-                response: inner.call(Request::from_parts(head, body)),
-                quota,
-            },
-            Verdict::Refuse(reply) => Self::Refused { reply },
-        }
-    }
+/// Settles a request's charges, and has the body hold what is left.
+#[inline(never)]
+fn hand_over<B>(mut quota: Quota, response: Response<B>) -> Response<Body>
+where
+    B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let (mut head, body) = response.into_parts();
+    let must_watch = quota.settle(&head) && !body.is_end_stream();
+    quota.write_to(&mut head.headers);
+    Response::from_parts(
+        head,
+        if must_watch {
+            Body::new(Watched { body, quota })
+        } else {
+            Body::new(body)
+        },
+    )
 }
 
 impl<S, In, Out> Future for GateFuture<S, In>
@@ -184,17 +195,23 @@ where
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
         if let State::Waiting { .. } = &*state {
-            ready!(state.as_mut().poll_answers(context));
+            ready!(state.as_mut().poll_decision(context));
         }
         match state.project() {
             StateProjection::Admitted { response, quota } => {
+                if quota.holds_anything() {
+                    let (response, quota) = (ready!(response.poll(context)), mem::take(quota));
+                    return Poll::Ready(response.map(|response| hand_over(quota, response)));
+                }
                 let mut polled = response.poll(context);
                 if let Poll::Ready(Ok(response)) = &mut polled {
                     quota.write_to(response.headers_mut());
                 }
                 polled.map_ok(|response| response.map(Body::new))
             }
-            StateProjection::Refused { reply } => Poll::Ready(Ok(mem::take(reply).map(Body::from))),
+            StateProjection::Refused { reply } => {
+                Poll::Ready(Ok(mem::take(&mut **reply).map(Body::from)))
+            }
             StateProjection::Waiting { .. } => Poll::Pending,
         }
     }

@@ -101,7 +101,7 @@ impl Link {
         Ok(())
     }
 
-    #[cfg(any(feature = "tower", feature = "pingora"))]
+    #[cfg(feature = "http")]
     pub(super) fn has_server_of(&self, other: &Self) -> bool {
         let (own, others) = (&self.dialer, &other.dialer);
         (&own.service, own.login.db()) == (&others.service, others.login.db())

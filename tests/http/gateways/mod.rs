@@ -23,6 +23,7 @@ mod keep_alive;
 #[cfg(feature = "redis")]
 mod on_redis;
 mod process;
+mod rules;
 
 fn resource(id: &str, limits: &str) -> String {
     format!("[resources.{id}]\nstrategy = 'sliding-window-log'\nlimits = '{limits}'\n")

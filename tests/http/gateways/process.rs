@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use crate::wire::{Connection, Protocol, serve};
 
 /// Answers gRPC health checks, and all else with the request's body and, under `saw-`, its head.
+/// The header `status` sets the status.
 pub struct Upstream {
     pub address: SocketAddr,
     requests: Arc<AtomicUsize>,
@@ -29,6 +30,9 @@ impl Upstream {
         let mirror = move |request: Request| {
             counter.fetch_add(1, SeqCst);
             let mut response = Response::builder().header("saw-uri", request.uri().to_string());
+            if let Some(status) = request.headers().get("status") {
+                response = response.status(status.as_bytes());
+            }
             for (name, value) in request.headers() {
                 response = response.header(format!("saw-{name}"), value);
             }

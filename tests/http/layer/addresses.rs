@@ -306,3 +306,51 @@ fn the_mock_peer_of_axum_tests_is_a_peer() {
     let request = Request::builder().extension(MockConnectInfo(SocketAddr::new(ip(CLIENT), 1)));
     assert_eq!(key(Gate::builder(), request), ip(CLIENT));
 }
+
+#[test]
+fn cloudfront_names_an_ipv6_client_with_its_port_and_no_brackets() {
+    let gate = Gate::builder()
+        .limit(limiter("api", "1/1h"))
+        .trust_proxy("10.0.0.1");
+    let rig = Rig::new(
+        gate.forwarding_header("CloudFront-Viewer-Address")
+            .ipv6_prefix(128),
+    );
+    let viewers = [
+        "2001:db8:a::5:46532",
+        "2001:db8:a::5:443",
+        "2001:db8:b::5:443",
+        "192.0.2.1:80",
+        "192.0.2.1:81",
+    ];
+    let requests =
+        viewers.map(|viewer| from("10.0.0.1").header("cloudfront-viewer-address", viewer));
+    assert_eq!(rig.statuses(requests), [200, 429, 200, 200, 429]);
+    assert_eq!(rig.gate.address_stats().unresolved_forwarding, 0);
+}
+
+#[test]
+fn an_ipv4_client_inside_an_ipv6_address_has_its_own_quota_and_only_that() {
+    // Teredo, 6to4, SIIT and IPv4-compatible addresses of 192.0.2.45, and then of 192.0.2.46.
+    for (one, other) in [
+        (
+            "2001:0:4136:e378:8000:63bf:3fff:fdd2",
+            "2001:0:4136:e378:8000:63bf:3fff:fdd1",
+        ),
+        ("2002:c000:22d:ff00::1", "2002:c000:22e::1"),
+        ("::ffff:0:192.0.2.45", "::ffff:0:192.0.2.46"),
+        ("::192.0.2.45", "::192.0.2.46"),
+    ] {
+        let rig = Rig::of(limiter("api", "1/1h"));
+        assert_eq!(
+            rig.statuses([one, other, "192.0.2.45"].map(from)),
+            [200, 200, 429],
+            "{one}"
+        );
+    }
+    let rig = Rig::of(limiter("api", "1/1h"));
+    assert_eq!(
+        rig.statuses(["64:ff9b:1::c000:22d", "64:ff9b:1::c000:22e"].map(from)),
+        [200, 200]
+    );
+}

@@ -25,20 +25,15 @@ fn a_header_key_follows_its_user_across_addresses() {
 }
 
 #[test]
-fn an_absent_empty_or_repeated_header_falls_back_to_the_address() {
-    let repeated = with_key("invented").header("x-api-key", "alice");
+fn an_absent_or_empty_header_falls_back_to_the_address() {
     let requests = [
         client(),
         client(),
         with_key(""),
         with_key(" "),
-        repeated,
         from("192.0.2.2"),
     ];
-    assert_eq!(
-        by_api_key().statuses(requests),
-        [200, 429, 429, 429, 429, 200]
-    );
+    assert_eq!(by_api_key().statuses(requests), [200, 429, 429, 429, 200]);
 }
 
 #[test]
@@ -108,4 +103,65 @@ fn a_key_is_never_echoed() {
             "{whole}"
         );
     }
+}
+
+#[test]
+fn a_header_that_is_sent_twice_is_its_key_or_a_bad_request() {
+    let rig = Rig::of(Limit::new(limiter("api", "2/1h")).by_authenticated_header("x-api-key"));
+    let twice = |second| with_key("k1").header("x-api-key", second);
+    let requests = [
+        twice("k1"),
+        with_key("k1, k1"),
+        with_key("k1"),
+        twice("k2"),
+        twice(""),
+    ];
+    assert_eq!(rig.statuses(requests), [200, 200, 429, 400, 400]);
+    assert_eq!(
+        rig.send(twice("k2")).json()["detail"],
+        "The header x-api-key has more than one value."
+    );
+    let grpc = rig.send(twice("k2").header("content-type", "application/grpc"));
+    assert_eq!(grpc.number("grpc-status"), Some(3));
+
+    let trial =
+        Rig::of(Limit::new(crate::shadow("api", "2/1h")).by_authenticated_header("x-api-key"));
+    assert_eq!(trial.send(twice("k2")).status, 200);
+}
+
+#[test]
+fn a_credential_has_one_quota_however_it_is_spelt() {
+    let rig = Rig::of(Limit::new(limiter("api", "1/1h")).by_authenticated_header("authorization"));
+    let status = |value: &str| rig.send(client().header("authorization", value)).status;
+    assert_eq!(
+        [
+            "Bearer k1",
+            "bearer k1",
+            "BEARER  k1",
+            "Bearer\tk1",
+            "Bearer K1"
+        ]
+        .map(status),
+        [200, 429, 429, 429, 200]
+    );
+    // Lenient decoders read the first four as `a:bc`.
+    let basic = [
+        "Basic YTpiYw==",
+        "basic YTpiYw",
+        "Basic YTpiYx==",
+        "Basic YTpiYw===",
+        "Basic YTpiZA==",
+    ];
+    assert_eq!(basic.map(status), [200, 429, 429, 429, 200]);
+
+    let limit = Limit::new(limiter("api", "1/1h")).by_header("x-api-key");
+    let rig = Rig::new(
+        Gate::builder()
+            .limit(limit)
+            .limit(limiter("address", "9/1h")),
+    );
+    assert_eq!(
+        rig.statuses([with_key("k1"), client().header("x_api_key", "k1")]),
+        [200, 429]
+    );
 }

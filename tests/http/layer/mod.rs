@@ -1,12 +1,20 @@
 //! The tower layer. Addresses here are values in requests built in memory.
 
 mod addresses;
+mod cors;
+mod delay;
+#[cfg(feature = "config")]
+mod file;
+mod in_flight;
 mod keys;
 mod limits;
 #[cfg(feature = "redis")]
 mod on_redis;
 mod replies;
+mod routes;
 mod servers;
+mod settling;
+mod tiers;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -38,7 +46,7 @@ impl Rig {
         Self { gate, millis }
     }
 
-    /// On the live clock, where a gate with one limit by address takes a shorter path.
+    /// On the limiters' own clock.
     fn live(builder: GateBuilder) -> Self {
         let (gate, millis) = (builder.build().unwrap(), Arc::default());
         Self { gate, millis }
@@ -65,10 +73,14 @@ impl Rig {
     }
 }
 
-/// Sends a request through a gate to a service that answers with the request's own headers.
+/// Sends a request through a gate to a service that answers with the request's own headers,
+/// and with the status in its header `status`.
 async fn pass(gate: &Gate, request: Builder) -> Answer {
     let mirror = service_fn(async |request: Request<()>| {
         let mut response = Response::new("served".to_owned());
+        if let Some(status) = request.headers().get("status") {
+            *response.status_mut() = status.as_bytes().try_into().unwrap();
+        }
         *response.headers_mut() = request.into_parts().0.headers;
         Ok::<_, Infallible>(response)
     });
@@ -95,4 +107,12 @@ fn costing(cost: u32) -> Builder {
 
 fn cost_header(request: &http::request::Parts) -> u32 {
     request.headers["cost"].to_str().unwrap().parse().unwrap()
+}
+
+fn to(path: &str) -> Builder {
+    client().uri(path)
+}
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
 }

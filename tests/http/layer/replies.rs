@@ -181,7 +181,9 @@ fn grpc_is_told_by_its_whole_content_type() {
     for (given, expected) in [
         ("application/grpc", "application/grpc"),
         ("Application/GRPC; x=1", "application/grpc"),
-        ("application/grpc-web+proto", "application/grpc-web"),
+        ("application/grpc-web+proto", "application/grpc-web+proto"),
+        ("application/grpc+json; x=1", "application/grpc+json"),
+        ("application/grpc+<a>", "application/grpc"),
         ("application/grpc-web-text", "application/grpc-web-text"),
         ("application/grpcish", "application/problem+json"),
     ] {

@@ -80,3 +80,42 @@ async fn tonic_is_limited() {
     tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
     assert_limits_grpc(address).await;
 }
+
+#[tokio::test]
+#[allow(deprecated, reason = "the other provider takes minutes to build")]
+async fn tonic_behind_an_acceptor_of_the_applications_own_is_keyed_by_the_peer() {
+    use rustls::pki_types::PrivateKeyDer;
+    use tonic::transport::server::Connected;
+    use tower::{Layer, ServiceExt};
+
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(issued.cert.der().clone()).unwrap();
+    let server = rustls::ServerConfig::builder().with_no_client_auth();
+    let server = server
+        .with_single_cert(vec![issued.cert.into()], key)
+        .unwrap();
+    let client = rustls::ClientConfig::builder()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+
+    let (listener, address) = listen().await;
+    let dialed = tokio::net::TcpStream::connect(address).await.unwrap();
+    let (accepted, _dialed) = tokio::join!(
+        tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(server))
+            .accept(listener.accept().await.unwrap().0),
+        tokio_rustls::TlsConnector::from(std::sync::Arc::new(client))
+            .connect("localhost".try_into().unwrap(), dialed),
+    );
+    // This is what tonic puts into each request of such a connection.
+    let request = Request::builder().extension(accepted.unwrap().connect_info());
+    let api = limiter("api", "2/1h");
+    let service = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new())));
+    let response = Gate::new(api.clone())
+        .layer(service)
+        .oneshot(request.body(()).unwrap());
+    assert_eq!(response.await.unwrap().status(), 200);
+    assert_eq!(api.peek(address.ip()).remaining(), 1);
+}

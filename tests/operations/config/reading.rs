@@ -24,7 +24,7 @@ overrides = [
 ]
 "#;
 
-fn parse(text: &str) -> Result<Config, ConfigError> {
+pub fn parse(text: &str) -> Result<Config, ConfigError> {
     Config::parse(text, &Registry::new())
 }
 
@@ -35,7 +35,7 @@ fn read(bytes: &[u8]) -> Result<Config, ConfigError> {
 }
 
 #[track_caller]
-fn assert_refused(result: Result<Config, ConfigError>, line: Option<usize>, cause: &str) {
+pub fn assert_refused(result: Result<Config, ConfigError>, line: Option<usize>, cause: &str) {
     let error = result.expect_err(cause);
     assert_eq!(error.line(), line, "{error}");
     assert!(error.to_string().contains(cause), "{error}");
@@ -130,8 +130,8 @@ fn a_bad_override_is_refused_with_its_line_and_cause() {
         ("key = 1.5, exempt = true", "a string or an integer"),
         ("key = '192.0.2.9', exempt = true", r#"ip = "192.0.2.9""#),
         (
-            "ip = '192.0.2.0/24', exempt = true",
-            "not a single IP address",
+            "key = '198.51.100.0/24', exempt = true",
+            r#"ip = "198.51.100.0/24""#,
         ),
         (
             "ip = '::ffff:192.0.2.1', exempt = true",

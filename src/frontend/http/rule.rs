@@ -1,0 +1,237 @@
+//! One limit of a gate, ready for requests: which limiters it asks, under what key and for what cost.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use smallvec::SmallVec;
+
+use super::address::Address;
+use super::engine::Engine;
+use super::key::{Conflict, FromRequest, KeySource, RequestKey};
+use super::settlement::Settlement;
+use crate::frontend::routing::network::Networks;
+use crate::frontend::routing::scope::Scope;
+use crate::store::key::{HashedKey, KeyHasher};
+use crate::{InFlight, Key, KeyRef};
+
+/// Limits on one request that need no allocation.
+pub(super) const FEW: usize = 4;
+
+/// The tier in which each limiter applies its own policy and overrides.
+pub(super) const OWN: usize = 0;
+
+pub(super) type ChooseTier = Arc<dyn Fn(&Parts) -> Option<&str> + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Rule {
+    pub(super) scope: Scope,
+    pub(super) key: KeySource,
+    pub(super) cost: Cost,
+    /// The limiters of each tier. An exemption is a tier with none.
+    pub(super) tiers: Vec<Vec<Engine>>,
+    /// If set, it gives the limiters of [`OWN`] for each request.
+    pub(super) choose_limiters: Option<FromRequest<SmallVec<[Engine; 2]>>>,
+    /// [`OWN`], except while a reload changes the limiters' policies.
+    pub(super) default_tier: usize,
+    pub(super) named_tiers: Vec<(String, usize)>,
+    pub(super) choose_tier: Option<ChooseTier>,
+    pub(super) keys: KeyTiers,
+    pub(super) networks: Networks<usize>,
+    /// With the name that a refusal gives it.
+    pub(super) in_flight: Option<(InFlight, String)>,
+    pub(super) delay: Duration,
+    pub(super) settlement: Option<Arc<Settlement>>,
+}
+
+pub(super) enum Cost {
+    Fixed(u32),
+    Computed(FromRequest<u32>),
+}
+
+impl Default for Cost {
+    fn default() -> Self {
+        Self::Fixed(1)
+    }
+}
+
+/// The tiers of keys that have one.
+#[derive(Default)]
+pub(super) struct KeyTiers(Option<(KeyHasher, HashMap<HashedKey, usize, ahash::RandomState>)>);
+
+impl KeyTiers {
+    pub(super) fn insert(&mut self, key: KeyRef<'_>, tier: usize) {
+        let (hasher, tiers) = self
+            .0
+            .get_or_insert_with(|| (KeyHasher::new(), HashMap::default()));
+        tiers.insert(hasher.hash(&key), tier);
+    }
+
+    #[inline(always)]
+    fn get(&self, key: &RequestKey<'_>) -> Option<usize> {
+        let (hasher, tiers) = self.0.as_ref()?;
+        tiers.get(&hasher.hash(&key.as_key())).copied()
+    }
+}
+
+/// A rule that applies to a request, and what it is to charge.
+pub(super) struct Match<'a> {
+    pub(super) rule: &'a Rule,
+    pub(super) tier: usize,
+    /// In place of the tier's limiters.
+    pub(super) chosen: Option<Engine>,
+    pub(super) key: RequestKey<'a>,
+    pub(super) cost: u32,
+    /// A preflight is only counted: it takes no permit, is never held and is not settled.
+    pub(super) is_preflight: bool,
+}
+
+pub(super) type Matches<'a> = SmallVec<[Match<'a>; FEW]>;
+
+impl Match<'_> {
+    /// At least one.
+    #[inline(always)]
+    pub(super) fn engines(&self) -> &[Engine] {
+        match &self.chosen {
+            Some(engine) => std::slice::from_ref(engine),
+            None => &self.rule.tiers[self.tier],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn delay(&self) -> Duration {
+        if self.is_preflight {
+            Duration::ZERO
+        } else {
+            self.rule.delay
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn settlement(&self) -> Option<&Arc<Settlement>> {
+        self.rule.settlement.as_ref().filter(|_| !self.is_preflight)
+    }
+}
+
+/// Why a request cannot be counted.
+pub(super) enum Fault<'a> {
+    /// It goes by its client's address, and the server gave none.
+    NoPeer,
+    Conflict(Conflict<'a>),
+}
+
+impl Rule {
+    /// Adds what a request within the rule's scope is to be charged.
+    #[inline(always)]
+    pub(super) fn apply<'a>(
+        &'a self,
+        request: &'a Parts,
+        client: Option<&Address>,
+        matches: &mut Matches<'a>,
+    ) -> Result<(), Fault<'a>> {
+        let cost = match &self.cost {
+            Cost::Fixed(cost) => *cost,
+            Cost::Computed(cost) => cost(request),
+        };
+        let network = client.and_then(|client| client.find_in(&self.networks));
+        if cost == 0 || network.is_some_and(|&(_, tier)| self.is_exemption(tier)) {
+            return Ok(());
+        }
+        let own_key = match self.key.key_of(request) {
+            Ok(key) => key,
+            // A shadow limit refuses nothing.
+            Err(_) if self.is_shadow() => None,
+            Err(conflict) => return Err(Fault::Conflict(conflict)),
+        };
+        let by_address = |engines: &[Engine]| {
+            let has_override =
+                |address: IpAddr| engines.iter().any(|own| own.has_override(address.as_key()));
+            let address = client
+                .ok_or(Fault::NoPeer)?
+                .key(network.map(|(range, _)| range), has_override);
+            Ok(RequestKey::Borrowed(KeyRef::Ip(address)))
+        };
+        let mut add = |tier, chosen, key| {
+            let (rule, is_preflight) = (self, false);
+            matches.push(Match {
+                rule,
+                tier,
+                chosen,
+                key,
+                cost,
+                is_preflight,
+            });
+        };
+        if let Some(choose) = &self.choose_limiters {
+            for engine in choose(request) {
+                let key = own_key
+                    .clone()
+                    .map_or_else(|| by_address(std::slice::from_ref(&engine)), Ok)?;
+                if self.keys.get(&key).is_none() {
+                    add(OWN, Some(engine), key);
+                }
+            }
+            return Ok(());
+        }
+        let key = match own_key {
+            Some(key) => key,
+            None => by_address(&self.tiers[OWN])?,
+        };
+        let tier = match (network.map(|&(_, tier)| tier)).or_else(|| self.keys.get(&key)) {
+            Some(tier) if self.is_exemption(tier) => return Ok(()),
+            Some(tier) => tier,
+            None => self.tier_of(request, &key),
+        };
+        add(tier, None, key);
+        Ok(())
+    }
+
+    /// Whether it is known to deny nothing.
+    pub(super) fn is_shadow(&self) -> bool {
+        self.choose_limiters.is_none()
+            && self.tiers[self.default_tier]
+                .iter()
+                .all(|own| own.policy().is_shadow())
+    }
+
+    pub(super) fn has_closure(&self) -> bool {
+        matches!(self.key, KeySource::Computed(_))
+            || matches!(self.cost, Cost::Computed(_))
+            || self.choose_limiters.is_some()
+            || self.choose_tier.is_some()
+    }
+
+    /// Adds a tier, and gives its number.
+    pub(super) fn add_tier(&mut self, engines: Vec<Engine>) -> usize {
+        self.tiers.push(engines);
+        self.tiers.len() - 1
+    }
+
+    pub(super) fn named_tier(&self, name: &str) -> Option<usize> {
+        (self.named_tiers.iter()).find_map(|(own, tier)| (own == name).then_some(*tier))
+    }
+
+    #[inline(always)]
+    fn is_exemption(&self, tier: usize) -> bool {
+        self.tiers[tier].is_empty()
+    }
+
+    /// An override that code has set on a limiter comes before the tier that a closure names.
+    #[inline(always)]
+    fn tier_of(&self, request: &Parts, key: &RequestKey<'_>) -> usize {
+        let named =
+            (self.choose_tier.as_ref()).and_then(|choose| self.named_tier(choose(request)?));
+        match named.unwrap_or(self.default_tier) {
+            OWN => OWN,
+            _ if self.tiers[OWN]
+                .iter()
+                .any(|own| own.has_override(key.as_key())) =>
+            {
+                OWN
+            }
+            tier => tier,
+        }
+    }
+}

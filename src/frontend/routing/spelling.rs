@@ -1,0 +1,130 @@
+//! The paths that a server behind the gate may take a request's path for.
+//!
+//! Servers differ in which of these steps they take, so a path is tried with and without each.
+
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
+
+use super::pattern::lower_case;
+
+type Step = fn(&[u8]) -> Vec<u8>;
+
+const STEPS: [Step; 8] = [
+    // Routers split a path before they decode its segments, and file servers afterwards.
+    decode_within_segments,
+    |path| percent_decode(path).collect(),
+    // Servlet containers.
+    |path| {
+        join(segments(path).map(|segment| {
+            segment
+                .split(|&byte| byte == b';')
+                .next()
+                .unwrap_or_default()
+        }))
+    },
+    // Servers on Windows, and parsers of WHATWG URLs.
+    |path| {
+        path.iter()
+            .map(|&byte| if byte == b'\\' { b'/' } else { byte })
+            .collect()
+    },
+    // `/a//../b` is `/a/b` if dots go first, and `/b` if slashes do.
+    resolve_dots,
+    merge_slashes,
+    resolve_dots,
+    merge_slashes,
+];
+
+/// Calls `visit` with each reading of a path, in lower case and with no trailing slash, unless
+/// that is all of what follows another: `/v1//` has a rest for `/v1/{*rest}`.
+#[inline]
+pub(crate) fn for_each_reading(path: &[u8], mut visit: impl FnMut(&[u8])) {
+    let (mut is_odd, mut has_capital, mut follows_slash) = (false, false, false);
+    for &byte in path {
+        is_odd |= matches!(byte, b'%' | b';' | b'\\' | 0x80..)
+            | (follows_slash & matches!(byte, b'/' | b'.'));
+        has_capital |= byte.is_ascii_uppercase();
+        follows_slash = byte == b'/';
+    }
+    if is_odd {
+        readings(path)
+            .iter()
+            .for_each(|path| visit(trimmed(&lower_case(path))));
+    } else if has_capital {
+        let mut lower = SmallVec::<[u8; 128]>::from_slice(path);
+        lower.make_ascii_lowercase();
+        visit(trimmed(&lower));
+    } else {
+        visit(trimmed(path));
+    }
+}
+
+#[inline]
+fn trimmed(path: &[u8]) -> &[u8] {
+    (path.strip_suffix(b"/").filter(|rest| !rest.ends_with(b"/"))).unwrap_or(path)
+}
+
+/// At most one for each choice of steps, and mostly two.
+#[cold]
+fn readings(path: &[u8]) -> Vec<Vec<u8>> {
+    let mut readings = vec![path.to_vec()];
+    for step in STEPS {
+        for index in 0..readings.len() {
+            let next = step(&readings[index]);
+            if !readings.contains(&next) {
+                readings.push(next);
+            }
+        }
+    }
+    readings
+}
+
+fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').skip(1)
+}
+
+fn join(segments: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    segments.into_iter().fold(Vec::new(), |mut path, segment| {
+        path.push(b'/');
+        path.extend_from_slice(segment.as_ref());
+        path
+    })
+}
+
+fn decode_within_segments(path: &[u8]) -> Vec<u8> {
+    let decode = |segment| Vec::from_iter(percent_decode(segment));
+    let keep_slashes =
+        |decoded: Vec<u8>| Vec::from_iter(decoded.split(|&byte| byte == b'/')).join(&b"%2f"[..]);
+    join(segments(path).map(decode).map(keep_slashes))
+}
+
+fn merge_slashes(path: &[u8]) -> Vec<u8> {
+    join(segments(path).filter(|segment| !segment.is_empty()))
+}
+
+fn resolve_dots(path: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::new();
+    for segment in segments(path) {
+        match segment {
+            b"." => {}
+            b".." => _ = kept.pop(),
+            _ => kept.push(segment),
+        }
+    }
+    join(kept)
+}
+
+/// A `Host` or an authority in lower case, with no user, port or trailing dot.
+pub(super) fn plain_host(host: &[u8]) -> SmallVec<[u8; 64]> {
+    let host = host
+        .trim_ascii()
+        .rsplit(|&byte| byte == b'@')
+        .next()
+        .unwrap_or_default();
+    let end = match host.iter().rposition(|byte| b":]".contains(byte)) {
+        Some(colon) if host[colon] == b':' => colon,
+        _ => host.len(),
+    };
+    let host = host[..end].strip_suffix(b".").unwrap_or(&host[..end]);
+    host.iter().map(u8::to_ascii_lowercase).collect()
+}
