@@ -85,8 +85,10 @@ mod manual {
         operations: "../docs/operations.md";
         #[cfg(feature = "config")]
         config: "../docs/config.md";
-        #[cfg(feature = "tower")]
+        #[cfg(all(feature = "tower", feature = "config", feature = "redis"))]
         proxies: "../docs/proxies.md";
+        #[cfg(all(feature = "axum", feature = "config", feature = "redis"))]
+        rules: "../docs/rules.md";
         #[cfg(feature = "snapshot")]
         snapshots: "../docs/snapshots.md";
         #[cfg(feature = "redis")]

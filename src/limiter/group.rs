@@ -17,7 +17,7 @@ use crate::sync::{Guard, pinned};
 #[derive(Clone, Copy)]
 #[must_use = "a charge does nothing until it is given to `check_all`"]
 pub struct Charge<'a> {
-    shared: &'a Shared,
+    pub(super) shared: &'a Shared,
     pub(super) claim: Claim<'a>,
     /// False if the caller's time is out of range.
     is_timely: bool,

@@ -126,6 +126,11 @@ impl InFlight {
         self.len() == 0
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
     #[inline(always)]
     fn holder(&self, key: impl Key) -> Holder {
         let (limit_id, key) = (self.id, self.hasher.hash(&key.as_key()));

@@ -3,17 +3,15 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::RateLimiter;
 use super::group::{Charge, decide_all};
 use super::reservation::{Reservation, Terms};
+use super::shared::Shared;
 use super::waiter::Queue;
 use crate::model::decision::Decision;
-use crate::model::key::KeyRef;
+use crate::model::key::{Key, KeyRef};
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::group::FEW;
 use crate::store::rules::Rules;
 use crate::strategies::Demand;
 use crate::sync::pinned;
@@ -29,73 +27,79 @@ impl Tier {
     }
 }
 
-/// One charge of a gate's request.
+/// How a gate asks one limiter.
 #[derive(Clone, Copy)]
 pub(crate) struct Ask<'a> {
     pub(crate) limiter: &'a RateLimiter,
     pub(crate) tier: Option<&'a Tier>,
-    pub(crate) key: KeyRef<'a>,
-    pub(crate) cost: u32,
     /// `None` for a caller's time that is out of range.
     pub(crate) when: Option<When>,
     pub(crate) is_reserved: bool,
 }
 
-impl Ask<'_> {
-    /// Decides it alone, with no reservation.
+impl<'a> Ask<'a> {
+    /// Decides a request by itself, with no reservation.
     #[inline(always)]
-    pub(crate) fn decide(&self, demand: Demand) -> Decision {
+    pub(crate) fn decide(self, key: impl Key, demand: Demand) -> Decision {
         let shared = &*self.limiter.shared;
         match (self.when, self.tier) {
-            (Some(When::Live), None) => {
-                shared.ask_uncounted(self.key, move || (demand, When::Live))
-            }
-            (Some(when), tier) => shared.store.pinned(|store| {
-                let (key, tier) = (shared.hash(self.key), tier.map(|tier| &tier.0));
-                (store
-                    .decide_in::<()>(tier, &key, store.find(&key), demand, when)
-                    .0)
-                    .decision
-            }),
+            (Some(When::Live), None) => shared.ask_uncounted(key, move || (demand, When::Live)),
+            (Some(when), tier) => decide_in(shared, tier, key.as_key(), demand, when),
             (None, _) => shared.time_out_of_range(),
         }
+    }
+
+    /// A part of a request for [`decide_all`](Self::decide_all).
+    #[inline(always)]
+    pub(crate) fn charge(self, key: KeyRef<'a>, cost: u32) -> Charge<'a> {
+        let mut charge = Charge::new(&self.limiter.shared, key, cost, self.when);
+        (charge.claim.tier, charge.claim.is_reserved) =
+            (self.tier.map(|tier| &tier.0), self.is_reserved);
+        charge
     }
 
     /// Charges all or none, and gives `keep` the index and the reservation of each that asks for one.
     #[inline(always)]
     pub(crate) fn decide_all(
-        asks: &[Self],
+        charges: &[Charge<'_>],
         decisions: &mut [Decision],
         mut keep: impl FnMut(usize, Reservation),
     ) {
-        let charges: SmallVec<[_; FEW]> = asks
-            .iter()
-            .map(|ask| {
-                let mut charge = Charge::new(&ask.limiter.shared, ask.key, ask.cost, ask.when);
-                (charge.claim.tier, charge.claim.is_reserved) =
-                    (ask.tier.map(|tier| &tier.0), ask.is_reserved);
-                charge
-            })
-            .collect();
-        let tickets = pinned(|guard| decide_all(&charges, decisions, guard));
-        for (index, ticket) in tickets {
-            let (
-                Ask {
-                    limiter, key, cost, ..
-                },
-                decision,
-            ) = (asks[index], decisions[index]);
-            if let Ok(terms) = Terms::new(limiter.shared.id, decision, cost) {
+        for (index, ticket) in pinned(|guard| decide_all(charges, decisions, guard)) {
+            let Charge { shared, claim, .. } = charges[index];
+            if let Ok(terms) = Terms::new(shared.id, decisions[index], claim.cost) {
                 keep(
                     index,
-                    Reservation::new(terms, limiter.shared.hash(key), ticket),
+                    Reservation::new(terms, shared.hash(claim.key), ticket),
                 );
             }
         }
     }
 }
 
+#[inline(never)]
+fn decide_in(
+    shared: &Shared,
+    tier: Option<&Tier>,
+    key: KeyRef<'_>,
+    demand: Demand,
+    when: When,
+) -> Decision {
+    let (key, tier) = (shared.hash(key), tier.map(|tier| &tier.0));
+    (shared.store).pinned(|store| {
+        (store
+            .decide_in::<()>(tier, &key, store.find(&key), demand, when)
+            .0)
+            .decision
+    })
+}
+
 impl RateLimiter {
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.shared.id
+    }
+
     pub(crate) fn tier(&self, policy: Policy) -> Tier {
         Tier(self.shared.store.tier(policy))
     }

@@ -137,7 +137,7 @@ impl RedisLimiter {
     }
 
     /// A number that no other limiter of this process has.
-    #[cfg(feature = "metrics")]
+    #[cfg(any(feature = "http", feature = "metrics"))]
     pub(crate) fn id(&self) -> u64 {
         self.shared.id
     }

@@ -1,6 +1,6 @@
 //! Finds the client behind a connection.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,7 +10,8 @@ use http::{HeaderMap, HeaderName};
 use ipnet::IpNet;
 
 use super::forwarded::hops;
-use crate::frontend::routing::network::Networks;
+use crate::frontend::routing::ip::Ip;
+use crate::frontend::routing::prefixes::Networks;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
@@ -35,43 +36,6 @@ pub struct AddressStats {
     pub unresolved_forwarding: u64,
     /// Requests for which the server gave no peer address. They were answered with a 500.
     pub missing_peer: u64,
-}
-
-/// A client's address.
-#[derive(Clone, Copy)]
-pub(super) struct Address {
-    pub(super) full: IpAddr,
-    /// What it is counted under: its IPv6 prefix, or the IPv4 address that it carries.
-    grouped: IpAddr,
-    ipv6_prefix: u8,
-}
-
-impl Address {
-    /// An IPv6 client is counted apart from the rest of its prefix if it is in a `network` that is
-    /// smaller, or if there is an override for its very address.
-    #[inline(always)]
-    pub(super) fn key(
-        &self,
-        network: Option<&IpNet>,
-        has_override: impl FnOnce(IpAddr) -> bool,
-    ) -> IpAddr {
-        match network {
-            _ if self.full.is_ipv4() => self.full,
-            Some(range @ IpNet::V6(_))
-                if range.prefix_len() > self.ipv6_prefix && self.grouped.is_ipv6() =>
-            {
-                range.network()
-            }
-            _ if has_override(self.full) => self.full,
-            _ => self.grouped,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn find_in<'n, T>(&self, networks: &'n Networks<T>) -> Option<&'n (IpNet, T)> {
-        let carries_ipv4 = self.full.is_ipv6() && self.grouped.is_ipv4();
-        (networks.find(self.full)).or_else(|| carries_ipv4.then(|| networks.find(self.grouped))?)
-    }
 }
 
 /// Counts an event, and tells the first occurrence from the rest.
@@ -108,8 +72,9 @@ impl AddressCounts {
     }
 
     #[cold]
-    fn report_untrusted(&self, peer: IpAddr, header: &HeaderName) {
+    fn report_untrusted(&self, peer: Ip, header: &HeaderName) {
         if self.untrusted.is_first() {
+            let peer = peer.get();
             log::warn!(
                 "ignoring {header} from {peer}, which is not a trusted proxy. If it is your load \
                  balancer, all its clients share one limit until you trust it; further such \
@@ -166,37 +131,54 @@ impl Addresses {
 
     /// Call it once for each request.
     #[inline(always)]
-    pub(super) fn client(
-        &self,
-        peer: IpAddr,
-        headers: &HeaderMap,
-        counts: &AddressCounts,
-    ) -> Address {
-        let mut full = peer.to_canonical();
-        if self.is_trusted(full) {
-            full = self.behind(full, headers, counts);
+    pub(super) fn client(&self, mut peer: Ip, headers: &HeaderMap, counts: &AddressCounts) -> Ip {
+        if self.is_trusted(peer) {
+            peer = self.behind(peer, headers, counts);
         } else if let Some(header) = headers.keys().find(|name| self.is_forwarding(name)) {
-            counts.report_untrusted(full, header);
+            counts.report_untrusted(peer, header);
         }
-        self.address(full)
+        peer
+    }
+
+    /// What a client is counted under. One on IPv6 is counted apart from the rest of its prefix if it
+    /// is in a `network` that is smaller, or if there is an override for its very address.
+    #[inline(always)]
+    pub(super) fn key(
+        &self,
+        client: Ip,
+        network: Option<&IpNet>,
+        has_override: impl FnOnce(IpAddr) -> bool,
+    ) -> Ip {
+        if client.is_ipv4() {
+            return client;
+        }
+        let group = self.group_of(client);
+        match network {
+            Some(IpNet::V6(range)) if range.prefix_len() > self.ipv6_prefix && !group.is_ipv4() => {
+                Ip::from_bits(range.network().to_bits())
+            }
+            _ if has_override(client.get()) => client,
+            _ => group,
+        }
+    }
+
+    /// The smallest of `networks` that holds a client, or the IPv4 address that it carries.
+    #[inline(always)]
+    pub(super) fn find_in<'n, T>(
+        &self,
+        client: Ip,
+        networks: &'n Networks<T>,
+    ) -> Option<&'n (IpNet, T)> {
+        match networks.find(client) {
+            None if !client.is_ipv4() => {
+                networks.find(Some(self.group_of(client)).filter(|group| group.is_ipv4())?)
+            }
+            found => found,
+        }
     }
 
     #[inline(always)]
-    pub(super) fn address(&self, full: IpAddr) -> Address {
-        let grouped = match full {
-            IpAddr::V4(_) => full,
-            IpAddr::V6(address) => self.group_of(address),
-        };
-        let ipv6_prefix = self.ipv6_prefix;
-        Address {
-            full,
-            grouped,
-            ipv6_prefix,
-        }
-    }
-
-    #[inline(always)]
-    fn is_trusted(&self, address: IpAddr) -> bool {
+    fn is_trusted(&self, address: Ip) -> bool {
         self.proxies.find(address).is_some()
     }
 
@@ -208,20 +190,20 @@ impl Addresses {
 
     /// The first hop that is not a trusted proxy. If that is no address, whatever lies further
     /// left may be the client's own writing, so the proxy stands in.
-    fn behind(&self, proxy: IpAddr, headers: &HeaderMap, counts: &AddressCounts) -> IpAddr {
+    fn behind(&self, proxy: Ip, headers: &HeaderMap, counts: &AddressCounts) -> Ip {
         let mut hops = hops(headers, &self.header).take(MAX_HOPS);
-        let first_untrusted = hops.find(|hop| !hop.is_some_and(|hop| self.is_trusted(hop)));
-        first_untrusted.flatten().unwrap_or_else(|| {
-            counts.report_unresolved(proxy, &self.header);
+        let first_untrusted = hops.find(|hop| !hop.is_some_and(|hop| self.is_trusted(hop.into())));
+        first_untrusted.flatten().map(Ip::from).unwrap_or_else(|| {
+            counts.report_unresolved(proxy.get(), &self.header);
             proxy
         })
     }
 
     /// Where IPv4 clients are carried inside IPv6 addresses, a prefix would hold many clients, or
     /// only part of one.
-    fn group_of(&self, address: Ipv6Addr) -> IpAddr {
-        let bits = address.to_bits();
-        let ipv4 = match address.segments() {
+    fn group_of(&self, address: Ip) -> Ip {
+        let bits = address.bits();
+        let ipv4 = match address.as_ipv6().segments() {
             // NAT64 (RFC 6052), SIIT (RFC 2765) and IPv4-compatible addresses (RFC 4291).
             [0x64, 0xff9b, 0, 0, 0, 0, ..]
             | [0, 0, 0, 0, 0xffff, 0, ..]
@@ -231,9 +213,9 @@ impl Addresses {
             // 6to4 (RFC 3056).
             [0x2002, ..] => bits >> 80,
             // NAT64 under a local prefix (RFC 8215), where the client's place is not fixed.
-            [0x64, 0xff9b, 1, ..] => return address.into(),
-            _ => return Ipv6Addr::from_bits(bits & u128::MAX << (128 - self.ipv6_prefix)).into(),
+            [0x64, 0xff9b, 1, ..] => return address,
+            _ => return Ip::from_bits(bits & u128::MAX << (128 - self.ipv6_prefix)),
         };
-        Ipv4Addr::from_bits(ipv4 as u32).into()
+        Ip::from_ipv4_bits(ipv4 as u32)
     }
 }

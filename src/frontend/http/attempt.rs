@@ -15,7 +15,7 @@ use super::settlement::Reserved;
 use crate::limiter::Ask;
 use crate::model::time::{When, caller_millis};
 use crate::strategies::Demand;
-use crate::{Decision, Key, Permit};
+use crate::{Decision, Denial, Key, Permit};
 
 /// A permit, and the queue whose first request may be waiting for it.
 pub(super) struct Slot {
@@ -43,17 +43,37 @@ pub(super) struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
+    pub(super) fn name(&self) -> &'a str {
+        let in_flight = || (self.matched.rule.in_flight.as_ref()).map_or("", |(_, name)| name);
+        self.engine.map_or_else(in_flight, Engine::name)
+    }
+
+    /// A number that stands for the name.
     #[inline(always)]
+    pub(super) fn id(&self) -> u64 {
+        let in_flight =
+            || (self.matched.rule.in_flight.as_ref()).map_or(0, |(permits, _)| permits.id());
+        self.engine.map_or_else(in_flight, Engine::id)
+    }
+
+    /// Whether the limit could not judge the request, which is no fault of the client.
+    #[inline(always)]
+    pub(super) fn is_server_fault(&self) -> bool {
+        !matches!(
+            self.decision.denial(),
+            None | Some(Denial::OverLimit | Denial::NeverFits)
+        )
+    }
+
+    /// Whether the client is told of this limit: it binds the client, and its figures are real.
+    #[inline(always)]
+    pub(super) fn is_advertised(&self) -> bool {
+        !(self.decision.is_shadow() || self.decision.is_exempt() || self.is_server_fault())
+    }
+
     pub(super) fn outcome(&self) -> Outcome<'a> {
-        let in_flight = || {
-            self.matched
-                .rule
-                .in_flight
-                .as_ref()
-                .map_or("", |(_, name)| name)
-        };
         Outcome {
-            limit: self.engine.map_or_else(in_flight, Engine::name),
+            limit: self.name(),
             key: self.matched.key.as_key(),
             decision: self.decision,
         }
@@ -81,6 +101,33 @@ pub(super) fn engines<'a>(
     })
 }
 
+/// Decides a request that has one limiter, in this process, and that holds nothing afterwards.
+/// For any other it gives `None` and charges nothing.
+#[inline(always)]
+pub(super) fn charge_alone<'a>(
+    matches: &'a [Match<'a>],
+    now: Option<Duration>,
+) -> Option<Answer<'a>> {
+    let ([matched], [engine]) = (matches, matches.first()?.engines()) else {
+        return None;
+    };
+    let holds_nothing = matched.rule.in_flight.is_none() && matched.delay().is_zero();
+    let ask = ask(matched, engine, false, now).filter(|ask| holds_nothing && !ask.is_reserved)?;
+    let demand = Demand::spend(matched.cost);
+    // The limiter's fast path is compiled for each type of key.
+    let decision = match &matched.key {
+        RequestKey::Address(address) => ask.decide(address.as_ipv6(), demand),
+        RequestKey::Text(text) => ask.decide(*text, demand),
+        key => ask.decide(key, demand),
+    };
+    let engine = Some(engine);
+    Some(Answer {
+        matched,
+        engine,
+        decision,
+    })
+}
+
 impl<'a> Attempt<'a> {
     #[inline(always)]
     pub(super) fn is_allowed(&self) -> bool {
@@ -91,7 +138,6 @@ impl<'a> Attempt<'a> {
 
     /// Takes the permits and charges the limits in this process. With `may_undo`, all those charges
     /// are reserved.
-    #[inline(always)]
     pub(super) fn charge_here(
         &mut self,
         matches: &'a [Match<'a>],
@@ -105,31 +151,24 @@ impl<'a> Attempt<'a> {
         {
             return;
         }
-        if let [matched] = matches
-            && let [engine] = matched.engines()
-            && let Some(ask) = ask(matched, engine, may_undo, now).filter(|ask| !ask.is_reserved)
-        {
-            return self.add(matched, engine, ask.decide(Demand::spend(ask.cost)));
-        }
-        self.charge_group(matches, may_undo, now);
-    }
-
-    #[inline(never)]
-    fn charge_group(&mut self, matches: &'a [Match<'a>], may_undo: bool, now: Option<Duration>) {
-        let (mut asks, first) = (SmallVec::<[_; FEW]>::new(), self.answers.len());
+        let (mut charges, first) = (SmallVec::<[_; FEW]>::new(), self.answers.len());
         for matched in matches {
             for engine in matched.engines() {
                 if let Some(ask) = ask(matched, engine, may_undo, now) {
-                    asks.push(ask);
+                    charges.push(ask.charge(matched.key.as_key(), matched.cost));
                     self.add(matched, engine, Decision::PLACEHOLDER);
                 }
             }
         }
         let (answers, reserved) = (&mut self.answers[first..], &mut self.reserved);
-        let mut decisions = SmallVec::<[_; FEW]>::from_elem(Decision::PLACEHOLDER, asks.len());
-        Ask::decide_all(&asks, &mut decisions, |index, reservation| {
-            let charge = Reserved::Local(asks[index].limiter.clone(), reservation);
-            reserved.push((answers[index].matched, charge));
+        let mut decisions = SmallVec::<[_; FEW]>::from_elem(Decision::PLACEHOLDER, charges.len());
+        Ask::decide_all(&charges, &mut decisions, |index, reservation| {
+            let Answer {
+                matched, engine, ..
+            } = answers[index];
+            if let Some(Engine(Backend::Local(limiter, _))) = engine {
+                reserved.push((matched, Reserved::Local(limiter.clone(), reservation)));
+            }
         });
         for (answer, decision) in answers.iter_mut().zip(&decisions) {
             answer.decision = *decision;
@@ -140,7 +179,11 @@ impl<'a> Attempt<'a> {
     pub(super) fn peek_here(&mut self, matches: &'a [Match<'a>], now: Option<Duration>) {
         for (matched, engine) in engines(matches) {
             if let Some(ask) = ask(matched, engine, false, now) {
-                self.add(matched, engine, ask.decide(Demand::peek(ask.cost)));
+                self.add(
+                    matched,
+                    engine,
+                    ask.decide(&matched.key, Demand::peek(matched.cost)),
+                );
             }
         }
     }
@@ -226,8 +269,6 @@ fn ask<'a>(
         Backend::Local(limiter, tier) => Some(Ask {
             limiter,
             tier: tier.as_ref(),
-            key: matched.key.as_key(),
-            cost: matched.cost,
             when: now.map_or(Some(When::Live), |now| caller_millis(now).map(When::At)),
             is_reserved: may_undo || matched.settlement().is_some(),
         }),

@@ -183,6 +183,10 @@ impl GateBuilder {
             rules.push(Arc::new(rule));
         }
         rules.iter().try_for_each(|rule| check(rule, &rules))?;
+        let has_closure = rules.iter().any(|rule| rule.has_closure())
+            || self.choose_tier.is_some()
+            || self.settings.on_denial.is_some()
+            || self.settings.replies.has_closure();
         #[cfg(feature = "config")]
         let (file, from_file) = self
             .file
@@ -201,6 +205,7 @@ impl GateBuilder {
         Ok(Gate(Arc::new(Shared {
             rules,
             settings: self.settings,
+            has_closure,
             counts: Default::default(),
             #[cfg(feature = "config")]
             file,

@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::Extensions;
-use smallvec::SmallVec;
 
+use super::attempt::Answer;
+use super::quota::Quota;
 use super::settlement::Unsettled;
 use crate::Decision;
+use crate::frontend::routing::ip::Ip;
 
 /// What a gate knows about a request. It is in the request's extensions, for the gate's own
 /// closures and for all that comes after the gate.
@@ -22,18 +24,18 @@ use crate::Decision;
 ///     format!("{:?} has {left:?} requests left", client.address())
 /// }
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Client {
-    pub(super) address: Option<IpAddr>,
-    pub(super) quota: Option<Decision>,
+    address: Option<Ip>,
+    quota: Option<Decision>,
     /// Those of each gate that the request has passed.
-    pub(super) unsettled: SmallVec<[Arc<Unsettled>; 1]>,
+    unsettled: Vec<Arc<Unsettled>>,
 }
 
 impl Client {
     /// The client's address, from behind any trusted proxies. `None` if the server gave no peer.
     pub fn address(&self) -> Option<IpAddr> {
-        self.address
+        self.address.map(Ip::get)
     }
 
     /// The decision of the enforced limit with the least left. `None` if no such limit applies, and
@@ -49,6 +51,21 @@ impl Client {
         self.unsettled
             .iter()
             .for_each(|charges| charges.settle_at(cost));
+    }
+
+    #[inline(always)]
+    pub(super) fn new(address: Option<Ip>, answers: &[Answer<'_>], quota: &Quota) -> Self {
+        let advertised = answers.iter().filter(|answer| answer.is_advertised());
+        Self {
+            address,
+            quota: (advertised
+                .map(|answer| &answer.decision)
+                .min_by_key(|decision| decision.remaining()))
+            .copied(),
+            unsettled: quota
+                .unsettled()
+                .map_or_else(Vec::new, |charges| vec![Arc::clone(charges)]),
+        }
     }
 
     /// Keeps what an earlier gate has said.
@@ -68,7 +85,7 @@ impl Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("address", &self.address)
+            .field("address", &self.address())
             .field("quota", &self.quota)
             .finish_non_exhaustive()
     }

@@ -51,6 +51,12 @@ impl Engine {
         on_limiter!(self, name())
     }
 
+    /// A number that nothing else in the process has.
+    #[inline(always)]
+    pub(super) fn id(&self) -> u64 {
+        on_limiter!(self, id())
+    }
+
     #[inline(always)]
     pub(super) fn count(&self, decision: &Decision) {
         on_limiter!(self, count(decision));

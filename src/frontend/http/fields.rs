@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Headers;
-use super::outcome::Outcome;
-use super::text::{Text, number, whole_seconds};
+use super::attempt::Answer;
+use super::labels::Labels;
+use super::text::{Pieces, join, number, whole_seconds};
 
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const STATE: HeaderName = HeaderName::from_static("ratelimit");
@@ -52,16 +52,17 @@ impl ResponseHeaders for HeaderMap {
 impl Fields {
     /// `now` gives the Unix time, if the gate has a clock of its own.
     #[inline(always)]
-    pub(super) fn of(
-        outcomes: &[Outcome<'_>],
+    pub(super) fn fill(
+        fields: &mut Option<Self>,
+        answers: &[Answer<'_>],
         headers: Headers,
         now: Option<Duration>,
-    ) -> Option<Self> {
+    ) {
         match headers {
-            Headers::Ietf => ietf(outcomes),
-            Headers::Legacy => legacy(outcomes, Duration::ZERO),
-            Headers::LegacyUnixTime => legacy(outcomes, now.unwrap_or_else(unix_time)),
-            Headers::None => None,
+            Headers::Ietf => ietf(fields, answers),
+            Headers::Legacy => *fields = legacy(answers, Duration::ZERO),
+            Headers::LegacyUnixTime => *fields = legacy(answers, now.unwrap_or_else(unix_time)),
+            Headers::None => {}
         }
     }
 
@@ -94,48 +95,40 @@ impl Fields {
 
 /// A refusal gives the state of the broken limits alone, because `Retry-After` must not point
 /// earlier than any time that the state names.
-fn ietf(outcomes: &[Outcome<'_>]) -> Option<Fields> {
-    let is_allowed = outcomes.iter().all(|outcome| outcome.decision.is_allowed());
-    let advertised =
-        || (outcomes.iter().enumerate()).filter(|(_, outcome)| outcome.is_advertised());
-    let policy = Text::of(outcomes, 0, |text| {
-        for (index, Outcome { decision, .. }) in advertised() {
-            text.next_item().push_name(outcomes, index);
-            text.push(";q=").push_number(decision.limit().into());
-            if decision.window().is_zero() {
-                text.push(r#";qu="concurrent-requests""#);
-            } else if decision.window().subsec_nanos() == 0 {
-                // The field has no way to say a fraction of a second.
-                text.push(";w=").push_number(decision.window().as_secs());
-            }
-        }
-    });
-    let state = Text::of(outcomes, 0, |text| {
-        for (index, Outcome { decision, .. }) in advertised() {
-            if is_allowed || !decision.is_allowed() {
-                text.next_item().push_name(outcomes, index);
-                text.push(";r=").push_number(decision.remaining().into());
+#[inline(never)]
+fn ietf(fields: &mut Option<Fields>, answers: &[Answer<'_>]) {
+    let is_allowed = answers.iter().all(|answer| answer.decision.is_allowed());
+    Labels::with(answers, |labels| {
+        let Some(policy) = labels.policy.clone() else {
+            return;
+        };
+        let mut pieces = Pieces::new();
+        for (answer @ Answer { decision, .. }, start) in answers.iter().zip(&labels.states) {
+            if answer.is_advertised() && (is_allowed || !decision.is_allowed()) {
+                let start = if pieces.is_empty() {
+                    &start[", ".len()..]
+                } else {
+                    start
+                };
+                pieces.push((start, Some(decision.remaining().into())));
                 if let seconds @ 1.. = whole_seconds(decision.refill_after()) {
-                    text.push(";t=").push_number(seconds);
+                    pieces.push((";t=", Some(seconds)));
                 }
             }
         }
+        let state =
+            (!pieces.is_empty()).then(|| HeaderValue::from_maybe_shared(join(&pieces)).ok());
+        *fields = Some(Fields::Ietf {
+            policy,
+            state: state.flatten(),
+        });
     });
-    let header = |text: Bytes| {
-        HeaderValue::from_maybe_shared(text)
-            .ok()
-            .filter(|value| !value.is_empty())
-    };
-    Some(Fields::Ietf {
-        policy: header(policy)?,
-        state: header(state),
-    })
 }
 
 #[inline]
-fn legacy(outcomes: &[Outcome<'_>], now: Duration) -> Option<Fields> {
-    let advertised = outcomes.iter().filter(|outcome| outcome.is_advertised());
-    let tightest = (advertised.map(|outcome| &outcome.decision))
+fn legacy(answers: &[Answer<'_>], now: Duration) -> Option<Fields> {
+    let advertised = answers.iter().filter(|answer| answer.is_advertised());
+    let tightest = (advertised.map(|answer| &answer.decision))
         .min_by_key(|d| (d.is_allowed(), d.remaining(), Reverse(d.reset_after())))?;
     Some(Fields::Legacy {
         limit: tightest.limit(),

@@ -9,25 +9,26 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::Response;
 use http::request::Parts;
-use http::{Extensions, Response};
-use smallvec::SmallVec;
 
-use super::address::{Address, AddressCounts, AddressStats};
-use super::attempt::{Attempt, engines};
+use super::address::{AddressCounts, AddressStats};
+use super::attempt::{Answer, Attempt, charge_alone, engines};
 use super::client::Client;
 use super::delay::queue_ahead;
 use super::engine::Engine;
+use super::head::Head;
 use super::key::RequestKey;
 use super::outcome::Outcome;
 use super::published::Published;
 use super::quota::Quota;
 use super::reply::{Refusal, Replies};
-use super::rule::{FEW, Fault, Matches};
+use super::rule::Fault;
 use super::rules::Rules;
 use super::settlement::{Clock, Unsettled};
+use crate::Key;
+use crate::frontend::routing::ip::Ip;
 use crate::limiter::{InTask, Waiter};
-use crate::{Decision, Key};
 
 type Observer = dyn Fn(&Parts, &Outcome<'_>) + Send + Sync;
 
@@ -41,6 +42,7 @@ pub struct Gate(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub(super) rules: Published,
     pub(super) settings: Settings,
+    pub(super) has_closure: bool,
     pub(super) counts: AddressCounts,
     #[cfg(feature = "config")]
     pub(super) file: Option<super::file::File>,
@@ -55,30 +57,11 @@ pub(super) struct Settings {
     pub(super) omits_client: bool,
 }
 
-/// A request's head, as a server has it.
-pub(super) trait Head: Send {
-    fn parts(&self) -> &Parts;
-
-    fn extensions(&mut self) -> &mut Extensions;
-}
-
-impl Head for Parts {
-    #[inline(always)]
-    fn parts(&self) -> &Parts {
-        self
-    }
-
-    #[inline(always)]
-    fn extensions(&mut self) -> &mut Extensions {
-        &mut self.extensions
-    }
-}
-
 pub(super) enum Step {
     Pass,
     Refuse(Box<Response<Bytes>>),
     /// It is for [`Gate::decide_later`]. Nothing has been charged.
-    Wait(Option<Address>),
+    Wait(Option<Ip>),
 }
 
 impl Gate {
@@ -91,7 +74,7 @@ impl Gate {
         request: &mut Parts,
         peer: Option<IpAddr>,
     ) -> Result<Quota, Box<Response<Bytes>>> {
-        self.admit_head(request, peer).await
+        self.admit_head(request, peer.map(Ip::from)).await
     }
 
     /// Counts of requests whose address points to a mistake in the setup.
@@ -102,7 +85,7 @@ impl Gate {
     pub(super) async fn admit_head(
         &self,
         head: &mut impl Head,
-        peer: Option<IpAddr>,
+        peer: Option<Ip>,
     ) -> Result<Quota, Box<Response<Bytes>>> {
         let mut quota = Quota::default();
         match self.decide(head, peer, &mut quota) {
@@ -114,63 +97,70 @@ impl Gate {
 
     /// Fills `quota` if the request passes.
     #[inline(always)]
-    pub(super) fn decide(
-        &self,
-        head: &mut impl Head,
-        peer: Option<IpAddr>,
-        quota: &mut Quota,
-    ) -> Step {
-        let (shared, mut client) = (&*self.0, Client::default());
-        let loaded = shared.rules.load();
+    pub(super) fn decide(&self, head: &mut impl Head, peer: Option<Ip>, quota: &mut Quota) -> Step {
+        let (shared, loaded) = (&*self.0, self.0.rules.load());
         let rules = &**loaded.rules();
-        let address = peer.map(|peer| {
-            (rules.options.addresses).client(peer, &head.parts().headers, &shared.counts)
-        });
-        client.address = address.map(|address| address.full);
-        if rules.has_closure || shared.settings.has_closure() {
-            shared.tell(head, client.clone());
+        let address = peer.map(
+            #[inline(always)]
+            |peer| (rules.options.addresses).client(peer, head.headers(), &shared.counts),
+        );
+        if shared.has_closure {
+            shared.tell(head, Client::new(address, &[], quota));
         }
-        {
-            let (request, mut matches) = (head.parts(), Matches::new());
-            if let Err(fault) = rules.find(request, address.as_ref(), &mut matches) {
-                return Step::Refuse(shared.reject(rules, request, &fault));
-            }
-            if engines(&matches).any(|(_, engine)| !engine.is_local())
-                || queue_ahead(&matches).is_some()
-            {
-                return Step::Wait(address);
-            }
-            let (mut attempt, now) = (Attempt::default(), shared.now());
-            attempt.charge_here(&matches, false, now);
-            if !attempt.is_allowed() && attempt.hold(Duration::ZERO).is_some() {
-                return Step::Wait(address);
-            }
-            if let Err(reply) =
-                shared.conclude(rules, request, &mut attempt, now, quota, &mut client)
-            {
-                return Step::Refuse(reply);
-            }
+        let (request, now, mut client) = (&*head, shared.now(), None);
+        let step = rules.with_matches(
+            request,
+            address,
+            #[inline(always)]
+            |matches| {
+                let (one, mut attempt);
+                let answers = if let Some(answer) = charge_alone(matches, now) {
+                    one = [answer];
+                    &one[..]
+                } else {
+                    if engines(matches).any(|(_, engine)| !engine.is_local())
+                        || queue_ahead(matches).is_some()
+                    {
+                        return Step::Wait(address);
+                    }
+                    attempt = Attempt::default();
+                    attempt.charge_here(matches, false, now);
+                    if attempt.hold(Duration::ZERO).is_some() {
+                        return Step::Wait(address);
+                    }
+                    shared.keep(&mut attempt, quota);
+                    &attempt.answers
+                };
+                if let Err(reply) = shared.conclude(rules, request, answers, now, quota) {
+                    return Step::Refuse(reply);
+                }
+                if !shared.settings.omits_client {
+                    client = Some(Client::new(address, answers, quota));
+                }
+                Step::Pass
+            },
+        );
+        let step = step.unwrap_or_else(|fault| Step::Refuse(shared.reject(rules, request, &fault)));
+        if let Some(client) = client {
+            shared.tell(head, client);
         }
-        shared.tell(head, client);
-        Step::Pass
+        step
     }
 
     /// Each attempt goes by the rules of its own moment.
     pub(super) async fn decide_later(
         &self,
         head: &mut impl Head,
-        address: Option<Address>,
+        address: Option<Ip>,
     ) -> Result<Quota, Box<Response<Bytes>>> {
-        let (shared, mut quota, mut client) = (&*self.0, Quota::default(), Client::default());
-        client.address = address.map(|address| address.full);
+        let (shared, mut quota) = (&*self.0, Quota::default());
         let queue = OnceLock::<(Engine, RequestKey<'static>)>::new();
         let mut waiter = Waiter::<InTask>::new(false);
-        loop {
+        let client = loop {
             let loaded = shared.rules.load();
-            let (rules, request, now) = (Arc::clone(loaded.rules()), head.parts(), shared.now());
+            let (rules, request, now) = (Arc::clone(loaded.rules()), &*head, shared.now());
             let (pause, timeout) = {
-                let mut matches = Matches::new();
-                (rules.find(request, address.as_ref(), &mut matches))
+                let matches = (rules.matches(request, address))
                     .map_err(|fault| shared.reject(&rules, request, &fault))?;
                 let (mut attempt, ahead) = (
                     Attempt::default(),
@@ -184,7 +174,7 @@ impl Gate {
                 #[cfg(feature = "redis")]
                 let remote = super::remote::Remote::new(&matches);
                 // All policies are settled now, so a reload need not wait for the server.
-                drop(loaded);
+                loaded.release();
                 #[cfg(feature = "redis")]
                 match ahead {
                     Some(_) => remote.peek(&mut attempt).await,
@@ -204,14 +194,9 @@ impl Gate {
                         (hold.pause, hold.timeout)
                     }
                     None => {
-                        break shared.conclude(
-                            &rules,
-                            request,
-                            &mut attempt,
-                            now,
-                            &mut quota,
-                            &mut client,
-                        )?;
+                        shared.keep(&mut attempt, &mut quota);
+                        shared.conclude(&rules, request, &attempt.answers, now, &mut quota)?;
+                        break Client::new(address, &attempt.answers, &quota);
                     }
                 }
             };
@@ -220,16 +205,9 @@ impl Gate {
                     .retry(engine.queue(key.as_key()), pause, timeout)
                     .await;
             }
-        }
+        };
         shared.tell(head, client);
         Ok(quota)
-    }
-}
-
-impl Settings {
-    #[inline(always)]
-    fn has_closure(&self) -> bool {
-        self.on_denial.is_some() || self.replies.has_closure()
     }
 }
 
@@ -247,89 +225,59 @@ impl Shared {
     }
 
     #[cold]
-    fn reject(&self, rules: &Rules, request: &Parts, fault: &Fault<'_>) -> Box<Response<Bytes>> {
+    fn reject(
+        &self,
+        rules: &Rules,
+        request: &impl Head,
+        fault: &Fault<'_>,
+    ) -> Box<Response<Bytes>> {
         if let Fault::NoPeer = fault {
             self.counts.report_missing();
         }
         (self.settings.replies).rejection(request, fault, &rules.options.allowed_origins)
     }
 
-    /// Counts the request, and fills in what its response and its handler are owed. The error is
-    /// the refusal.
+    /// Counts the request, and fills in what its response is owed. The error is the refusal.
     #[inline(always)]
     fn conclude(
         &self,
         rules: &Rules,
-        request: &Parts,
-        attempt: &mut Attempt<'_>,
+        request: &impl Head,
+        answers: &[Answer<'_>],
         now: Option<Duration>,
         quota: &mut Quota,
-        client: &mut Client,
     ) -> Result<(), Box<Response<Bytes>>> {
-        let (is_allowed, mut would_deny) = (attempt.is_allowed(), false);
-        for answer in &attempt.answers {
-            let decision = &answer.decision;
+        let is_allowed = answers.iter().all(|answer| answer.decision.is_allowed());
+        let mut would_deny = false;
+        for Answer {
+            engine, decision, ..
+        } in answers
+        {
             would_deny |= decision.would_deny();
             // As in `check_all`, a denied request counts only at the limits that it broke.
-            if let Some(engine) = answer
-                .engine
-                .filter(|_| is_allowed || decision.would_deny())
-            {
+            if let Some(engine) = engine.filter(|_| is_allowed || decision.would_deny()) {
                 engine.count(decision);
             }
-            if Outcome::advertises(decision)
-                && client
-                    .quota
-                    .is_none_or(|least: Decision| decision.remaining() < least.remaining())
-            {
-                client.quota = Some(*decision);
-            }
         }
-        if would_deny || rules.options.headers != super::Headers::None {
-            let mut outcomes = SmallVec::<[_; FEW]>::new();
-            attempt
-                .answers
-                .iter()
-                .for_each(|answer| outcomes.push(answer.outcome()));
-            quota.describe(&outcomes, rules.options.headers, now);
-            if would_deny {
-                self.deny(rules, request, &outcomes, quota)?;
-            }
+        quota.describe(answers, rules.options.headers, now);
+        if would_deny
+            && let Some((observe, parts)) = self.settings.on_denial.as_ref().zip(request.parts())
+        {
+            let denials = answers.iter().filter(|answer| answer.decision.would_deny());
+            denials.for_each(|answer| observe(parts, &answer.outcome()));
         }
-        if attempt.holds_anything() {
-            self.keep(attempt, quota, client);
+        if !is_allowed {
+            let (refusal, origins) = (Refusal::new(answers), &rules.options.allowed_origins);
+            return Err((self.settings.replies).refusal(request, &refusal, quota, origins));
         }
         Ok(())
     }
 
-    /// Passes only if each limit that would deny is a shadow.
-    #[inline(never)]
-    fn deny(
-        &self,
-        rules: &Rules,
-        request: &Parts,
-        outcomes: &[Outcome<'_>],
-        quota: &mut Quota,
-    ) -> Result<(), Box<Response<Bytes>>> {
-        if let Some(observe) = &self.settings.on_denial {
-            let denials = outcomes
-                .iter()
-                .filter(|outcome| outcome.decision.would_deny());
-            denials.for_each(|outcome| observe(request, outcome));
+    /// Hands on the permits, and the charges that are to be settled, if the request has passed.
+    fn keep(&self, attempt: &mut Attempt<'_>, quota: &mut Quota) {
+        if !attempt.holds_anything() || !attempt.is_allowed() {
+            return;
         }
-        if outcomes.iter().all(|outcome| outcome.decision.is_allowed()) {
-            return Ok(());
-        }
-        let (refusal, origins) = (Refusal::new(outcomes), &rules.options.allowed_origins);
-        Err(self
-            .settings
-            .replies
-            .refusal(request, &refusal, quota, origins))
-    }
-
-    /// Hands on the permits, and the charges that are to be settled.
-    #[inline(never)]
-    fn keep(&self, attempt: &mut Attempt<'_>, quota: &mut Quota, client: &mut Client) {
         let reserved = attempt.reserved.drain(..);
         let charges = Vec::from_iter(
             reserved
@@ -337,7 +285,6 @@ impl Shared {
         );
         let unsettled = (!charges.is_empty())
             .then(|| Arc::new(Unsettled::new(charges, self.settings.clock.clone())));
-        client.unsettled.extend(unsettled.clone());
         quota.hold(attempt.take_slots(), unsettled);
     }
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
-use smallvec::SmallVec;
 
+use super::head::Head;
 use crate::frontend::routing::credential::canonical;
+use crate::frontend::routing::ip::Ip;
 use crate::{Key, KeyRef, OwnedKey};
 
 pub(super) type FromRequest<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
@@ -14,26 +15,21 @@ pub(super) type FromRequest<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
 /// A key that may own its bytes.
 #[derive(Clone)]
 pub(super) enum RequestKey<'a> {
-    Borrowed(KeyRef<'a>),
-    /// Inline up to the length of a UUID in text.
-    Bytes(SmallVec<[u8; 36]>),
-    Compound(OwnedKey),
+    Address(Ip),
+    Text(&'a [u8]),
+    Borrowed(&'a OwnedKey),
+    /// In a box, so that the others are made of whole words and need no copy through memory.
+    Owned(Box<OwnedKey>),
 }
 
 impl RequestKey<'static> {
     pub(super) fn owned(key: KeyRef<'_>) -> Self {
-        Self::Borrowed(match key {
-            KeyRef::Bytes(bytes) => return Self::Bytes(SmallVec::from_slice(bytes)),
-            KeyRef::Unsigned(value) => KeyRef::Unsigned(value),
-            KeyRef::Signed(value) => KeyRef::Signed(value),
-            KeyRef::Ip(address) => KeyRef::Ip(address),
-            KeyRef::Compound(_) => return Self::Compound(OwnedKey::new(key)),
-        })
+        Self::Owned(OwnedKey::new(key).into())
     }
 
     /// The key under which a client's CORS preflights are counted, apart from its real requests.
     pub(super) fn for_preflights(key: KeyRef<'_>) -> Self {
-        Self::Compound(OwnedKey::new(("cors-preflight", key)))
+        Self::owned(("cors-preflight", key).as_key())
     }
 }
 
@@ -41,9 +37,10 @@ impl Key for RequestKey<'_> {
     #[inline(always)]
     fn as_key(&self) -> KeyRef<'_> {
         match self {
-            Self::Borrowed(key) => *key,
-            Self::Bytes(bytes) => KeyRef::Bytes(bytes),
-            Self::Compound(key) => key.as_key(),
+            Self::Address(address) => KeyRef::Ip(address.get()),
+            Self::Text(text) => KeyRef::Bytes(text),
+            Self::Borrowed(key) => key.as_key(),
+            Self::Owned(key) => key.as_key(),
         }
     }
 }
@@ -53,8 +50,8 @@ pub(super) enum KeySource {
     #[default]
     Address,
     Header(KeyHeader),
-    Constant(RequestKey<'static>),
-    Computed(FromRequest<Option<RequestKey<'static>>>),
+    Constant(OwnedKey),
+    Computed(FromRequest<Option<OwnedKey>>),
 }
 
 /// The header has several lines with different values. Servers disagree on which counts, so a
@@ -64,18 +61,20 @@ pub(super) struct Conflict<'a>(pub(super) &'a HeaderName);
 impl KeySource {
     /// `None` if the request goes by its client's address.
     #[inline(always)]
-    pub(super) fn key_of<'a>(
+    pub(super) fn find<'a>(
         &'a self,
-        request: &'a Parts,
+        request: &'a impl Head,
     ) -> Result<Option<RequestKey<'a>>, Conflict<'a>> {
         Ok(match self {
             Self::Address => None,
-            Self::Header(header) => header.value(&request.headers)?.map(|value| match value {
-                Cow::Borrowed(value) => RequestKey::Borrowed(KeyRef::Bytes(value)),
-                Cow::Owned(value) => RequestKey::Bytes(value.into()),
+            Self::Header(header) => header.value(request.headers())?.map(|value| match value {
+                Cow::Borrowed(value) => RequestKey::Text(value),
+                Cow::Owned(value) => RequestKey::owned(value.as_key()),
             }),
-            Self::Constant(key) => Some(RequestKey::Borrowed(key.as_key())),
-            Self::Computed(key) => key(request),
+            Self::Constant(key) => Some(RequestKey::Borrowed(key)),
+            Self::Computed(find) => {
+                (request.parts().and_then(find)).map(|key| RequestKey::Owned(key.into()))
+            }
         })
     }
 }
@@ -86,7 +85,7 @@ pub(super) struct KeyHeader {
 }
 
 impl KeyHeader {
-    #[inline]
+    #[inline(always)]
     fn value<'a>(&'a self, headers: &'a HeaderMap) -> Result<Option<Cow<'a, [u8]>>, Conflict<'a>> {
         let mut found = None;
         for (name, line) in headers {

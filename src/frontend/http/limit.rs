@@ -8,7 +8,7 @@ use http::request::Parts;
 
 use super::engine::Engine;
 use super::error::{BuildError, header_name};
-use super::key::{KeyHeader, KeySource, RequestKey};
+use super::key::{KeyHeader, KeySource};
 use super::rule::{Cost, OWN, Rule};
 use super::settlement::Settlement;
 use super::tiers::TierSettings;
@@ -171,16 +171,15 @@ impl Limit {
 
     /// Counts all requests under one key.
     pub fn by_constant(mut self, key: impl Key) -> Self {
-        self.rule.key = KeySource::Constant(RequestKey::owned(key.as_key()));
+        self.rule.key = KeySource::Constant(OwnedKey::new(key));
         self
     }
 
     /// Keys by what `key` returns. Return nothing that a client can choose freely, unless the
     /// gate also limits by address.
     pub fn by<K: Key>(mut self, key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
-        self.rule.key = KeySource::Computed(Box::new(move |request| {
-            key(request).map(|key| RequestKey::owned(key.as_key()))
-        }));
+        self.rule.key =
+            KeySource::Computed(Box::new(move |request| key(request).map(OwnedKey::new)));
         self
     }
 }

@@ -35,7 +35,9 @@ mod file;
 mod file_builder;
 mod forwarded;
 mod gate;
+mod head;
 mod key;
+mod labels;
 mod limit;
 #[cfg(feature = "tower-service")]
 mod outbound;

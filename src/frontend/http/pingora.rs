@@ -4,15 +4,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, EXPECT};
-use http::request::Parts;
-use http::{Extensions, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 use pingora_core::Result;
 use pingora_core::protocols::http::HttpTask;
-use pingora_http::{RequestHeader, ResponseHeader};
+use pingora_http::ResponseHeader;
 use pingora_proxy::Session;
 
 use super::fields::ResponseHeaders;
-use super::gate::{Gate, Head};
+use super::gate::Gate;
 use super::quota::Quota;
 use super::reply::Reply;
 
@@ -70,23 +69,13 @@ impl Gate {
             return Ok(false);
         }
         let peer = (session.client_addr().and_then(|peer| peer.as_inet()))
-            .or_else(|| session.req_header().extensions.get())
-            .map(SocketAddr::ip);
+            .or_else(|| session.req_header().extensions.get::<SocketAddr>())
+            .map(Into::into);
         match self.admit_head(session.req_header_mut(), peer).await {
             Ok(owed) => *quota = owed,
             Err(reply) => return send(session, *reply).await.map(|()| true),
         }
         Ok(false)
-    }
-}
-
-impl Head for RequestHeader {
-    fn parts(&self) -> &Parts {
-        self
-    }
-
-    fn extensions(&mut self) -> &mut Extensions {
-        self.extensions_mut()
     }
 }
 

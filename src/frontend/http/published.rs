@@ -55,6 +55,9 @@ impl Published {
 }
 
 impl Loaded<'_> {
+    /// Lets a reload go on.
+    pub(super) fn release(self) {}
+
     #[inline(always)]
     pub(super) fn rules(&self) -> &Arc<Rules> {
         match self {

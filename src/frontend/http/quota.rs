@@ -8,9 +8,8 @@ use http::HeaderMap;
 use http::response::Parts;
 
 use super::Headers;
-use super::attempt::Slot;
+use super::attempt::{Answer, Slot};
 use super::fields::{Fields, ResponseHeaders};
-use super::outcome::Outcome;
 use super::settlement::Unsettled;
 
 /// What an admitted request holds until its response has ended: the quota headers to send, the
@@ -37,9 +36,14 @@ impl Quota {
 
     /// Settles the charges whose `cost_header` comes as a trailer.
     pub fn trailers(&self, trailers: &HeaderMap) {
-        if let Some(unsettled) = self.held.as_ref().and_then(|held| held.unsettled.as_ref()) {
+        if let Some(unsettled) = self.unsettled() {
             unsettled.settle_by_trailers(trailers);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn unsettled(&self) -> Option<&Arc<Unsettled>> {
+        self.held.as_ref()?.unsettled.as_ref()
     }
 
     /// Says whether it still has to see the body end.
@@ -67,11 +71,11 @@ impl Quota {
     #[inline(always)]
     pub(super) fn describe(
         &mut self,
-        outcomes: &[Outcome<'_>],
+        answers: &[Answer<'_>],
         headers: Headers,
         now: Option<Duration>,
     ) {
-        self.fields = Fields::of(outcomes, headers, now);
+        Fields::fill(&mut self.fields, answers, headers, now);
     }
 
     /// Adds the headers, once.

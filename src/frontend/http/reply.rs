@@ -11,12 +11,14 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use super::address::NO_PEER;
+use super::attempt::Answer;
 use super::fields::ResponseHeaders;
+use super::head::Head;
 use super::key::Conflict;
-use super::outcome::Outcome;
+use super::labels::Labels;
 use super::quota::Quota;
 use super::rule::Fault;
-use super::text::{Text, number, whole_seconds};
+use super::text::{Pieces, join, number, whole_seconds};
 use crate::Denial;
 
 const PROBLEM_JSON: HeaderValue = HeaderValue::from_static("application/problem+json");
@@ -65,16 +67,16 @@ impl Replies {
 
     pub(super) fn refusal(
         &self,
-        request: &Parts,
+        request: &impl Head,
         refusal: &Refusal<'_>,
         quota: &mut Quota,
         origins: &[HeaderValue],
     ) -> Box<Reply> {
-        let mut reply = match grpc_content_type(&request.headers) {
+        let mut reply = match grpc_content_type(request.headers()) {
             Some(content_type) => refusal.grpc(content_type),
             None => {
-                let (content_type, body) = match &self.body {
-                    Some(body) => body(request, refusal),
+                let (content_type, body) = match self.body.as_ref().zip(request.parts()) {
+                    Some((body, parts)) => body(parts, refusal),
                     None => (PROBLEM_JSON, refusal.problem()),
                 };
                 http_reply(request, refusal.status(), content_type, body)
@@ -90,7 +92,7 @@ impl Replies {
     /// The reply to a request that cannot be counted.
     pub(super) fn rejection(
         &self,
-        request: &Parts,
+        request: &impl Head,
         fault: &Fault<'_>,
         origins: &[HeaderValue],
     ) -> Box<Reply> {
@@ -107,7 +109,7 @@ impl Replies {
             ),
         };
         let reply = match (
-            grpc_content_type(&request.headers),
+            grpc_content_type(request.headers()),
             HeaderValue::from_str(&detail),
         ) {
             (Some(content_type), Ok(message)) => grpc_reply(content_type, code, message),
@@ -126,9 +128,9 @@ impl Replies {
     /// A browser hides a reply from a page of another origin unless CORS allows it, and the service
     /// that would say so is never reached. Without credentials any page may read a refusal, which
     /// says nothing of a user. With them, only pages from `origins` may.
-    fn finish(&self, request: &Parts, mut reply: Reply, origins: &[HeaderValue]) -> Box<Reply> {
+    fn finish(&self, request: &impl Head, mut reply: Reply, origins: &[HeaderValue]) -> Box<Reply> {
         let headers = reply.headers_mut();
-        if let Some(origin) = request.headers.get(ORIGIN) {
+        if let Some(origin) = request.headers().get(ORIGIN) {
             if origins.contains(origin) {
                 headers.add(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
                 headers.add(
@@ -141,8 +143,8 @@ impl Replies {
             headers.add(ACCESS_CONTROL_EXPOSE_HEADERS, EXPOSED);
             headers.add(VARY, ORIGIN.into());
         }
-        if let Some(edit) = &self.edit_headers {
-            edit(request, headers);
+        if let Some((edit, parts)) = self.edit_headers.as_ref().zip(request.parts()) {
+            edit(parts, headers);
         }
         Box::new(reply)
     }
@@ -150,17 +152,17 @@ impl Replies {
 
 /// Why a request is refused, for [`GateBuilder::body`](super::GateBuilder::body).
 pub struct Refusal<'a> {
-    outcomes: &'a [Outcome<'a>],
+    answers: &'a [Answer<'a>],
 }
 
 impl<'a> Refusal<'a> {
-    pub(super) fn new(outcomes: &'a [Outcome<'a>]) -> Self {
-        Self { outcomes }
+    pub(super) fn new(answers: &'a [Answer<'a>]) -> Self {
+        Self { answers }
     }
 
     /// 429 if the client broke a limit. 503 if a limiter is at its key cap, or fails closed.
     pub fn status(&self) -> StatusCode {
-        if self.denials().all(|(_, outcome)| outcome.is_server_fault()) {
+        if self.denials().all(|(_, answer)| answer.is_server_fault()) {
             StatusCode::SERVICE_UNAVAILABLE
         } else {
             StatusCode::TOO_MANY_REQUESTS
@@ -170,7 +172,7 @@ impl<'a> Refusal<'a> {
     /// The longest wait among the broken limits. `None` for a 503, or if the cost never fits.
     pub fn retry_after(&self) -> Option<Duration> {
         let mut longest = None;
-        for (_, Outcome { decision, .. }) in self.denials() {
+        for (_, Answer { decision, .. }) in self.denials() {
             if decision.denial() == Some(Denial::NeverFits) {
                 return None;
             }
@@ -181,11 +183,11 @@ impl<'a> Refusal<'a> {
 
     /// The names of the limits that refused.
     pub fn limits(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.denials().map(|(_, outcome)| outcome.limit)
+        self.denials().map(|(_, answer)| answer.name())
     }
 
-    fn denials(&self) -> impl Iterator<Item = (usize, &'a Outcome<'a>)> + use<'a> {
-        (self.outcomes.iter().enumerate()).filter(|(_, outcome)| !outcome.decision.is_allowed())
+    fn denials(&self) -> impl Iterator<Item = (usize, &'a Answer<'a>)> + use<'a> {
+        (self.answers.iter().enumerate()).filter(|(_, answer)| !answer.decision.is_allowed())
     }
 
     fn problem(&self) -> Bytes {
@@ -193,12 +195,14 @@ impl<'a> Refusal<'a> {
             StatusCode::TOO_MANY_REQUESTS => QUOTA_EXCEEDED,
             _ => REDUCED_CAPACITY,
         };
-        Text::of(self.outcomes, separator.len(), |json| {
+        Labels::with(self.answers, |labels| {
+            let mut json = Pieces::new();
             for (index, _) in self.denials() {
-                json.push(separator).push_name(self.outcomes, index);
+                json.extend([(separator, None), (&*labels.names[index], None)]);
                 separator = ",";
             }
-            json.push("]}");
+            json.push(("]}", None));
+            join(&json)
         })
     }
 
@@ -244,13 +248,13 @@ fn reply(status: StatusCode, content_type: HeaderValue, body: Bytes) -> Reply {
 /// Over HTTP/2, neither hyper nor Pingora leaves the body out of a reply to `HEAD`.
 #[inline]
 fn http_reply(
-    request: &Parts,
+    request: &impl Head,
     status: StatusCode,
     content_type: HeaderValue,
     body: Bytes,
 ) -> Reply {
     let mut reply = reply(status, content_type, body);
-    if request.method == Method::HEAD {
+    if request.method() == Method::HEAD {
         let length = std::mem::take(reply.body_mut()).len();
         reply.headers_mut().add(CONTENT_LENGTH, length.into());
     }

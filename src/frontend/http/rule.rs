@@ -1,18 +1,19 @@
 //! One limit of a gate, ready for requests: which limiters it asks, under what key and for what cost.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::address::Address;
+use super::address::Addresses;
 use super::engine::Engine;
+use super::head::Head;
 use super::key::{Conflict, FromRequest, KeySource, RequestKey};
 use super::settlement::Settlement;
-use crate::frontend::routing::network::Networks;
+use crate::frontend::routing::ip::Ip;
+use crate::frontend::routing::prefixes::Networks;
 use crate::frontend::routing::scope::Scope;
 use crate::store::key::{HashedKey, KeyHasher};
 use crate::{InFlight, Key, KeyRef};
@@ -123,69 +124,52 @@ pub(super) enum Fault<'a> {
 }
 
 impl Rule {
-    /// Adds what a request within the rule's scope is to be charged.
+    /// What a request within the rule's scope is to be charged, if anything. `chosen` is one of the
+    /// limiters that the rule has chosen for it.
     #[inline(always)]
     pub(super) fn apply<'a>(
         &'a self,
-        request: &'a Parts,
-        client: Option<&Address>,
-        matches: &mut Matches<'a>,
-    ) -> Result<(), Fault<'a>> {
+        request: &'a impl Head,
+        client: Option<Ip>,
+        addresses: &Addresses,
+        chosen: Option<Engine>,
+    ) -> Result<Option<Match<'a>>, Fault<'a>> {
         let cost = match &self.cost {
             Cost::Fixed(cost) => *cost,
-            Cost::Computed(cost) => cost(request),
+            Cost::Computed(cost) => request.parts().map_or(1, cost),
         };
-        let network = client.and_then(|client| client.find_in(&self.networks));
+        let network = client.and_then(|client| addresses.find_in(client, &self.networks));
         if cost == 0 || network.is_some_and(|&(_, tier)| self.is_exemption(tier)) {
-            return Ok(());
+            return Ok(None);
         }
-        let own_key = match self.key.key_of(request) {
-            Ok(key) => key,
+        let key = match self.key.find(request) {
+            Ok(Some(key)) => key,
             // A shadow limit refuses nothing.
-            Err(_) if self.is_shadow() => None,
-            Err(conflict) => return Err(Fault::Conflict(conflict)),
-        };
-        let by_address = |engines: &[Engine]| {
-            let has_override =
-                |address: IpAddr| engines.iter().any(|own| own.has_override(address.as_key()));
-            let address = client
-                .ok_or(Fault::NoPeer)?
-                .key(network.map(|(range, _)| range), has_override);
-            Ok(RequestKey::Borrowed(KeyRef::Ip(address)))
-        };
-        let mut add = |tier, chosen, key| {
-            let (rule, is_preflight) = (self, false);
-            matches.push(Match {
-                rule,
-                tier,
-                chosen,
-                key,
-                cost,
-                is_preflight,
-            });
-        };
-        if let Some(choose) = &self.choose_limiters {
-            for engine in choose(request) {
-                let key = own_key
-                    .clone()
-                    .map_or_else(|| by_address(std::slice::from_ref(&engine)), Ok)?;
-                if self.keys.get(&key).is_none() {
-                    add(OWN, Some(engine), key);
-                }
+            Err(conflict) if !self.is_shadow() => return Err(Fault::Conflict(conflict)),
+            _ => {
+                let engines = || chosen.iter().chain(&self.tiers[OWN]);
+                let has_override =
+                    |address| engines().any(|own| own.has_override(KeyRef::Ip(address)));
+                let (client, range) = (
+                    client.ok_or(Fault::NoPeer)?,
+                    network.map(|(range, _)| range),
+                );
+                RequestKey::Address(addresses.key(client, range, has_override))
             }
-            return Ok(());
-        }
-        let key = match own_key {
-            Some(key) => key,
-            None => by_address(&self.tiers[OWN])?,
         };
         let tier = match (network.map(|&(_, tier)| tier)).or_else(|| self.keys.get(&key)) {
-            Some(tier) if self.is_exemption(tier) => return Ok(()),
+            Some(tier) if self.is_exemption(tier) => return Ok(None),
             Some(tier) => tier,
             None => self.tier_of(request, &key),
         };
-        add(tier, None, key);
-        Ok(())
+        Ok(Some(Match {
+            rule: self,
+            tier,
+            chosen,
+            key,
+            cost,
+            is_preflight: false,
+        }))
     }
 
     /// Whether it is known to deny nothing.
@@ -220,9 +204,9 @@ impl Rule {
 
     /// An override that code has set on a limiter comes before the tier that a closure names.
     #[inline(always)]
-    fn tier_of(&self, request: &Parts, key: &RequestKey<'_>) -> usize {
-        let named =
-            (self.choose_tier.as_ref()).and_then(|choose| self.named_tier(choose(request)?));
+    fn tier_of(&self, request: &impl Head, key: &RequestKey<'_>) -> usize {
+        let named = (self.choose_tier.as_ref())
+            .and_then(|choose| self.named_tier(choose(request.parts()?)?));
         match named.unwrap_or(self.default_tier) {
             OWN => OWN,
             _ if self.tiers[OWN]

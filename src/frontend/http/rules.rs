@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
-use http::request::Parts;
 use http::{HeaderValue, Method};
 
-use super::address::{Address, Addresses};
+use super::address::Addresses;
+use super::head::Head;
 use super::key::RequestKey;
 use super::rule::{Fault, Match, Matches, Rule};
 use crate::Key;
 use crate::frontend::routing::Headers;
 use crate::frontend::routing::index::{Found, Index};
+use crate::frontend::routing::ip::Ip;
 
 /// What code or the table `[gate]` of a file can set.
 #[derive(Clone, Default)]
@@ -25,51 +26,103 @@ pub(super) struct Rules {
     pub(super) rules: Vec<Arc<Rule>>,
     index: Index,
     pub(super) options: Options,
-    pub(super) has_closure: bool,
 }
 
 impl Rules {
     pub(super) fn new(rules: Vec<Arc<Rule>>, options: Options) -> Self {
         Self {
             index: Index::new(rules.iter().map(|rule| &rule.scope)),
-            has_closure: rules.iter().any(|rule| rule.has_closure()),
             rules,
             options,
         }
     }
 
-    /// Finds all that a request is to be charged.
+    /// Gives `then` all that a request is to be charged. Mostly one rule applies, which needs no
+    /// list: that spares a request 20 ns.
     #[inline(always)]
-    pub(super) fn find<'a>(
+    pub(super) fn with_matches<'a, T>(
         &'a self,
-        request: &'a Parts,
-        client: Option<&Address>,
-        matches: &mut Matches<'a>,
-    ) -> Result<(), Fault<'a>> {
-        let (mut buffer, announced) = (Found::new(), announced_method(request));
-        for &position in self.index.find(request, &mut buffer) {
-            let rule = &*self.rules[position];
+        request: &'a impl Head,
+        client: Option<Ip>,
+        then: impl FnOnce(&[Match<'a>]) -> T,
+    ) -> Result<T, Fault<'a>> {
+        let mut buffer = Found::new();
+        let (one, many);
+        let matches = match self
+            .index
+            .find(request.uri(), request.headers(), &mut buffer)
+        {
+            &[position]
+                if let rule = &*self.rules[position]
+                    && rule.choose_limiters.is_none()
+                    && request.method() != Method::OPTIONS
+                    && rule.scope.has_method(request.method().as_str().as_bytes()) =>
+            {
+                one = rule.apply(request, client, &self.options.addresses, None)?;
+                one.as_slice()
+            }
+            positions => {
+                many = self.list(positions, request, client)?;
+                &many
+            }
+        };
+        Ok(then(matches))
+    }
+
+    pub(super) fn matches<'a>(
+        &'a self,
+        request: &'a impl Head,
+        client: Option<Ip>,
+    ) -> Result<Matches<'a>, Fault<'a>> {
+        let mut buffer = Found::new();
+        self.list(
+            self.index
+                .find(request.uri(), request.headers(), &mut buffer),
+            request,
+            client,
+        )
+    }
+
+    #[inline(never)]
+    fn list<'a>(
+        &'a self,
+        positions: &[usize],
+        request: &'a impl Head,
+        client: Option<Ip>,
+    ) -> Result<Matches<'a>, Fault<'a>> {
+        let (mut matches, announced) = (Matches::new(), announced_method(request));
+        for rule in positions.iter().map(|&position| &*self.rules[position]) {
             let has_method = |method: &[u8]| rule.scope.has_method(method);
-            if has_method(request.method.as_str().as_bytes()) || announced.is_some_and(has_method) {
-                rule.apply(request, client, matches)?;
+            if !has_method(request.method().as_str().as_bytes())
+                && !announced.is_some_and(has_method)
+            {
+                continue;
+            }
+            let mut add = |chosen| {
+                matches.extend(rule.apply(request, client, &self.options.addresses, chosen)?);
+                Ok(())
+            };
+            match rule.choose_limiters.as_ref().zip(request.parts()) {
+                Some((choose, parts)) => choose(parts).into_iter().map(Some).try_for_each(add)?,
+                None => add(None)?,
             }
         }
         if announced.is_some() {
-            count_apart(matches);
+            count_apart(&mut matches);
         }
-        Ok(())
+        Ok(matches)
     }
 }
 
 /// The method that a CORS preflight asks about, if the request is one.
 #[inline(always)]
-fn announced_method(request: &Parts) -> Option<&[u8]> {
-    if request.method != Method::OPTIONS || !request.headers.contains_key(ORIGIN) {
+fn announced_method(request: &impl Head) -> Option<&[u8]> {
+    if request.method() != Method::OPTIONS || !request.headers().contains_key(ORIGIN) {
         return None;
     }
     Some(
         request
-            .headers
+            .headers()
             .get(ACCESS_CONTROL_REQUEST_METHOD)?
             .as_bytes(),
     )

@@ -1,6 +1,6 @@
 //! The gate as a tower layer.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
@@ -19,6 +19,7 @@ use super::body::Watched;
 use super::gate::{Gate, Step};
 use super::quota::Quota;
 use super::reply::Reply;
+use crate::frontend::routing::ip::Ip;
 
 /// The peer's address is taken from the request's extensions: `ConnectInfo<SocketAddr>` with feature
 /// `axum`, the connect info of TCP or TLS with feature `tonic`, or a plain [`SocketAddr`].
@@ -72,18 +73,25 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<In>) -> Self::Future {
-        let (mut head, body) = request.into_parts();
-        let (peer, mut quota) = (peer(&head.extensions), Quota::default());
-        let state = match self.gate.decide(&mut head, peer, &mut quota) {
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+        let (peer, mut quota) = (peer(request.extensions()), Quota::default());
+        let step = if self.gate.0.has_closure {
+            let step;
+            (step, request) = self.decide_apart(request, peer, &mut quota);
+            step
+        } else {
+            self.gate.decide(&mut request, peer, &mut quota)
+        };
+        let state = match step {
             Step::Pass => State::Admitted {
-                response: self.inner.call(Request::from_parts(head, body)),
+                response: self.inner.call(request),
                 quota,
             },
             Step::Refuse(reply) => State::Refused { reply },
             Step::Wait(address) => {
                 // It is this instance that was polled ready, and not its clone.
                 let (gate, clone) = (self.gate.clone(), self.inner.clone());
+                let (mut head, body) = request.into_parts();
                 let held = Some(Box::new((mem::replace(&mut self.inner, clone), body)));
                 let decided = Box::pin(async move {
                     (gate.decide_later(&mut head, address).await).map(|quota| (head, quota))
@@ -95,8 +103,23 @@ where
     }
 }
 
+impl<S> GateService<S> {
+    /// Closures take a request's head without its body.
+    #[inline(never)]
+    fn decide_apart<In>(
+        &self,
+        request: Request<In>,
+        peer: Option<Ip>,
+        quota: &mut Quota,
+    ) -> (Step, Request<In>) {
+        let (mut head, body) = request.into_parts();
+        let step = self.gate.decide(&mut head, peer, quota);
+        (step, Request::from_parts(head, body))
+    }
+}
+
 #[inline(always)]
-fn peer(extensions: &Extensions) -> Option<IpAddr> {
+fn peer(extensions: &Extensions) -> Option<Ip> {
     #[cfg(feature = "axum")]
     use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
     #[cfg(feature = "tonic")]
@@ -107,16 +130,21 @@ fn peer(extensions: &Extensions) -> Option<IpAddr> {
     type TlsConnectInfo =
         <tokio_rustls::server::TlsStream<tokio::net::TcpStream> as Connected>::ConnectInfo;
 
-    let peer: Option<SocketAddr> = None;
     #[cfg(feature = "axum")]
-    let peer = peer.or_else(|| extensions.get().map(|&ConnectInfo(peer)| peer));
+    if let Some(ConnectInfo(peer)) = extensions.get::<ConnectInfo<SocketAddr>>() {
+        return Some(peer.into());
+    }
     #[cfg(feature = "tonic")]
-    let peer = (peer.or_else(|| extensions.get::<TcpConnectInfo>()?.remote_addr()))
-        .or_else(|| extensions.get::<TlsConnectInfo>()?.get_ref().remote_addr());
-    let peer = peer.or_else(|| extensions.get().copied());
+    if let Some(tcp) = (extensions.get::<TcpConnectInfo>())
+        .or_else(|| Some(extensions.get::<TlsConnectInfo>()?.get_ref()))
+        && let Some(peer) = &tcp.remote_addr()
+    {
+        return Some(peer.into());
+    }
+    let peer = extensions.get::<SocketAddr>();
     #[cfg(feature = "axum")]
-    let peer = peer.or_else(|| extensions.get().map(|&MockConnectInfo(peer)| peer));
-    peer.map(|peer| peer.ip())
+    let peer = peer.or_else(|| extensions.get().map(|MockConnectInfo(peer)| peer));
+    peer.map(Ip::from)
 }
 
 type Decided = Pin<Box<dyn Future<Output = Result<(Parts, Quota), Box<Reply>>> + Send>>;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use http::header::HOST;
-use http::request::Parts;
+use http::{HeaderMap, Uri};
 use smallvec::SmallVec;
 
 use super::scope::Scope;
@@ -63,19 +63,24 @@ impl Index {
 
     /// The positions, in order. `buffer` holds them unless they are the same for every request.
     #[inline(always)]
-    pub(crate) fn find<'a>(&'a self, request: &Parts, buffer: &'a mut Found) -> &'a [usize] {
+    pub(crate) fn find<'a>(
+        &'a self,
+        uri: &Uri,
+        headers: &HeaderMap,
+        buffer: &'a mut Found,
+    ) -> &'a [usize] {
         if !self.is_selective {
             return &self.any_host.any_path;
         }
-        self.select(request, buffer);
+        self.select(uri, headers, buffer);
         buffer
     }
 
-    fn select(&self, request: &Parts, found: &mut Found) {
-        let path = request.uri.path().as_bytes();
+    fn select(&self, uri: &Uri, headers: &HeaderMap, found: &mut Found) {
+        let path = uri.path().as_bytes();
         self.any_host.find(path, found);
         if !self.hosts.is_empty() {
-            self.find_by_host(request, path, found);
+            self.find_by_host(uri, headers, path, found);
         }
         if found.len() > 1 {
             found.sort_unstable();
@@ -92,17 +97,10 @@ impl Index {
     }
 
     /// Servers disagree on which of several hosts counts, so all do here.
-    fn find_by_host(&self, request: &Parts, path: &[u8], found: &mut Found) {
-        let lines = request
-            .headers
-            .get_all(HOST)
-            .iter()
-            .map(|line| line.as_bytes());
+    fn find_by_host(&self, uri: &Uri, headers: &HeaderMap, path: &[u8], found: &mut Found) {
+        let lines = headers.get_all(HOST).iter().map(|line| line.as_bytes());
         let mut seen = SmallVec::<[&Routes; 4]>::new();
-        for host in lines
-            .chain(request.uri.host().map(str::as_bytes))
-            .map(plain_host)
-        {
+        for host in lines.chain(uri.host().map(str::as_bytes)).map(plain_host) {
             for start in host.len().saturating_sub(MAX_HOST_BYTES)..host.len() {
                 if (start == 0 || host[start] == b'.')
                     && let Some(routes) = self.hosts.get(&host[start..])

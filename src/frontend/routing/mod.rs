@@ -6,8 +6,12 @@
 pub(crate) mod credential;
 #[cfg(feature = "http")]
 pub(crate) mod index;
+#[cfg(feature = "http")]
+pub(crate) mod ip;
 pub(crate) mod network;
 mod pattern;
+#[cfg(feature = "http")]
+pub(crate) mod prefixes;
 pub(crate) mod scope;
 #[cfg(feature = "http")]
 pub(crate) mod spelling;

@@ -35,22 +35,43 @@ const STEPS: [Step; 8] = [
     merge_slashes,
 ];
 
+/// A byte that some step may change.
+const ODD: u8 = 1;
+const CAPITAL: u8 = 2;
+/// A byte that is odd after a slash. It is the bit below [`SLASH`].
+const AFTER_SLASH: u8 = 4;
+const SLASH: u8 = 8;
+
+static KINDS: [u8; 256] = {
+    let (mut kinds, mut byte) = ([0; 256], 0);
+    while byte < kinds.len() {
+        kinds[byte] = match byte as u8 {
+            b'%' | b';' | b'\\' | 0x80.. => ODD,
+            b'A'..=b'Z' => CAPITAL,
+            b'.' => AFTER_SLASH,
+            b'/' => SLASH | AFTER_SLASH,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    kinds
+};
+
 /// Calls `visit` with each reading of a path, in lower case and with no trailing slash, unless
 /// that is all of what follows another: `/v1//` has a rest for `/v1/{*rest}`.
 #[inline]
 pub(crate) fn for_each_reading(path: &[u8], mut visit: impl FnMut(&[u8])) {
-    let (mut is_odd, mut has_capital, mut follows_slash) = (false, false, false);
+    let (mut seen, mut previous) = (0, 0);
     for &byte in path {
-        is_odd |= matches!(byte, b'%' | b';' | b'\\' | 0x80..)
-            | (follows_slash & matches!(byte, b'/' | b'.'));
-        has_capital |= byte.is_ascii_uppercase();
-        follows_slash = byte == b'/';
+        let kind = KINDS[usize::from(byte)];
+        seen |= kind & (!AFTER_SLASH | previous >> 1);
+        previous = kind;
     }
-    if is_odd {
+    if seen & (ODD | AFTER_SLASH) != 0 {
         readings(path)
             .iter()
             .for_each(|path| visit(trimmed(&lower_case(path))));
-    } else if has_capital {
+    } else if seen & CAPITAL != 0 {
         let mut lower = SmallVec::<[u8; 128]>::from_slice(path);
         lower.make_ascii_lowercase();
         visit(trimmed(&lower));
