@@ -270,6 +270,12 @@ impl Policy {
         Duration::from_millis(self.window_millis)
     }
 
+    /// How many months of the calendar the window is, if it is in months.
+    pub fn months(&self) -> Option<u64> {
+        let is_in_months = self.calendar()?.is_in_months;
+        is_in_months.then_some(self.window_millis / super::calendar::MONTH_MILLIS)
+    }
+
     /// The window in milliseconds.
     pub fn window_millis(&self) -> u64 {
         self.window_millis

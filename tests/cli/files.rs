@@ -2,10 +2,7 @@
 
 use std::io::Write;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
-
-use crate::support::{command, decisions, replay, summary, understood};
+use crate::support::{command, decisions, gzip, replay, summary, understood};
 
 const MEBIBYTE: usize = 1 << 20;
 
@@ -17,12 +14,6 @@ const SAMPLES: [&str; 5] = [
     "zoë - - [01/Jan/1970:00:00:01 +0000] \"GET /\" 200 1\n\
      zoë - - [01/Jan/1970:00:00:02 +0000] \"GET /\" 200 1\n",
 ];
-
-fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes.as_ref()).unwrap();
-    encoder.finish().unwrap()
-}
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {

@@ -51,6 +51,7 @@ fn json_carries_the_whole_summary() {
         "requests": 4, "users": 2, "skipped_lines": 1, "first_ms": 1000, "last_ms": 3000,
         "inputs": [{
             "name": "standard input", "format": "CSV", "key": "user", "time": "ts", "cost": null,
+            "forwarding": null,
             "requests": 4, "skipped_lines": 1, "first_skipped": [{"line": 4, "reason": "no_time"}],
         }],
         "strategy": "sliding-window-log", "burst": null,

@@ -1,6 +1,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
 pub struct Run {
@@ -94,4 +96,10 @@ pub fn understood(flags: &[&str], input: impl AsRef<[u8]>) -> String {
 pub fn decisions(flags: &[&str], input: impl AsRef<[u8]>) -> String {
     let output = replay(&[flags, &["--output", "decisions"]].concat(), input).output();
     output.trim_end().replace('\n', " ")
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }

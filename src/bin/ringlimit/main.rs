@@ -1,7 +1,7 @@
 //! The `ringlimit` command.
 //!
-//! A replay flows one way: `input` reads files into `traffic`, `replay` decides it, and `report`
-//! prints the outcome.
+//! A replay flows one way: `input` reads files, `replay` decides their requests under `--limit` or
+//! `rules` does under `--config`, and `report` prints the outcome.
 
 mod args;
 mod check;
@@ -10,6 +10,7 @@ mod printable;
 mod progress;
 mod replay;
 mod report;
+mod rules;
 mod traffic;
 
 use std::io::{self, BufWriter, Write};
@@ -17,14 +18,16 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ringlimit::Registry;
 use ringlimit::config::{Config, ConfigError};
-use ringlimit::{RateLimiter, Registry};
+use ringlimit::http::replay::{Clients, Replay};
 
 use crate::args::{Cli, Command, Output, ReplayArgs};
 use crate::printable::printable;
 use crate::progress::Progress;
 use crate::replay::Detail;
-use crate::report::Summary;
+use crate::report::{RulesSummary, Summary};
+use crate::traffic::Traffic;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -34,6 +37,8 @@ enum Failure {
     Input(#[from] input::InputError),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Gate(#[from] ringlimit::http::BuildError),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
 }
@@ -42,7 +47,10 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let result = match command {
-        Command::Replay(args) => run_replay(&args, &mut out),
+        Command::Replay(args) => match &args.config {
+            Some(file) => run_rules(&args, file, &mut out),
+            None => run_replay(&args, &mut out),
+        },
         Command::Check { file } => run_check(&file, &mut out),
     };
     match result.and_then(|()| Ok(out.flush()?)) {
@@ -64,23 +72,40 @@ fn run_replay(args: &ReplayArgs, out: &mut impl Write) -> Result<(), Failure> {
         _ => Detail::EachUser,
     };
 
-    // A process's first decision registers with the kernel: free now, 10 ms once there are threads.
-    RateLimiter::new(1, 1)?.allow(0, 0);
+    // This makes the process's first limiter, which registers with the kernel. That is free now, and
+    // takes 10 ms once there are threads.
+    let (clients, traffic) = (Clients::new(args.gate())?, Traffic::new());
 
-    let progress = Progress::new();
-    let (traffic, sources) = input::read(&args.files, &args.input, &progress)?;
-    let outcome = replay::run(&traffic, &limits, detail, &progress);
+    let (progress, mut reading) = (Progress::new(), replay::Reading { traffic, clients });
+    let sources = input::read(&args.files, &args.input, &mut reading, &progress)?;
+    let outcome = replay::run(&reading.traffic, &limits, detail, &progress);
     drop(progress);
 
-    for note in sources.iter().flat_map(input::Source::notes) {
-        tell("note", &note);
-    }
+    tell_notes(&sources);
     let summary = || Summary::new(&sources, &outcome, args.top);
     match args.output {
         Output::Summary => report::write_text(&summary(), out),
         Output::Json => report::write_json(&summary(), out),
         Output::Csv => report::write_users(&outcome, out),
-        Output::Decisions => report::write_decisions(&outcome, out),
+        Output::Decisions => report::write_decisions(outcome.decisions(), out),
+    }?;
+    Ok(())
+}
+
+fn run_rules(args: &ReplayArgs, file: &Path, out: &mut impl Write) -> Result<(), Failure> {
+    let replay = Replay::new(args.gate(), Config::read(file, &Registry::new())?)?;
+    let (progress, mut reading) = (Progress::new(), rules::Reading::new(&replay, &args.fields));
+    let sources = input::read(&args.files, &args.input, &mut reading, &progress)?;
+    let outcome = rules::decide(reading, &progress);
+    drop(progress);
+
+    tell_notes(&sources);
+    let summary = |top| RulesSummary::new(&sources, &replay, &outcome, top);
+    match args.output {
+        Output::Summary => summary(Some(args.top)).write_text(out),
+        Output::Json => report::write_json(&summary(Some(args.top)), out),
+        Output::Csv => summary(None).write_users(out),
+        Output::Decisions => report::write_decisions(outcome.allowed.chunks(1), out),
     }?;
     Ok(())
 }
@@ -88,6 +113,10 @@ fn run_replay(args: &ReplayArgs, out: &mut impl Write) -> Result<(), Failure> {
 fn run_check(path: &Path, out: &mut impl Write) -> Result<(), Failure> {
     let config = Config::read(path, &Registry::new())?;
     Ok(check::describe(path, &config, out)?)
+}
+
+fn tell_notes(sources: &[input::Source]) {
+    (sources.iter().flat_map(input::Source::notes)).for_each(|note| tell("note", &note));
 }
 
 /// Messages quote files, so they are escaped here, in one place.

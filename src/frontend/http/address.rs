@@ -178,7 +178,7 @@ impl Addresses {
     }
 
     #[inline(always)]
-    fn is_trusted(&self, address: Ip) -> bool {
+    pub(super) fn is_trusted(&self, address: Ip) -> bool {
         self.proxies.find(address).is_some()
     }
 
@@ -188,15 +188,24 @@ impl Addresses {
         *name == FORWARDED || *name == X_FORWARDED_FOR || *name == X_REAL_IP || *name == self.header
     }
 
-    /// The first hop that is not a trusted proxy. If that is no address, whatever lies further
-    /// left may be the client's own writing, so the proxy stands in.
+    /// The proxy stands in for a client that its header does not name.
     fn behind(&self, proxy: Ip, headers: &HeaderMap, counts: &AddressCounts) -> Ip {
-        let mut hops = hops(headers, &self.header).take(MAX_HOPS);
-        let first_untrusted = hops.find(|hop| !hop.is_some_and(|hop| self.is_trusted(hop.into())));
-        first_untrusted.flatten().map(Ip::from).unwrap_or_else(|| {
+        (self.first_untrusted(hops(headers, &self.header))).unwrap_or_else(|| {
             counts.report_unresolved(proxy.get(), &self.header);
             proxy
         })
+    }
+
+    /// The first hop that is not a trusted proxy. `None` if that is no address, since whatever lies
+    /// further left may be the client's own writing.
+    pub(super) fn first_untrusted(&self, hops: impl Iterator<Item = Option<IpAddr>>) -> Option<Ip> {
+        let mut hops = hops.take(MAX_HOPS).map(|hop| hop.map(Ip::from));
+        hops.find(|hop| !hop.is_some_and(|hop| self.is_trusted(hop)))?
+    }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn has_proxies(&self) -> bool {
+        !self.proxies.entries().is_empty()
     }
 
     /// Where IPv4 clients are carried inside IPv6 addresses, a prefix would hold many clients, or

@@ -178,6 +178,10 @@ impl File {
         let (earlier, mut rules) = (mem::take(kept), self.rules.clone());
         for resource in config.resources() {
             let mut rule = limit(resource).into_rule().expect(VALIDATED).0;
+            #[cfg(feature = "cli")]
+            {
+                rule.resource = rules.len() as u32;
+            }
             rule.in_flight = resource.rule.in_flight.map(|most| {
                 let id = resource.id();
                 let permits = (earlier.in_flight.get(id))

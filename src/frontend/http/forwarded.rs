@@ -12,20 +12,24 @@ use http::{HeaderMap, HeaderName};
 const CLOUDFRONT_VIEWER_ADDRESS: HeaderName = HeaderName::from_static("cloudfront-viewer-address");
 
 /// The hops in all lines of a header, nearest first. `None` is a hop that is not an address.
-///
-/// `Forwarded` is read by RFC 7239, and any other header as a list of addresses.
 pub(super) fn hops<'a>(
     headers: &'a HeaderMap,
+    name: &'a HeaderName,
+) -> impl Iterator<Item = Option<IpAddr>> {
+    (headers.get_all(name).into_iter().rev()).flat_map(move |line| hops_in(line.as_bytes(), name))
+}
+
+/// `Forwarded` is read by RFC 7239, and any other header as a list of addresses.
+pub(super) fn hops_in<'a>(
+    line: &'a [u8],
     name: &HeaderName,
 ) -> impl Iterator<Item = Option<IpAddr>> + use<'a> {
     let (has_pairs, has_port) = (name == FORWARDED, name == CLOUDFRONT_VIEWER_ADDRESS);
-    (headers.get_all(name).into_iter().rev())
-        .flat_map(|line| items_from_right(line.as_bytes(), b','))
-        .map(move |hop| match (has_pairs, has_port) {
-            (true, _) => address(node(hop)?),
-            (_, true) => address(&hop[..hop.iter().rposition(|&byte| byte == b':')?]),
-            _ => address(hop),
-        })
+    items_from_right(line, b',').map(move |hop| match (has_pairs, has_port) {
+        (true, _) => address(node(hop)?),
+        (_, true) => address(&hop[..hop.iter().rposition(|&byte| byte == b':')?]),
+        _ => address(hop),
+    })
 }
 
 /// The trimmed, non-empty items of a list. A separator inside a quoted string is text.

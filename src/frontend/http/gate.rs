@@ -160,7 +160,7 @@ impl Gate {
             let loaded = shared.rules.load();
             let (rules, request, now) = (Arc::clone(loaded.rules()), &*head, shared.now());
             let (pause, timeout) = {
-                let matches = (rules.matches(request, address))
+                let matches = (rules.matches_among(request, address, |_| true))
                     .map_err(|fault| shared.reject(&rules, request, &fault))?;
                 let (mut attempt, ahead) = (
                     Attempt::default(),

@@ -48,6 +48,9 @@ mod published;
 mod quota;
 #[cfg(feature = "redis")]
 mod remote;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod replay;
 mod reply;
 mod rule;
 mod rules;

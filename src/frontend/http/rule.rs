@@ -28,6 +28,9 @@ pub(super) type ChooseTier = Arc<dyn Fn(&Parts) -> Option<&str> + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Rule {
+    /// If it is from a file, the position of its resource there.
+    #[cfg(feature = "cli")]
+    pub(super) resource: u32,
     pub(super) scope: Scope,
     pub(super) key: KeySource,
     pub(super) cost: Cost,

@@ -69,15 +69,24 @@ impl Rules {
         Ok(then(matches))
     }
 
-    pub(super) fn matches<'a>(
+    /// All that a request is to be charged by the rules at the positions that `is_wanted` picks.
+    pub(super) fn matches_among<'a>(
         &'a self,
         request: &'a impl Head,
         client: Option<Ip>,
+        is_wanted: impl Fn(usize) -> bool,
     ) -> Result<Matches<'a>, Fault<'a>> {
         let mut buffer = Found::new();
+        let found = self
+            .index
+            .find(request.uri(), request.headers(), &mut buffer);
         self.list(
-            self.index
-                .find(request.uri(), request.headers(), &mut buffer),
+            &Found::from_iter(
+                found
+                    .iter()
+                    .copied()
+                    .filter(|&position| is_wanted(position)),
+            ),
             request,
             client,
         )

@@ -23,7 +23,7 @@ pub(super) struct Settlement {
 }
 
 impl Settlement {
-    fn cost_of(&self, response: &Parts) -> Option<u32> {
+    pub(super) fn cost_of(&self, response: &Parts) -> Option<u32> {
         if (self.statuses.as_ref())
             .is_some_and(|counted| !counted.contains(&response.status.as_u16()))
         {

@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 
-use super::time::TimeStyle;
+use super::text::time::TimeStyle;
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -32,6 +32,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Kind {
+    /// Any server's or proxy's log in lines of text
     AccessLog,
     #[value(alias = "tsv")]
     Csv,

@@ -2,11 +2,20 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ringlimit::http::{Gate, replay::Clients};
 use serde_json::{Value, json};
 
-use super::number::{Comma, Decimal};
-use super::{Options, Reader, json, table};
+use super::Options;
+use super::bytes::{rows, values};
+use super::format::table;
+use super::reader::Reader;
+use super::text::number::{Comma, Decimal};
 use crate::progress::Progress;
+use crate::replay::Reading;
+use crate::traffic::Traffic;
+
+#[path = "../../../../tests/cli/samples.rs"]
+mod samples;
 
 const ONE_BLOCK: usize = 1 << 16;
 
@@ -20,10 +29,15 @@ fn read(
     block_bytes: usize,
 ) -> Result<(Requests, Vec<String>), String> {
     let progress = Progress::new();
-    let mut reader = Reader::new(options, &progress, block_bytes..=block_bytes);
+    let clients = Clients::new(Gate::builder().ipv6_prefix(128)).unwrap();
+    let mut reading = Reading {
+        traffic: Traffic::new(),
+        clients,
+    };
+    let mut reader = Reader::new(options, &mut reading, &progress, block_bytes..=block_bytes);
     let source = reader.read(text).map_err(|problem| problem.to_string())?;
     let mut parts = Vec::new();
-    for part in reader.traffic.parts() {
+    for part in reading.traffic.parts() {
         let (mut requests, mut user) = (vec![Default::default(); part.requests()], 0);
         part.for_each_history(|history| {
             for (request, &position) in history.iter().zip(history.positions()) {
@@ -34,7 +48,7 @@ fn read(
         });
         parts.push(requests);
     }
-    let in_order = (reader.traffic.input_order())
+    let in_order = (reading.traffic.input_order())
         .map(|(part, position)| std::mem::take(&mut parts[part][position]));
     Ok((in_order.collect(), source.notes().collect()))
 }
@@ -119,7 +133,7 @@ proptest! {
     #[test]
     fn a_table_is_cut_only_between_rows(text in "[a,\"\n]{0,30}", seen in 0..30_usize) {
         let text = text.as_bytes();
-        let (end, _) = table::whole_rows(&text[..seen.min(text.len())], b',');
+        let (end, _) = rows::whole_rows(&text[..seen.min(text.len())], b',');
         prop_assert_eq!([rows(&text[..end]), rows(&text[end..])].concat(), rows(text));
     }
 
@@ -146,8 +160,8 @@ proptest! {
     ) {
         let array = serde_json::to_vec_pretty(&items).unwrap();
         let contents = &array[1..];
-        let halves = contents.split_at(json::whole_values(&contents[..seen.index(contents.len())]));
-        let found: Vec<Value> = (json::values(halves.0).chain(json::values(halves.1)))
+        let halves = contents.split_at(values::whole_values(&contents[..seen.index(contents.len())]));
+        let found: Vec<Value> = (values::values(halves.0).chain(values::values(halves.1)))
             .map(|(_, value)| serde_json::from_slice(value).unwrap())
             .collect();
         prop_assert_eq!(found, items);
@@ -174,7 +188,7 @@ proptest! {
         let date = date.strftime("%d/%b/%Y:%T %z");
         let [request, agent] = [request, agent].map(|text| text.replace('\\', r"\\").replace('"', "\\\""));
         let line = format!(r#"{client} - {user} [{date}] "{request}" 200 {bytes} "-" "{agent}""#);
-        for (field, key) in [("client", &*client.to_string()), ("user", user.trim()), ("agent", &agent)] {
+        for (field, key) in [("client", &*client.to_canonical().to_string()), ("user", user.trim()), ("agent", &agent)] {
             let options = Options { key: Some(field.to_owned()), ..with_cost("bytes") };
             let expected = vec![(key.into(), seconds as u64 * 1_000, bytes)];
             prop_assert_eq!(read(line.as_bytes(), &options, ONE_BLOCK), Ok((expected, vec![])));
@@ -209,6 +223,27 @@ const SEEDS: [(&str, Option<&str>); 8] = [
     ),
 ];
 
+#[test]
+fn a_last_line_that_is_cut_anywhere_is_read_right_or_skipped() {
+    let wrappers = samples::WRAPPERS.map(|(_, wrap)| wrap);
+    for ((_, log), wrap) in samples::LOGS
+        .into_iter()
+        .zip(wrappers.into_iter().rev().cycle())
+    {
+        for text in [log.to_owned(), samples::wrapped(log, wrap)] {
+            let (whole, _) = read(text.as_bytes(), &Options::default(), ONE_BLOCK).unwrap();
+            for end in text.trim_end().rfind('\n').unwrap() + 2..text.len() {
+                let cut = &text[..end];
+                let (found, notes) =
+                    read(cut.as_bytes(), &Options::default(), ONE_BLOCK).expect(cut);
+                assert!(found == whole || found == whole[..1], "{cut}\n{found:?}");
+                // A wrapper's prefix alone is a blank line.
+                assert!(found == whole || notes.len() == 1 || text != log, "{cut}");
+            }
+        }
+    }
+}
+
 fn mutate(text: &mut Vec<u8>, random: &mut fastrand::Rng) {
     const ALPHABET: &[u8] = b"\"\\,;\t\n\r []{}:.-+/0019eE\0\xc3\xff";
     let start = random.usize(..=text.len());
@@ -229,8 +264,14 @@ fn damaged_files_never_panic_and_read_alike_wherever_they_are_cut() {
     let mut readable = 0;
     for round in 0..rounds {
         let mut random = fastrand::Rng::with_seed(round);
-        let (seed, cost) = random.choice(SEEDS).unwrap();
-        let mut text = seed.as_bytes().to_vec();
+        let (seed, cost) = match random.bool() {
+            true => random.choice(SEEDS).unwrap(),
+            false => (random.choice(samples::LOGS).unwrap().1, None),
+        };
+        let wrapper = samples::WRAPPERS.get(random.usize(..2 * samples::WRAPPERS.len()));
+        let mut text = wrapper
+            .map_or(seed.to_owned(), |(_, wrap)| samples::wrapped(seed, *wrap))
+            .into_bytes();
         for _ in 0..random.u8(1..6) {
             mutate(&mut text, &mut random);
         }

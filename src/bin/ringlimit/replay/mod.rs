@@ -1,49 +1,21 @@
 //! Deciding the traffic under each limit, and counting what happened.
 
 mod judge;
+mod limits;
+mod reading;
 mod sufficient;
 mod timeline;
 
 use rayon::prelude::*;
-use ringlimit::{Error, Policy, Rate, StrategyKind};
 
 use self::judge::Judge;
+pub use self::limits::{Limits, Window, span_name};
+pub use self::reading::Reading;
 use self::sufficient::Question;
 pub use self::sufficient::UNREACHABLE;
 pub use self::timeline::Timeline;
 use crate::progress::Progress;
 use crate::traffic::{Part, Traffic};
-
-/// The limits to compare. There is at least one, and they share a strategy.
-pub struct Limits {
-    pub policies: Vec<Policy>,
-    /// The policies' windows in milliseconds, each once.
-    pub windows: Vec<u64>,
-    /// Set if a bucket's size does not follow its limit.
-    pub burst: Option<u32>,
-}
-
-impl Limits {
-    pub fn new(strategy: &StrategyKind, rates: &[Rate], burst: Option<u32>) -> Result<Self, Error> {
-        let (mut policies, mut windows) = (Vec::new(), Vec::new());
-        for &rate in rates {
-            let policy = Policy::new(strategy.clone(), rate)?;
-            if !windows.contains(&policy.window_millis()) {
-                windows.push(policy.window_millis());
-            }
-            policies.push(burst.into_iter().try_fold(policy, Policy::with_burst)?);
-        }
-        Ok(Self {
-            policies,
-            windows,
-            burst,
-        })
-    }
-
-    pub fn strategy(&self) -> &StrategyKind {
-        self.policies[0].strategy()
-    }
-}
 
 /// How much of the outcome to keep.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,7 +142,7 @@ impl PartOutcome {
             }
             outcome
                 .sufficient
-                .extend(limits.windows.iter().map(|&window| {
+                .extend(limits.windows.iter().map(|window| {
                     Question { history, window }.smallest_limit(limits.strategy(), limits.burst)
                 }));
         });

@@ -2,6 +2,7 @@
 
 use ringlimit::StrategyKind;
 
+use super::limits::Window;
 use crate::traffic::History;
 
 /// No limit is enough: more was spent at one instant than the bucket holds.
@@ -9,7 +10,7 @@ pub const UNREACHABLE: u64 = u64::MAX;
 
 pub struct Question<'a> {
     pub history: History<'a>,
-    pub window: u64,
+    pub window: &'a Window,
 }
 
 /// Units spent over a stretch of time.
@@ -33,7 +34,7 @@ impl Question<'_> {
     fn busiest_window(&self) -> u64 {
         let mut most = 0;
         for (index, request) in self.history.iter().enumerate() {
-            if self.history.get(index - most).millis + self.window > request.millis {
+            if self.history.get(index - most).millis + self.window.millis > request.millis {
                 most += 1;
             }
         }
@@ -44,7 +45,7 @@ impl Question<'_> {
         let (mut oldest, mut units, mut most) = (0, 0, 0);
         for request in self.history.iter() {
             units += u64::from(request.cost);
-            while self.history.get(oldest).millis + self.window <= request.millis {
+            while self.history.get(oldest).millis + self.window.millis <= request.millis {
                 units -= u64::from(self.history.get(oldest).cost);
                 oldest += 1;
             }
@@ -57,7 +58,7 @@ impl Question<'_> {
         let (mut block_end, mut units, mut most) = (0, 0, 0);
         for request in self.history.iter() {
             if request.millis >= block_end {
-                (block_end, units) = ((request.millis / self.window + 1) * self.window, 0);
+                (block_end, units) = (self.window.end_after(request.millis), 0);
             }
             units += u64::from(request.cost);
             most = most.max(units);
@@ -69,7 +70,7 @@ impl Question<'_> {
     /// meanwhile. Each round raises the limit to just cover the worst stretch under the last
     /// one. This is Newton's method, and takes a handful of rounds.
     fn smallest_refill(&self, burst: Option<u32>) -> u64 {
-        let window = u128::from(self.window);
+        let window = u128::from(self.window.millis);
         // A limit of 0 denies everything, whatever the burst.
         let mut limit = u64::from(self.history.iter().any(|request| request.cost != 0));
         loop {
@@ -92,7 +93,7 @@ impl Question<'_> {
     fn deepest_stretch(&self, limit: u64) -> Stretch {
         // In tokens times the window, so that nothing is rounded.
         let debt = |stretch: Stretch| {
-            (stretch.units * u128::from(self.window))
+            (stretch.units * u128::from(self.window.millis))
                 .saturating_sub(stretch.millis * u128::from(limit))
         };
         let (mut start, mut current, mut deepest) = (0, Stretch::default(), Stretch::default());

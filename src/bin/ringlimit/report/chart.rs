@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 
-use super::summary::{Summary, span_name};
+use super::summary::Summary;
 use crate::printable::counted;
+use crate::replay::span_name;
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 

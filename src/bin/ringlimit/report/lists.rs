@@ -2,13 +2,16 @@
 
 use std::io::{self, Write};
 
-use super::summary::{limit_name, rank, span_name};
+use super::summary::{limit_name, rank};
 use crate::printable::printable;
 use crate::replay::{Outcome, UNREACHABLE};
 
 /// With several limits, a line has a word for each, set apart by tabs.
-pub fn write_decisions(outcome: &Outcome<'_>, out: &mut impl Write) -> io::Result<()> {
-    for decisions in outcome.decisions() {
+pub fn write_decisions<'a>(
+    requests: impl Iterator<Item = &'a [bool]>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    for decisions in requests {
         for (limit, &allowed) in decisions.iter().enumerate() {
             if limit != 0 {
                 out.write_all(b"\t")?;
@@ -25,8 +28,8 @@ pub fn write_users(outcome: &Outcome<'_>, out: &mut impl Write) -> io::Result<()
     for policy in &outcome.limits.policies {
         header.push(format!("denied at {}", limit_name(policy)));
     }
-    for &window in &outcome.limits.windows {
-        header.push(format!("smallest limit per {}", span_name(window)));
+    for window in &outcome.limits.windows {
+        header.push(format!("smallest limit per {}", window.name()));
     }
     let mut users: Vec<_> = outcome.users().collect();
     users.sort_unstable_by_key(rank);
@@ -39,7 +42,14 @@ pub fn write_users(outcome: &Outcome<'_>, out: &mut impl Write) -> io::Result<()
         }));
         row
     });
+    write_csv(header, rows, out)
+}
 
+pub(super) fn write_csv(
+    header: Vec<String>,
+    rows: impl Iterator<Item = Vec<String>>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     // Quoted, so that a semicolon in a key starts no cell where that is the usual separator.
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::NonNumeric)
@@ -56,7 +66,7 @@ pub fn write_users(outcome: &Outcome<'_>, out: &mut impl Write) -> io::Result<()
 }
 
 /// Puts an apostrophe before a key that a spreadsheet would run as a formula or respell as a number.
-fn spreadsheet_text(key: &[u8]) -> String {
+pub(super) fn spreadsheet_text(key: &[u8]) -> String {
     const EXACT_DIGITS: usize = 15;
     let text = printable(key);
     let is_respelled = text.parse::<f64>().is_ok_and(|number| {

@@ -1,14 +1,13 @@
 //! The figures of a replay. The text and the JSON output both show exactly these.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
-use ringlimit::{Policy, Rate};
+use ringlimit::Policy;
 use serde::{Serialize, Serializer};
 
 use crate::input::Source;
 use crate::printable::printable;
-use crate::replay::{Outcome, UNREACHABLE, User};
+use crate::replay::{Outcome, UNREACHABLE, User, Window};
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -109,7 +108,7 @@ impl SmallestLimits {
             Some(*needs.select_nth_unstable(rank).1).filter(|&limit| limit != UNREACHABLE)
         };
         Self {
-            window: span_name(outcome.limits.windows[window]),
+            window: outcome.limits.windows[window].name(),
             p99: for_share(990),
             p99_9: for_share(999),
             all: for_share(1_000),
@@ -169,13 +168,7 @@ fn most_denied<'a>(outcome: &'a Outcome<'a>, top: usize) -> Vec<DeniedUser<'a>> 
 
 /// Such as "3/10s".
 pub fn limit_name(policy: &Policy) -> String {
-    format!("{}/{}", policy.limit(), span_name(policy.window_millis()))
-}
-
-/// Such as "10s": a length of time as a limit spells it.
-pub fn span_name(millis: u64) -> String {
-    let window = Duration::from_millis(millis);
-    Rate { limit: 0, window }.to_string().replace("0/", "")
+    format!("{}/{}", policy.limit(), Window::of(policy).name())
 }
 
 fn as_text<S: Serializer>(key: &[u8], serializer: S) -> Result<S::Ok, S::Error> {

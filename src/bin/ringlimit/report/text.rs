@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::chart::{moment, write_chart};
 use super::summary::{LimitSummary, Summary};
+use crate::input::Source;
 use crate::printable::{counted, excerpt, grouped};
 
 pub fn write_text(summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()> {
@@ -18,7 +19,7 @@ pub fn write_text(summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()>
         moment(first),
         moment(last)
     )?;
-    write_layouts(summary, out)?;
+    write_layouts(summary.inputs, out)?;
     write_totals(summary, out)?;
     write_most_denied(summary, out)?;
     write_chart(summary, out)?;
@@ -26,9 +27,9 @@ pub fn write_text(summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()>
 }
 
 /// Says how the files were understood, so that a wrong guess is seen.
-fn write_layouts(summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write_layouts(inputs: &[Source], out: &mut impl Write) -> io::Result<()> {
     let mut seen = Vec::new();
-    for layout in summary.inputs.iter().flat_map(|input| &input.layout) {
+    for layout in inputs.iter().flat_map(|input| &input.layout) {
         if !seen.contains(&layout) {
             writeln!(out, "Read as {layout}")?;
             seen.push(layout);
@@ -90,7 +91,11 @@ fn write_smallest_limits(summary: &Summary<'_>, out: &mut impl Write) -> io::Res
 }
 
 /// The first column is set left and the others right.
-fn write_table(title: &str, rows: &[Vec<String>], out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write_table(
+    title: &str,
+    rows: &[Vec<String>],
+    out: &mut impl Write,
+) -> io::Result<()> {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: Vec<usize> = (0..rows[0].len()).filter_map(width).collect();
     writeln!(out, "\n{title}")?;
@@ -105,7 +110,7 @@ fn write_table(title: &str, rows: &[Vec<String>], out: &mut impl Write) -> io::R
 }
 
 /// Never rounds "a few" to none or "nearly all" to all.
-fn percent(share: f64) -> String {
+pub(super) fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.001 {
         "<0.1%".to_owned()
     } else if share > 0.999 && share < 1.0 {
