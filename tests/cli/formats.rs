@@ -75,7 +75,7 @@ fn a_line_that_a_container_runtime_has_split_is_joined_and_lines_keep_their_numb
 #[test]
 fn the_fields_of_a_w3c_log_can_change_at_any_line() {
     let part = |fields: &str, line: &str| {
-        format!("#Fields: {fields}\n{}", format!("{line}\n").repeat(20_000))
+        format!(" #Fields: {fields}\n{}", format!("{line}\n").repeat(20_000))
     };
     let log = [
         part(

@@ -2,7 +2,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::support::{command, decisions, replay, summary};
+use crate::support::{command, decisions, replay, ringlimit, summary};
 
 #[test]
 fn decisions_are_made_in_time_order_and_printed_in_input_order() {
@@ -31,7 +31,7 @@ fn the_manual_shows_what_its_examples_print() {
     assert!(examples.len() >= 3);
     for example in examples {
         let (flags, rest) = example.split_once('\n').unwrap();
-        let run = replay(&flags.split(' ').collect::<Vec<_>>(), "");
+        let run = ringlimit(&Vec::from_iter(["replay"].into_iter().chain(flags.split(' '))), "");
         assert_eq!(run.stderr, "", "no progress bar goes to a pipe");
         assert_eq!(run.output(), rest.split_once("```").unwrap().0);
     }

@@ -51,7 +51,8 @@ impl Directives {
 }
 
 fn starts_line(text: &[u8], at: usize) -> bool {
-    at == 0 || text[at - 1] == b'\n'
+    let mut before = text[..at].iter().rev();
+    (before.find(|byte| **byte == b'\n' || !byte.is_ascii_whitespace())).is_none_or(|&byte| byte == b'\n')
 }
 
 impl W3c {
