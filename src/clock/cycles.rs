@@ -18,9 +18,9 @@ const TOLERANCE: u64 = 2_048;
 
 /// Milliseconds a cycle, as a fraction of 64 bits.
 #[derive(Clone, Copy)]
-pub(super) struct Rate(u64);
+pub(super) struct CycleRate(u64);
 
-impl Rate {
+impl CycleRate {
     /// No cycles fit in any time at this rate.
     pub(super) const UNKNOWN: Self = Self(0);
 
@@ -45,9 +45,10 @@ struct Sample {
 }
 
 impl Sample {
-    /// Moves on to a later pair. The rate is known only while estimates agree, which they do not
-    /// across a suspend, a migration or a sharp correction of the system's clock.
-    fn advance(&mut self, cycles: u64, nanos: u64) -> Rate {
+    /// Takes in a later sample, and returns the rate if it agrees with the previous estimate.
+    /// Estimates disagree across a suspend, a move to another machine or a sharp correction of the
+    /// system's clock.
+    fn advance(&mut self, cycles: u64, nanos: u64) -> CycleRate {
         let elapsed = (u128::from(nanos - self.nanos) << u64::BITS) / u128::from(NANOS_PER_MILLI);
         let estimate = elapsed.checked_div(cycles.saturating_sub(self.cycles).into());
         let estimate = estimate.and_then(|rate| u64::try_from(rate).ok());
@@ -59,17 +60,17 @@ impl Sample {
         };
         let margin = estimate / TOLERANCE;
         if estimate.abs_diff(previous) < margin {
-            Rate(estimate - margin)
+            CycleRate(estimate - margin)
         } else {
-            Rate::UNKNOWN
+            CycleRate::UNKNOWN
         }
     }
 }
 
-/// Takes in a count of `cycles` at the system's time `nanos`, whose reading `took` so many
-/// cycles, and gives the rate as now known.
-pub(super) fn measure_rate(cycles: u64, nanos: u64, took: u64) -> Rate {
-    static RATE: AtomicU64 = AtomicU64::new(Rate::UNKNOWN.0);
+/// Updates the estimate with a count of `cycles` at the system's time `nanos`, and returns the
+/// rate. `took` is how many cycles it took to read the system's time.
+pub(super) fn measure_rate(cycles: u64, nanos: u64, took: u64) -> CycleRate {
+    static RATE: AtomicU64 = AtomicU64::new(CycleRate::UNKNOWN.0);
     static NEXT_SAMPLE_NANOS: AtomicU64 = AtomicU64::new(0);
     static LAST: Mutex<Sample> = Mutex::new(Sample {
         cycles: 0,
@@ -86,7 +87,7 @@ pub(super) fn measure_rate(cycles: u64, nanos: u64, took: u64) -> Rate {
         NEXT_SAMPLE_NANOS.store(nanos + SAMPLE_NANOS, Relaxed);
         RATE.store(last.advance(cycles, nanos).0, Relaxed);
     }
-    Rate(RATE.load(Relaxed))
+    CycleRate(RATE.load(Relaxed))
 }
 
 /// Whether the kernel's own clock is the cycle counter. It then has found that the counter runs

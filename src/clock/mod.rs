@@ -25,7 +25,7 @@ struct Anchor {
     cycles: Cell<u64>,
     /// For how many cycles both clocks stay in the same millisecond. 0 if cycles are not counted.
     span: Cell<u64>,
-    rate: Cell<cycles::Rate>,
+    rate: Cell<cycles::CycleRate>,
 }
 
 thread_local! {
@@ -36,7 +36,7 @@ thread_local! {
             set_back_millis: Cell::new(0),
             cycles: Cell::new(0),
             span: Cell::new(0),
-            rate: Cell::new(cycles::Rate::UNKNOWN),
+            rate: Cell::new(cycles::CycleRate::UNKNOWN),
         }
     };
 }
@@ -108,7 +108,8 @@ impl Anchor {
             } else {
                 0
             });
-            // The later count, so that readings lag and never lead.
+            // Count from the later of the two, so that this clock can lag behind the system's but
+            // never lead it.
             self.cycles.set(after);
             self.rate.set(rate);
         }

@@ -21,7 +21,7 @@ static SKEW_NANOS: AtomicI64 = AtomicI64::new(0);
 static HIGHEST_SKEW_NANOS: AtomicI64 = AtomicI64::new(0);
 static HIGHEST_WALL_MILLIS: AtomicU64 = AtomicU64::new(0);
 
-pub(super) struct Reading {
+pub(super) struct ClockReading {
     pub(super) steady: Moment,
     pub(super) wall: Moment,
     pub(super) set_back_millis: u64,
@@ -35,10 +35,10 @@ pub(super) fn steady_nanos() -> u64 {
 }
 
 /// Both clocks as of a reading of [`steady_nanos`].
-pub(super) fn read(steady: u64) -> Reading {
+pub(super) fn read(steady: u64) -> ClockReading {
     compare_clocks(steady);
     let skew = SKEW_NANOS.load(Acquire);
-    Reading {
+    ClockReading {
         steady: Moment::from_nanos(steady),
         wall: Moment::from_nanos(steady.saturating_add_signed(skew)),
         set_back_millis: HIGHEST_SKEW_NANOS.load(Relaxed).abs_diff(skew) / MILLI,
@@ -55,7 +55,7 @@ fn wall_nanos() -> u64 {
     since_epoch.as_nanos() as u64
 }
 
-/// Measures the skew if that is due and no other thread is at it.
+/// Measures the skew, if that is due and no other thread is measuring it.
 fn compare_clocks(before: u64) {
     static NEXT_NANOS: AtomicU64 = AtomicU64::new(0);
     static TURN: Mutex<()> = Mutex::new(());
@@ -74,7 +74,8 @@ fn compare_clocks(before: u64) {
             HIGHEST_WALL_MILLIS.fetch_max(left, Relaxed);
         }
         HIGHEST_SKEW_NANOS.fetch_max(least, Relaxed);
-        // The least, so that a window never renews before the wall clock says so.
+        // Take the lowest skew that fits the readings, so that a window never renews before the
+        // wall clock says so.
         SKEW_NANOS.store(least, Release);
     }
     if after - before <= MAX_COMPARISON_NANOS {

@@ -94,8 +94,8 @@ impl Builder {
         Ok(self.finish())
     }
 
-    /// Makes a limiter what [`build`](Self::build) would give, apart from its name. All its
-    /// handles see that. `prepare` runs before the policy changes.
+    /// Resets an existing limiter to what [`build`](Self::build) would give, apart from its name.
+    /// All its handles see the change. `prepare` runs before the policy changes.
     pub(crate) fn rebuild(
         self,
         limiter: &RateLimiter,

@@ -20,7 +20,7 @@ pub struct Charge<'a> {
     pub(super) shared: &'a Shared,
     pub(super) claim: Claim<'a>,
     /// False if the caller's time is out of range.
-    is_timely: bool,
+    has_valid_time: bool,
 }
 
 impl<'a> Charge<'a> {
@@ -37,7 +37,7 @@ impl<'a> Charge<'a> {
         Self {
             shared,
             claim,
-            is_timely: when.is_some(),
+            has_valid_time: when.is_some(),
         }
     }
 }
@@ -90,7 +90,7 @@ pub fn check_all<'a>(charges: &[Charge<'a>]) -> GroupDecision<'a> {
     group
 }
 
-/// Gives each charge its decision, and counts nothing.
+/// Decides all the charges, and leaves the statistics to the caller.
 #[inline(always)]
 pub(super) fn decide_all(
     charges: &[Charge<'_>],
@@ -98,8 +98,8 @@ pub(super) fn decide_all(
     guard: &Guard,
 ) -> Tickets {
     let is_plain = |(index, charge): (usize, &Charge<'_>)| {
-        let is_twin = |other: &Charge<'_>| other.claim.cmp_target(&charge.claim).is_eq();
-        charge.is_timely && !charges[..index].iter().any(is_twin)
+        let is_duplicate = |other: &Charge<'_>| other.claim.cmp_target(&charge.claim).is_eq();
+        charge.has_valid_time && !charges[..index].iter().any(is_duplicate)
     };
     if charges.len() <= FEW && charges.iter().enumerate().all(is_plain) {
         decide_group(charges.iter().map(|charge| &charge.claim), decisions, guard)
@@ -113,16 +113,22 @@ fn decide_merged(charges: &[Charge<'_>], decisions: &mut [Decision], guard: &Gua
     let mut sorted: Vec<&Charge<'_>> = charges.iter().collect();
     sorted.sort_by(|a, b| a.claim.cmp_target(&b.claim));
     let (mut claims, mut refusals) = (Vec::new(), Vec::new());
-    for twins in sorted.chunk_by(|a, b| a.claim.cmp_target(&b.claim).is_eq()) {
-        let cost = (twins.iter()).try_fold(0_u32, |sum, twin| sum.checked_add(twin.claim.cost));
+    for duplicates in sorted.chunk_by(|a, b| a.claim.cmp_target(&b.claim).is_eq()) {
+        let cost = (duplicates.iter()).try_fold(0_u32, |sum, duplicate| {
+            sum.checked_add(duplicate.claim.cost)
+        });
         let denial = match cost {
-            _ if twins.iter().any(|twin| !twin.is_timely) => Some(Denial::TimeOutOfRange),
+            _ if duplicates.iter().any(|duplicate| !duplicate.has_valid_time) => {
+                Some(Denial::TimeOutOfRange)
+            }
             None => Some(Denial::NeverFits),
             Some(_) => None,
         };
-        let claim = twins[0].claim;
+        let claim = duplicates[0].claim;
         let cost = cost.filter(|_| denial.is_none()).unwrap_or(0);
-        let is_reserved = twins.iter().any(|twin| twin.claim.is_reserved);
+        let is_reserved = duplicates
+            .iter()
+            .any(|duplicate| duplicate.claim.is_reserved);
         claims.push(Claim {
             cost,
             is_reserved,

@@ -12,13 +12,13 @@ use crate::store::rules::unique_id;
 
 const SHARDS: usize = 64;
 
-/// The counts of all the limits in the process. With one table that lives for ever, a permit needs
-/// no reference count to keep its own alive, which spares two of six atomic operations.
-static COUNTS: [CachePadded<Mutex<Counts>>; SHARDS] =
+/// The permit counts of all the limits in the process. Because this table lives for ever, a permit
+/// needs no reference count to keep it alive, which saves two of six atomic operations.
+static COUNTS: [CachePadded<Mutex<PermitCounts>>; SHARDS] =
     [const { CachePadded::new(Mutex::new(HashTable::new())) }; SHARDS];
 
-/// No count is 0.
-type Counts = HashTable<(Holder, u32)>;
+/// A key is removed when its count reaches 0.
+type PermitCounts = HashTable<(Holder, u32)>;
 
 /// One key of one limit.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ struct Holder {
 
 impl Holder {
     #[inline]
-    fn counts(&self) -> MutexGuard<'static, Counts> {
+    fn counts(&self) -> MutexGuard<'static, PermitCounts> {
         lock(&COUNTS[(self.key.hash >> u32::BITS) as usize % SHARDS])
     }
 
@@ -40,7 +40,7 @@ impl Holder {
 }
 
 #[inline]
-fn lock(counts: &Mutex<Counts>) -> MutexGuard<'_, Counts> {
+fn lock(counts: &Mutex<PermitCounts>) -> MutexGuard<'_, PermitCounts> {
     counts.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -146,7 +146,9 @@ impl Drop for Permit {
             held.get_mut().1 -= 1;
             if held.get().1 == 0 {
                 held.remove();
-                if let Some(capacity) = super::shrunk_capacity(counts.len(), counts.capacity()) {
+                if let Some(capacity) =
+                    super::shrink::shrunk_capacity(counts.len(), counts.capacity())
+                {
                     counts.shrink_to(capacity, hash);
                 }
             }

@@ -2,14 +2,15 @@
 
 mod at;
 mod builder;
+#[cfg(feature = "http")]
+mod for_gate;
 mod group;
 mod in_flight;
-#[cfg(feature = "http")]
-mod parts;
 mod queues;
 mod request;
 mod reservation;
 mod shared;
+mod shrink;
 mod solution;
 mod stats;
 mod wait;
@@ -21,16 +22,15 @@ use std::time::Duration;
 
 pub use self::at::At;
 pub use self::builder::Builder;
+#[cfg(feature = "http")]
+pub(crate) use self::for_gate::{LocalRequest, Tier};
 pub use self::group::{Charge, GroupDecision, Violation, check_all};
 pub use self::in_flight::{InFlight, Permit};
-#[cfg(feature = "http")]
-pub(crate) use self::parts::{Ask, Tier};
 #[cfg(feature = "redis")]
 pub(crate) use self::queues::Queues;
 pub use self::reservation::Reservation;
 #[cfg(feature = "redis")]
-pub(crate) use self::reservation::{Correction, Terms};
-pub(crate) use self::shared::Lease;
+pub(crate) use self::reservation::{Correction, ReservationInfo};
 use self::shared::Shared;
 pub use self::solution::solution;
 #[cfg(feature = "redis")]
@@ -65,7 +65,8 @@ use crate::store::{Override, WhenFull};
 #[derive(Clone)]
 pub struct RateLimiter {
     shared: Arc<Shared>,
-    /// Set on the handles that a registry gives out.
+    /// Set on handles from a registry. It keeps the limiter's keys alive after its resource is
+    /// removed.
     _lease: Option<Arc<Lease>>,
 }
 
@@ -316,11 +317,34 @@ impl RateLimiter {
     }
 }
 
-/// What to shrink a map to, if it was once far larger. A little stays, so that one key that comes
-/// and goes allocates nothing.
-#[inline]
-fn shrunk_capacity(len: usize, capacity: usize) -> Option<usize> {
-    (capacity > 8 * len + 3).then_some(2 * len + 1)
+/// Frees a limiter's keys when the registry and all handles have let go of it. Dropping the limiter
+/// is not enough, because an idle thread's cached table of resources keeps it alive.
+pub(crate) struct Lease(RateLimiter);
+
+impl Lease {
+    pub(crate) fn new(limiter: RateLimiter) -> Arc<Self> {
+        Arc::new(Self(limiter))
+    }
+
+    /// The limiter, as a handle that holds no lease.
+    pub(crate) fn limiter(&self) -> &RateLimiter {
+        &self.0
+    }
+
+    pub(crate) fn into_handle(self: Arc<Self>) -> RateLimiter {
+        RateLimiter {
+            shared: Arc::clone(&self.0.shared),
+            _lease: Some(self),
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0.shared) > 1 {
+            self.0.replace(self.0.policy());
+        }
+    }
 }
 
 impl fmt::Debug for RateLimiter {

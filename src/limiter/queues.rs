@@ -1,4 +1,4 @@
-//! Those who wait for each key, in order of arrival. Only the first of a key is ever woken.
+//! A queue of waiters for each key, in order of arrival. Only the first in a queue is ever woken.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -13,7 +13,7 @@ use crate::store::key::HashedKey;
 /// The most waiters on one key.
 const MAX_WAITERS: usize = 65_536;
 
-/// Made at the first wait that has to sleep.
+/// The queues are allocated by the first wait that has to sleep.
 #[derive(Default)]
 pub(crate) struct Queues(OnceBox<Inner>);
 
@@ -50,7 +50,8 @@ impl Queues {
         let number = queue.last_key_value().map_or(0, |(last, _)| last + 1);
         queue.insert(number, Waker::noop().clone());
         queues.waiters.fetch_add(1, Relaxed);
-        // With the fence in `after_change`: the waiter sees new quota, or its giver sees the waiter.
+        // This pairs with the fence in `after_change`. If quota is freed at the same moment, either
+        // this waiter sees the quota, or the thread that freed it sees the waiter and wakes it.
         fence(SeqCst);
         Some(Place {
             queues,
@@ -59,7 +60,7 @@ impl Queues {
         })
     }
 
-    /// For after a change that may have given one key quota.
+    /// Wakes a key's first waiter. Call it after any change that may have given that key quota.
     #[inline]
     pub(crate) fn wake(&self, key: &HashedKey) {
         let first = self
@@ -68,7 +69,7 @@ impl Queues {
         first.into_iter().for_each(Waker::wake);
     }
 
-    /// For after a change that may have given any key quota.
+    /// Wakes the first waiter of every key. Call it after a change of policy.
     pub(crate) fn wake_all(&self) {
         if let Some(queues) = self.after_change() {
             let firsts: Vec<_> = queues.lock().values().filter_map(first_of).collect();
@@ -96,7 +97,8 @@ impl Inner {
 }
 
 impl Place<'_> {
-    /// Whether it is this waiter's turn. From now on `waker` is woken when it is, or may have quota.
+    /// Whether this waiter is the first in its queue. It also registers `waker`, which is woken
+    /// when the waiter becomes first or its key may have more quota.
     pub(crate) fn is_first(&self, waker: &Waker) -> bool {
         let mut by_key = self.queues.lock();
         by_key.get_mut(&self.key).is_some_and(|queue| {
@@ -117,12 +119,13 @@ impl Drop for Place<'_> {
         let next = was_first.then(|| first_of(queue)).flatten();
         if queue.is_empty() {
             by_key.remove(&self.key);
-            if let Some(capacity) = super::shrunk_capacity(by_key.len(), by_key.capacity()) {
+            if let Some(capacity) = super::shrink::shrunk_capacity(by_key.len(), by_key.capacity())
+            {
                 by_key.shrink_to(capacity);
             }
         }
         self.queues.waiters.fetch_sub(1, Relaxed);
-        // A waker may run other code when it is woken or dropped, so that waits for the lock's end.
+        // Waking or dropping a waker may run other code, so the lock is released first.
         drop((by_key, own));
         next.into_iter().for_each(Waker::wake);
     }

@@ -1,7 +1,7 @@
 //! Single requests and batches.
 //!
-//! The length of the fast path in instructions also decides whether the processor overlaps one
-//! call's cache misses with the next, so it is compiled apart for each key type and operation.
+//! The fast path is compiled separately for each key type and operation, to keep it short. Only a
+//! short path lets the processor overlap one call's cache misses with those of the next.
 
 use super::shared::Shared;
 use crate::clock;
@@ -17,13 +17,13 @@ const LOOKAHEAD: usize = 32;
 
 /// What is asked of a key.
 #[derive(Clone, Copy)]
-struct Ask {
+struct Operation {
     demand: Demand,
     when: When,
     is_counted: bool,
 }
 
-impl Ask {
+impl Operation {
     #[inline(always)]
     fn spend(cost: u32, when: When) -> Self {
         Self {
@@ -61,19 +61,20 @@ macro_rules! by_path {
     };
 }
 
-/// Cost and time come as closures, so that constants stay constants behind a call.
+/// The cost and the time are passed as closures. The compiler then still sees that they are
+/// constants inside a function that is not inlined.
 impl Shared {
     #[inline(always)]
     pub(super) fn check(&self, key: impl Key, cost_and_time: impl Fn() -> (u32, When)) -> Decision {
         self.decide(key, move || {
             let (cost, when) = cost_and_time();
-            Ask::spend(cost, when)
+            Operation::spend(cost, when)
         })
     }
 
     #[inline(always)]
     pub(super) fn peek(&self, key: impl Key, time: impl Fn() -> When) -> Decision {
-        self.decide(key, move || Ask {
+        self.decide(key, move || Operation {
             demand: Demand::peek(1),
             when: time(),
             is_counted: false,
@@ -82,14 +83,14 @@ impl Shared {
 
     /// A check or a peek that is left out of the statistics.
     #[inline(always)]
-    pub(super) fn ask_uncounted(
+    pub(super) fn decide_uncounted(
         &self,
         key: impl Key,
-        ask: impl Fn() -> (Demand, When),
+        operation: impl Fn() -> (Demand, When),
     ) -> Decision {
         self.decide(key, move || {
-            let ((demand, when), is_counted) = (ask(), false);
-            Ask {
+            let ((demand, when), is_counted) = (operation(), false);
+            Operation {
                 demand,
                 when,
                 is_counted,
@@ -98,14 +99,14 @@ impl Shared {
     }
 
     pub(super) fn check_whole(&self, when: When) -> Decision {
-        let (key, ask) = (self.store.hasher.whole(), Ask::spend(1, when));
+        let (key, operation) = (self.store.hasher.whole(), Operation::spend(1, when));
         self.store.pinned(|store| {
             let found = store.find(&key);
             let decided = by_path!(self, PATH => {
-                found.and_then(|entry| store.try_decide::<PATH, ()>(entry, ask.demand, clock::read(when)))
+                found.and_then(|entry| store.try_decide::<PATH, ()>(entry, operation.demand, clock::read(when)))
             });
-            let decided = decided.unwrap_or_else(|| store.decide(&key, found, ask.demand, when).0);
-            self.counted(store, decided, ask)
+            let decided = decided.unwrap_or_else(|| store.decide(&key, found, operation.demand, when).0);
+            self.counted(store, decided, operation)
         })
     }
 
@@ -137,14 +138,15 @@ impl Shared {
                     entry.inspect(Entry::prefetch_node);
                 }
             }
-            let (ask, mut now) = (Ask::spend(1, when), clock::read(when));
+            let (operation, mut now) = (Operation::spend(1, when), clock::read(when));
             for (key, &entry) in keys.iter().zip(&entries) {
                 if let Some(entry) = entry
-                    && let Some(decided) = store.try_decide::<PATH, ()>(entry, ask.demand, now)
+                    && let Some(decided) =
+                        store.try_decide::<PATH, ()>(entry, operation.demand, now)
                 {
-                    decisions.push(self.counted(store, decided, ask));
+                    decisions.push(self.counted(store, decided, operation));
                 } else {
-                    decisions.push(self.fall_back(key.as_key(), Lookup::Again, || ask));
+                    decisions.push(self.fall_back(key.as_key(), Lookup::Again, || operation));
                     now = clock::read(when);
                 }
             }
@@ -152,43 +154,57 @@ impl Shared {
     }
 
     #[inline(always)]
-    fn decide(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
+    fn decide(&self, key: impl Key, operation: impl Fn() -> Operation) -> Decision {
         // A key that does not fit in two registers would be copied, and reading the copy stalls
         // the processor. By reference, a check on a tuple takes 16 ns instead of 27.
         if size_of_val(&key) > 2 * size_of::<usize>() {
-            return by_path!(self, PATH => self.decide_on_path::<PATH>(&key, ask));
+            return by_path!(self, PATH => self.decide_on_path::<PATH>(&key, operation));
         }
-        by_path!(self, PATH => self.decide_on_path::<PATH>(key, ask))
+        by_path!(self, PATH => self.decide_on_path::<PATH>(key, operation))
     }
 
     #[inline(never)]
-    fn decide_on_path<const PATH: usize>(&self, key: impl Key, ask: impl Fn() -> Ask) -> Decision {
+    fn decide_on_path<const PATH: usize>(
+        &self,
+        key: impl Key,
+        operation: impl Fn() -> Operation,
+    ) -> Decision {
         if PATH == path::GENERAL {
-            return self.decide_generally(&key.as_key(), Lookup::Again, ask());
+            return self.decide_generally(&key.as_key(), Lookup::Again, operation());
         }
         self.store.pinned(
             #[inline(always)]
             |store| {
                 let Some(entry) = store.find_key(&key.as_key()) else {
-                    return self.fall_back(key, Lookup::Failed, ask);
+                    return self.fall_back(key, Lookup::Failed, operation);
                 };
-                match store.try_decide::<PATH, ()>(entry, ask().demand, clock::read(ask().when)) {
-                    Some(decided) => self.counted(store, decided, ask()),
-                    None => self.fall_back(key, Lookup::Again, ask),
+                match store.try_decide::<PATH, ()>(
+                    entry,
+                    operation().demand,
+                    clock::read(operation().when),
+                ) {
+                    Some(decided) => self.counted(store, decided, operation()),
+                    None => self.fall_back(key, Lookup::Again, operation),
                 }
             },
         )
     }
 
-    /// Starts again from the key, so that the fast path keeps few values alive.
+    /// Takes the general path. It hashes the key again, so that the fast path need not keep the
+    /// hash in a register.
     #[cold]
     #[inline(never)]
-    fn fall_back(&self, key: impl Key, lookup: Lookup, ask: impl Fn() -> Ask) -> Decision {
-        self.decide_generally(&key.as_key(), lookup, ask())
+    fn fall_back(
+        &self,
+        key: impl Key,
+        lookup: Lookup,
+        operation: impl Fn() -> Operation,
+    ) -> Decision {
+        self.decide_generally(&key.as_key(), lookup, operation())
     }
 
     #[inline(never)]
-    fn decide_generally(&self, key: &KeyRef<'_>, lookup: Lookup, ask: Ask) -> Decision {
+    fn decide_generally(&self, key: &KeyRef<'_>, lookup: Lookup, operation: Operation) -> Decision {
         self.store.pinned(|store| {
             let key = self.store.hasher.hash(key);
             let found = (lookup == Lookup::Again)
@@ -196,15 +212,17 @@ impl Shared {
                 .flatten();
             self.counted(
                 store,
-                store.decide(&key, found, ask.demand, ask.when).0,
-                ask,
+                store
+                    .decide(&key, found, operation.demand, operation.when)
+                    .0,
+                operation,
             )
         })
     }
 
     #[inline(always)]
-    fn counted(&self, store: Pinned<'_>, decided: Decided<()>, ask: Ask) -> Decision {
-        if ask.is_counted {
+    fn counted(&self, store: Pinned<'_>, decided: Decided<()>, operation: Operation) -> Decision {
+        if operation.is_counted {
             self.counters.count(&decided.decision, store.guard);
         }
         decided.decision

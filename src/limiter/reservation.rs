@@ -14,15 +14,15 @@ use crate::strategies::Demand;
 /// An admitted request that can be [settled](crate::RateLimiter::settle) or
 /// [refunded](crate::RateLimiter::refund) once. Dropping it keeps the charge.
 pub struct Reservation {
-    terms: Terms,
+    info: ReservationInfo,
     key: HashedKey,
     /// `None` if the request passed without a charge.
     ticket: Option<Ticket>,
 }
 
-/// What a reservation says on either backend.
+/// The part of a reservation that is the same in process and on Redis.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct ReservationInfo {
     limiter: u64,
     pub(crate) decision: Decision,
     pub(crate) cost: u32,
@@ -35,17 +35,17 @@ pub(crate) enum Correction {
     Excess(u32),
 }
 
-impl Terms {
-    /// The error is the denial.
+impl ReservationInfo {
+    /// If `decision` is a denial, it is returned as the error.
     #[inline]
     pub(crate) fn new(limiter: u64, decision: Decision, cost: u32) -> Result<Self, Decision> {
-        let terms = Self {
+        let info = Self {
             limiter,
             decision,
             cost,
         };
         if decision.is_allowed() {
-            Ok(terms)
+            Ok(info)
         } else {
             Err(decision)
         }
@@ -70,7 +70,8 @@ impl Terms {
         self.check_refund(limiter, 0)?;
         Ok(match self.cost.checked_sub(cost) {
             Some(unused) => Correction::Refund(unused),
-            // A shadow policy counts as if it were enforced, when this request would not have run.
+            // Under a shadow policy, a request that would have been denied was never charged. So it
+            // owes no excess either.
             None if self.decision.would_deny() => Correction::Refund(0),
             None => Correction::Excess(cost - self.cost),
         })
@@ -86,30 +87,30 @@ impl Terms {
 
 impl Reservation {
     #[cfg(feature = "http")]
-    pub(super) fn new(terms: Terms, key: HashedKey, ticket: Ticket) -> Self {
+    pub(super) fn new(info: ReservationInfo, key: HashedKey, ticket: Ticket) -> Self {
         let ticket = Some(ticket);
-        Self { terms, key, ticket }
+        Self { info, key, ticket }
     }
 
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
-        self.terms.decision
+        self.info.decision
     }
 
     /// The units reserved.
     pub fn cost(&self) -> u32 {
-        self.terms.cost
+        self.info.cost
     }
 }
 
 impl fmt::Debug for Reservation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.terms.describe(f)
+        self.info.describe(f)
     }
 }
 
 impl Shared {
-    /// With no time, it is out of range.
+    /// `when` is `None` if the caller's time is out of range.
     #[inline(always)]
     pub(super) fn reserve(
         &self,
@@ -130,11 +131,11 @@ impl Shared {
                     None => self.time_out_of_range().into(),
                 };
                 self.counters.count(&decided.decision, store.guard);
-                let (terms, ticket) = (
-                    Terms::new(self.id, decided.decision, cost)?,
+                let (info, ticket) = (
+                    ReservationInfo::new(self.id, decided.decision, cost)?,
                     decided.receipt,
                 );
-                Ok(Reservation { terms, key, ticket })
+                Ok(Reservation { info, key, ticket })
             },
         )
     }
@@ -145,8 +146,8 @@ impl Shared {
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        let Reservation { terms, key, ticket } = reservation;
-        terms.check_refund(self.id, units)?;
+        let Reservation { info, key, ticket } = reservation;
+        info.check_refund(self.id, units)?;
         let Some(Ticket(charged)) = ticket.filter(|_| units != 0) else {
             return Ok(0);
         };
@@ -163,7 +164,7 @@ impl Shared {
         cost: u32,
         when: When,
     ) -> Result<(), Error> {
-        match reservation.terms.correction(self.id, cost)? {
+        match reservation.info.correction(self.id, cost)? {
             Correction::Refund(units) => self.refund(reservation, units, when).map(drop),
             Correction::Excess(units) => self.overdraw(&reservation.key, units, when),
         }

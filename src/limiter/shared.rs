@@ -1,8 +1,5 @@
 //! The limiter behind all its handles.
 
-use std::sync::Arc;
-
-use super::RateLimiter;
 use super::queues::Queues;
 use super::stats::Counters;
 use crate::model::decision::{Decision, Denial};
@@ -73,35 +70,5 @@ impl Shared {
     #[cold]
     pub(super) fn time_out_of_range(&self) -> Decision {
         self.store.rules().info.refusal(Denial::TimeOutOfRange)
-    }
-}
-
-/// Frees a limiter's keys when its last user is gone. A registry needs this because an idle
-/// thread's cached resource table keeps the limiter itself alive.
-pub(crate) struct Lease(RateLimiter);
-
-impl Lease {
-    pub(crate) fn new(limiter: RateLimiter) -> Arc<Self> {
-        Arc::new(Self(limiter))
-    }
-
-    /// The limiter, as a handle that does not keep its keys.
-    pub(crate) fn limiter(&self) -> &RateLimiter {
-        &self.0
-    }
-
-    pub(crate) fn into_handle(self: Arc<Self>) -> RateLimiter {
-        RateLimiter {
-            shared: Arc::clone(&self.0.shared),
-            _lease: Some(self),
-        }
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if Arc::strong_count(&self.0.shared) > 1 {
-            self.0.replace(self.0.policy());
-        }
     }
 }

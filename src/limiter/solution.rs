@@ -25,7 +25,7 @@ const MAX_WORKERS: usize = 8;
 /// Requests whose decisions fill one word.
 const BLOCK: usize = u64::BITS as usize;
 
-/// Room that a small input does not outgrow.
+/// The initial capacity, which a small input never outgrows.
 const FIRST_USERS: usize = 14;
 
 /// Decides each `(user, timestamp_seconds)` in order, under an exact sliding window of
@@ -176,7 +176,8 @@ impl Users {
     }
 }
 
-/// A `HashTable` takes the slot from a hash's low bits and a tag from its top seven.
+/// Spreads 32 bits of hash over 64, because a `HashTable` uses both the lowest bits and the top
+/// seven.
 #[inline(always)]
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)

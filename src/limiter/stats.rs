@@ -33,20 +33,20 @@ pub struct Stats {
     pub evictions: u64,
 }
 
-/// Lanes are allocated this many at a time, when a thread first needs one of them.
-const LANES: usize = 8;
+/// Counts are allocated for this many threads at a time, when the first of them needs its own.
+const THREADS_PER_GROUP: usize = 8;
 
-/// The groups of lanes that have one thread each. All further threads share one more group, so
+/// So many groups give each thread counts of its own. All further threads share one more group, so
 /// that a limiter stays small however many threads use it.
 const OWN_GROUPS: usize = 8;
 
 /// Counts of allowed, denied and shadow-denied requests, on a cache line of their own.
 #[derive(Default)]
 #[repr(align(64))]
-struct Lane([AtomicU64; 3]);
+struct ThreadCounts([AtomicU64; 3]);
 
 pub(crate) struct Counters {
-    groups: [OnceBox<[Lane; LANES]>; OWN_GROUPS + 1],
+    groups: [OnceBox<[ThreadCounts; THREADS_PER_GROUP]>; OWN_GROUPS + 1],
     start: Mutex<Start>,
 }
 
@@ -74,12 +74,12 @@ impl Counters {
         };
         let thread = guard.thread_index();
         match self.groups[..OWN_GROUPS]
-            .get(thread / LANES)
+            .get(thread / THREADS_PER_GROUP)
             .and_then(OnceBox::get)
         {
-            Some(lanes) => {
+            Some(group) => {
                 // Only one thread writes here, so no atomic addition is needed.
-                let count = &lanes[thread % LANES].0[outcome];
+                let count = &group[thread % THREADS_PER_GROUP].0[outcome];
                 count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
             }
             None => self.count_slowly(thread, outcome),
@@ -89,8 +89,9 @@ impl Counters {
     #[cold]
     #[inline(never)]
     fn count_slowly(&self, thread: usize, outcome: usize) {
-        let lanes = self.groups[(thread / LANES).min(OWN_GROUPS)].get_or_init(Box::default);
-        lanes[thread % LANES].0[outcome].fetch_add(1, Relaxed);
+        let group =
+            self.groups[(thread / THREADS_PER_GROUP).min(OWN_GROUPS)].get_or_init(Box::default);
+        group[thread % THREADS_PER_GROUP].0[outcome].fetch_add(1, Relaxed);
     }
 
     /// The statistics, and the id of the start that they count from.
@@ -116,8 +117,8 @@ impl Counters {
 
     /// `others`, with the requests that have been counted here.
     pub(crate) fn with_outcomes(&self, others: Stats) -> Stats {
-        let lanes = || self.groups.iter().filter_map(OnceBox::get).flatten();
-        let total = |outcome: usize| lanes().map(|lane| lane.0[outcome].load(Relaxed)).sum();
+        let group = || self.groups.iter().filter_map(OnceBox::get).flatten();
+        let total = |outcome: usize| group().map(|counts| counts.0[outcome].load(Relaxed)).sum();
         Stats {
             allowed: total(0),
             denied: total(1),

@@ -85,7 +85,7 @@ impl Shared {
         let mut waiter = Waiter::<S>::new(is_first);
         loop {
             let time = start.map(|start| start.saturating_add(waiter.slept));
-            let decision = self.ask_in_turn(key.as_key(), cost, waiter.is_first, time);
+            let decision = self.decide_in_turn(key.as_key(), cost, waiter.is_first, time);
             if let Some(pause) = decision.retry_after() {
                 let mut queue = self.queue(key.as_key());
                 queue.clock = queue.clock.filter(|_| start.is_none());
@@ -106,8 +106,9 @@ impl Shared {
         }
     }
 
-    /// Only the first in a queue can pass.
-    fn ask_in_turn(
+    /// Decides a waiter's request. A waiter that is not first in its queue is denied, even if it
+    /// would fit.
+    fn decide_in_turn(
         &self,
         key: KeyRef<'_>,
         cost: u32,
@@ -119,16 +120,16 @@ impl Shared {
             return self.time_out_of_range();
         };
         if !is_first {
-            let decision = self.ask_uncounted(key, || (Demand::peek(cost), when));
+            let decision = self.decide_uncounted(key, || (Demand::peek(cost), when));
             if decision.makes_wait() {
                 return decision.behind_others();
             }
         }
-        self.ask_uncounted(key, || (Demand::spend(cost), when))
+        self.decide_uncounted(key, || (Demand::spend(cost), when))
     }
 }
 
-/// For a wait that sleeps by blocking the thread.
+/// Runs a wait to its end. Its sleeps block the thread, so it needs no runtime.
 fn block_on(wait: impl Future<Output = Decision>) -> Decision {
     let mut wait = pin!(wait);
     loop {

@@ -42,7 +42,7 @@ pub(crate) struct Waiter<'a, S> {
     pub(crate) is_first: bool,
     pub(crate) slept: Duration,
     /// Set once it has found the queue full.
-    pub(crate) is_shut_out: bool,
+    pub(crate) found_queue_full: bool,
     joined: Option<Joined<'a, S>>,
 }
 
@@ -58,7 +58,7 @@ impl<'a, S: Sleeper> Waiter<'a, S> {
         Self {
             is_first,
             slept: Duration::ZERO,
-            is_shut_out: false,
+            found_queue_full: false,
             joined: None,
         }
     }
@@ -79,11 +79,12 @@ impl<'a, S: Sleeper> Waiter<'a, S> {
                 joined.sleep(self.slept, pause).await;
                 joined
             }
-            // It asks again at once, since quota that came before it joined has woken nobody.
+            // The caller asks again without sleeping. Quota that was freed just before it joined
+            // the queue has woken nobody.
             None => match Joined::new(queue) {
                 Some(joined) => self.joined.insert(joined),
                 None => {
-                    self.is_shut_out = true;
+                    self.found_queue_full = true;
                     return false;
                 }
             },
@@ -120,7 +121,8 @@ impl<'a, S: Sleeper> Joined<'a, S> {
         }
     }
 
-    /// A manual clock may have moved since `slept` was read, so its alarm counts from then.
+    /// Sleeps for `span`. A manual clock may have moved since `slept` was read, so its alarm is set
+    /// from `slept` and not from the clock's present time.
     async fn sleep(&self, slept: Duration, span: Duration) {
         if let Some(Alarm { clock, id, started }) = &self.alarm {
             let due = (*started + slept).saturating_add(span);

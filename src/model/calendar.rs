@@ -109,7 +109,8 @@ mod zone {
             };
             let window = units.div_euclid(count);
             match start(window + 1)? {
-                // Clocks that go back across midnight show yesterday again, but its window is over.
+                // When clocks go back across midnight, the date is yesterday again. But yesterday's
+                // window has ended, so this time belongs to the next.
                 end if end <= time => Some(end..start(window + 2)?),
                 end => Some(start(window)?..end),
             }

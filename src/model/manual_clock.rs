@@ -68,7 +68,7 @@ impl ManualClock {
     /// Sets a sleeper's one alarm.
     pub(crate) fn wake_at(&self, sleeper: u64, time: Duration, waker: &Waker) {
         self.sleepers().insert(sleeper, (time, waker.clone()));
-        // The clock may have passed that time before it could see the alarm.
+        // The clock may have passed `time` just before the alarm was registered.
         if time <= self.now() {
             waker.wake_by_ref();
         }
@@ -86,7 +86,7 @@ impl ManualClock {
     }
 }
 
-/// Only a clone is equal.
+/// Two clocks are equal only if one is a clone of the other.
 impl PartialEq for ManualClock {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

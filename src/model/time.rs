@@ -77,8 +77,9 @@ pub(crate) struct Now {
     pub(crate) wall_millis: u64,
     /// How much later the wall clock would be if it had never been set back.
     pub(crate) set_back_millis: u64,
-    /// Whether this time and all that the key has seen are readings of the live clock. A state
-    /// that is newer than the request then only shows that time has moved on since the reading.
+    /// Whether this time, and every time that the key has had, comes from the live clock. If the
+    /// key's state is then newer than the request, the request is not late: another thread merely
+    /// read the clock after this one.
     pub(crate) is_live: bool,
 }
 

@@ -1,6 +1,7 @@
-//! Answers that are known to hold for a while, so that a flood does not reach the server.
+//! A cache of the server's denials, so that a flood of requests from a denied key does not reach
+//! the server.
 //!
-//! Recalling one takes no lock, and writes nothing that other threads read.
+//! A lookup takes no lock, and writes nothing that other threads read.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -16,45 +17,47 @@ use crate::model::decision::{Decision, Denial, PolicyInfo};
 /// A reset or a refund on another replica is seen after at most this long.
 const MAX_AGE_MILLIS: u64 = 1_000;
 
-/// Different questions remembered for one key.
+/// How many different requests are cached for one key.
 const PER_KEY: usize = 4;
 
 /// A full cache looks for expired answers at most this often.
 const SWEEP_MILLIS: u64 = 100;
 
-/// For each limit of a request, the id of its rules, the cost and what a decision reports of them.
-pub(super) type Question = SmallVec<[(u64, u32, PolicyInfo); 2]>;
+/// Identifies a request: for each of its limits, the id of the rules, the cost, and what a decision
+/// reports about the policy.
+pub(super) type RequestSignature = SmallVec<[(u64, u32, PolicyInfo); 2]>;
 
 /// For each limit of a request, its decision.
 pub(super) type Decisions = SmallVec<[Decision; 2]>;
 
 #[derive(Clone)]
-struct Answer {
-    question: Question,
+struct CachedDenial {
+    signature: RequestSignature,
     decisions: Decisions,
     received_at: u64,
     holds_until: u64,
 }
 
-type Answers = papaya::HashMap<Box<[u8]>, Vec<Answer>, ahash::RandomState>;
+type CachedDenials = papaya::HashMap<Box<[u8]>, Vec<CachedDenial>, ahash::RandomState>;
 
-/// A question that the server has to answer.
+/// A request that was not in the cache, with what is needed to cache the server's answer.
 pub(super) struct Miss {
-    question: Question,
+    signature: RequestSignature,
     generation: u64,
     asked_at: u64,
 }
 
-pub(super) struct Denials {
-    /// Made at the first denial.
-    answers: OnceLock<Answers>,
+pub(super) struct DenialCache {
+    /// Allocated at the first denial.
+    answers: OnceLock<CachedDenials>,
     max_keys: usize,
-    /// How often a key of each shard was forgotten. An answer on its way meanwhile may be stale.
+    /// For each shard, how often a key has been invalidated. If that changes while a call is in
+    /// flight, its answer may be stale and is not cached.
     generations: [AtomicU64; SHARDS],
     next_sweep: AtomicU64,
 }
 
-impl Denials {
+impl DenialCache {
     pub(super) fn new(max_keys: usize) -> Self {
         Self {
             answers: OnceLock::new(),
@@ -64,43 +67,45 @@ impl Denials {
         }
     }
 
-    /// Writes the answer to `decisions` if it is known.
-    pub(super) fn recall(
+    /// If the request is cached, this writes its denial to `decisions` and returns `None`.
+    pub(super) fn lookup(
         &self,
         key: &UserKey,
-        question: Question,
+        signature: RequestSignature,
         now: u64,
         decisions: &mut Decisions,
     ) -> Option<Miss> {
-        let all = self.answers.get().map(Answers::pin);
+        let all = self.answers.get().map(CachedDenials::pin);
         let mut answers = all
             .iter()
             .filter_map(|all| all.get(&key.bytes[..]))
             .flatten();
-        let Some(answer) = answers.find(|a| now < a.holds_until && a.question == question) else {
+        let Some(answer) = answers.find(|a| now < a.holds_until && a.signature == signature) else {
             return Some(Miss {
-                question,
+                signature,
                 generation: self.generations[key.shard].load(SeqCst),
                 asked_at: now,
             });
         };
-        // Less a millisecond for the rounding of both times, so that no wait comes out short.
+        // Both times are rounded down, so take a millisecond off the age. No wait then comes out
+        // too short.
         let age = now.saturating_sub(answer.received_at + 1);
         let left = |wait: Duration| (wait.as_millis() as u64).saturating_sub(age);
-        for ((_, _, info), old) in question.iter().zip(&answer.decisions) {
+        for ((_, _, info), old) in signature.iter().zip(&answer.decisions) {
             let (wait, reset) = (left(old.refill_after()), left(old.reset_after()));
             decisions.push(info.decision(old.denial(), old.remaining(), wait, reset));
         }
         None
     }
 
-    /// Keeps the server's answer if it charged nothing.
-    pub(super) fn remember(&self, key: &UserKey, miss: Miss, decisions: &Decisions, now: u64) {
+    /// Caches the server's answer, if the server charged nothing.
+    pub(super) fn insert(&self, key: &UserKey, miss: Miss, decisions: &Decisions, now: u64) {
         if decisions.iter().all(Decision::is_allowed) && !decisions.iter().all(Decision::would_deny)
         {
             return;
         }
-        // The server decided after the question was asked, at a time that it rounded down.
+        // The server decided no earlier than `asked_at`, and rounded its own time down. So the
+        // denial holds at least until `asked_at` plus the wait, less a millisecond.
         let holds_for = (decisions.iter())
             .filter(|decision| decision.denial() == Some(Denial::OverLimit))
             .map(|decision| (decision.refill_after().as_millis() as u64).saturating_sub(1))
@@ -111,7 +116,7 @@ impl Denials {
         if holds_until <= now || self.max_keys == 0 || is_stale() {
             return;
         }
-        let all = self.answers.get_or_init(Answers::default).pin();
+        let all = self.answers.get_or_init(CachedDenials::default).pin();
         let known = all.get(&key.bytes[..]);
         if known.is_none() && all.len() >= self.max_keys {
             let claim = |next| (now >= next).then_some(now + SWEEP_MILLIS);
@@ -126,24 +131,26 @@ impl Denials {
                 return;
             }
         }
-        let holds = |answer: &&Answer| now < answer.holds_until && answer.question != miss.question;
+        let holds =
+            |answer: &&CachedDenial| now < answer.holds_until && answer.signature != miss.signature;
         let mut answers: Vec<_> = known.into_iter().flatten().filter(holds).cloned().collect();
         answers.drain(..answers.len().saturating_sub(PER_KEY - 1));
-        answers.push(Answer {
-            question: miss.question,
+        answers.push(CachedDenial {
+            signature: miss.signature,
             decisions: decisions.clone(),
             received_at: now,
             holds_until,
         });
         all.insert(key.bytes[..].into(), answers);
-        // With the fence in `forget`: either that removes this answer, or this sees it was called.
+        // This pairs with the fence in `invalidate`. If the two race, either that removes this
+        // entry, or this sees the new generation and removes the entry itself.
         fence(SeqCst);
         if is_stale() {
             all.remove(&key.bytes[..]);
         }
     }
 
-    pub(super) fn forget(&self, key: &UserKey) {
+    pub(super) fn invalidate(&self, key: &UserKey) {
         self.generations[key.shard].fetch_add(1, SeqCst);
         fence(SeqCst);
         if let Some(all) = self.answers.get() {

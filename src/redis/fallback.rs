@@ -10,27 +10,28 @@ use std::time::Duration;
 
 use super::error::Error;
 use super::keys::UserKey;
-use super::local::Local;
+use super::local::LocalLimiter;
 use super::lockouts::Lockouts;
 use super::rules::Time;
 use crate::limiter::Reservation;
 use crate::model::decision::Decision;
 use crate::model::policy::{Policy, StrategyKind};
 
-/// How much sooner than on the server a key's usage may end here. It is less than an idle key is
-/// kept, so an update finds here every key that this process has charged and that still counts.
+/// A key's usage may end this much sooner here than on the server. An idle key is kept for longer
+/// than that. So every key that this process has charged, and that still counts on the server, is
+/// still here when an update looks for keys to convert.
 const MAX_LEAD: Duration = Duration::from_millis(500);
 
 pub(super) struct Fallback {
-    pub(super) seen: Local,
+    pub(super) seen: LocalLimiter,
     pub(super) lockouts: Lockouts,
-    /// Its lock keeps it, `replicas` and the policies of `seen` in step.
-    whole: Mutex<Whole>,
+    /// Its lock also keeps `replicas` and the policies of `seen` consistent with it.
+    whole: Mutex<FullPolicies>,
     replicas: AtomicU32,
 }
 
-/// The policies before they are divided.
-struct Whole {
+/// The full policies, before they are divided among the processes.
+struct FullPolicies {
     default: Policy,
     overrides: HashMap<Box<[u8]>, (UserKey, Policy)>,
 }
@@ -38,9 +39,9 @@ struct Whole {
 impl Fallback {
     pub(super) fn new(policy: &Policy, replicas: u32, max_keys: usize) -> Result<Self, Error> {
         Ok(Self {
-            seen: Local::new(share_of(policy, replicas), max_keys)?,
+            seen: LocalLimiter::new(share_of(policy, replicas), max_keys)?,
             lockouts: Lockouts::new(max_keys),
-            whole: Mutex::new(Whole {
+            whole: Mutex::new(FullPolicies {
                 default: policy.clone(),
                 overrides: HashMap::new(),
             }),

@@ -26,7 +26,7 @@ pub(super) struct UserKey {
     pub(super) bytes: SmallVec<[u8; 48]>,
     pub(super) shard: usize,
     pub(super) checksum: u16,
-    /// The key in process, if it is an integer or an address.
+    /// The same key as the in-process limiter takes it, if it is an integer or an address.
     number: Option<KeyRef<'static>>,
     digest: Option<u128>,
 }
@@ -80,7 +80,7 @@ impl UserKey {
     }
 }
 
-/// The key under which this process follows the user.
+/// The key under which the fallback tracks this user.
 impl Key for UserKey {
     #[inline]
     fn as_key(&self) -> KeyRef<'_> {
@@ -126,14 +126,15 @@ impl Namespace {
     }
 }
 
-/// A key of the store's own, which no limit's key can be.
+/// The name of a key that belongs to the store itself. It cannot clash with a limit's key.
 pub(super) fn own_key(prefix: &str, shard: usize, name: &str) -> Vec<u8> {
     let start = format!("{prefix}:{FORMAT_VERSION}:{{");
     [start.as_bytes(), &tag(shard), b"}:", name.as_bytes()].concat()
 }
 
-/// The keys that go with a limit's key: where a shorter window keeps its usage while a longer one
-/// holds that key (see `windows.lua`), and the end of its lockout.
+/// The two keys that can accompany a limit's key. The side key holds the usage of a shorter window
+/// while a longer one has the main key (see `windows.lua`). The lock key holds the end of a
+/// lockout.
 pub(super) const COMPANIONS: [&[u8]; 2] = [b":side", b":lock"];
 
 pub(super) fn companion(key: &[u8], kind: &[u8]) -> Vec<u8> {

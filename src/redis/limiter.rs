@@ -8,7 +8,7 @@ use super::error::Error;
 use super::keys::UserKey;
 use super::request::{Claim, Intent, decide};
 use super::rules::Time;
-use super::script::{Action, Item, Order};
+use super::script::{Action, Instruction, Item};
 use super::shared::Shared;
 use crate::model::decision::Decision;
 use crate::model::key::Key;
@@ -59,15 +59,15 @@ impl RedisLimiter {
     /// [`Error::Unavailable`] says that the server did not answer.
     pub async fn reset(&self, key: impl Key) -> Result<bool, Error> {
         let key = UserKey::new(key.as_key());
-        let order = Order {
+        let instruction = Instruction {
             action: Action::Reset,
-            ..Order::default()
+            ..Instruction::default()
         };
-        let item = Item::new(&key, self.shared.policies.rules(&key), self.at, order);
+        let item = Item::new(&key, self.shared.policies.rules(&key), self.at, instruction);
         let deleted = self.shared.amend(&key, item).await?;
         self.shared.fallback.seen.reset(&key);
         (self.shared.fallback.lockouts).set(&key, Time::given_or_now(self.at), 0);
-        self.shared.ledger.forget(&key);
+        self.shared.corrections.forget(&key);
         Ok(deleted != 0)
     }
 
@@ -92,15 +92,15 @@ impl RedisLimiter {
 
     /// Lets every request of one key through with no call to the server, and has that forget its usage.
     pub fn exempt(&self, key: impl Key) {
-        self.use_default(key, Some(Override::Exempt));
+        self.set_exemption(key, Some(Override::Exempt));
     }
 
     /// Ends a key's override or exemption. Its usage carries over as in [`update`](Self::update).
     pub fn clear_override(&self, key: impl Key) {
-        self.use_default(key, None);
+        self.set_exemption(key, None);
     }
 
-    fn use_default(&self, key: impl Key, wanted: Option<Override>) {
+    fn set_exemption(&self, key: impl Key, wanted: Option<Override>) {
         let changed = (self.shared).set_override(UserKey::new(key.as_key()), wanted, self.at);
         changed.expect("the default policy has been accepted before");
     }
@@ -130,7 +130,7 @@ impl RedisLimiter {
         &self.shared.name
     }
 
-    /// What follows its keys in process, ready for an outage.
+    /// The in-process limiter that tracks its keys, ready for an outage.
     #[cfg(feature = "config")]
     pub(crate) fn fallback(&self) -> &crate::RateLimiter {
         &self.shared.fallback.seen.0

@@ -1,4 +1,5 @@
-//! An in-process limiter, asked at the live time or the caller's as a request on Redis has it.
+//! A wrapper around an in-process limiter that takes times and keys in the form that the Redis
+//! client has them.
 
 use super::error::Error;
 use super::keys::UserKey;
@@ -20,9 +21,9 @@ macro_rules! at {
     };
 }
 
-pub(super) struct Local(pub(super) RateLimiter);
+pub(super) struct LocalLimiter(pub(super) RateLimiter);
 
-impl Local {
+impl LocalLimiter {
     pub(super) fn new(policy: Policy, max_keys: usize) -> Result<Self, Error> {
         Ok(Self(
             RateLimiter::builder(policy).max_keys(max_keys).build()?,
@@ -54,7 +55,8 @@ impl Local {
         at!(self.0, time, charge(key, cost))
     }
 
-    /// Leaves a reservation in `keep`, if there is such a place.
+    /// Charges `units`. If `keep` is given, the charge is reserved and the reservation is stored
+    /// there.
     pub(super) fn spend(
         &self,
         key: &UserKey,
@@ -71,8 +73,9 @@ impl Local {
         }
     }
 
-    /// Takes `units` off a request of `cost`, and says how many came back. Its charge here may be
-    /// smaller or larger than that cost.
+    /// Refunds `units` of a request that cost `cost`, and says how many came back. The charge that
+    /// was made here may be smaller or larger than that cost, so it is lowered to at most what is
+    /// left of the cost.
     pub(super) fn refund(
         &self,
         charge: Option<Reservation>,

@@ -7,13 +7,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::keys::UserKey;
-use super::local::Local;
+use super::local::LocalLimiter;
 use super::rules::Time;
 use crate::model::policy::Policy;
 
 pub(super) struct Lockouts {
-    /// Made at the first lockout.
-    debts: OnceLock<Local>,
+    /// Allocated at the first lockout.
+    debts: OnceLock<LocalLimiter>,
     max_keys: usize,
 }
 
@@ -23,9 +23,9 @@ impl Lockouts {
         Self { debts, max_keys }
     }
 
-    /// In milliseconds.
+    /// The milliseconds that are left of a key's lockout.
     pub(super) fn left(&self, key: &UserKey, time: Time) -> u64 {
-        let debt = |debts: &Local| u32::MAX - debts.peek(key, time).remaining();
+        let debt = |debts: &LocalLimiter| u32::MAX - debts.peek(key, time).remaining();
         self.debts.get().map_or(0, debt).into()
     }
 
@@ -41,11 +41,12 @@ impl Lockouts {
         }
     }
 
-    fn debts(&self) -> &Local {
+    fn debts(&self) -> &LocalLimiter {
         self.debts.get_or_init(|| {
             let policy = Policy::token_bucket(1, Duration::from_millis(1));
             let policy = policy.and_then(|policy| policy.with_burst(u32::MAX));
-            Local::new(policy.expect("it is in range"), self.max_keys).expect("the cap is not 0")
+            LocalLimiter::new(policy.expect("it is in range"), self.max_keys)
+                .expect("the cap is not 0")
         })
     }
 }

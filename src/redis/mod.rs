@@ -19,18 +19,18 @@
 //! # }
 //! ```
 
+mod corrections;
 mod denials;
 mod error;
 mod fallback;
+#[cfg(feature = "http")]
+mod for_gate;
 mod group;
 mod keys;
-mod ledger;
 mod limiter;
 mod link;
 mod local;
 mod lockouts;
-#[cfg(feature = "http")]
-mod parts;
 mod policies;
 mod receipt;
 mod registry;
@@ -45,11 +45,11 @@ mod unanswered;
 mod wait;
 
 pub use self::error::Error;
+#[cfg(feature = "http")]
+pub(crate) use self::for_gate::{PreparedPolicy, RedisRequest};
 pub use self::group::check_all;
 pub use self::limiter::RedisLimiter;
 pub use self::link::Cause;
-#[cfg(feature = "http")]
-pub(crate) use self::parts::{Ask, Prepared};
 pub use self::registry::RedisRegistry;
 pub use self::reservation::Reservation;
 pub use self::shared::WhenDown;

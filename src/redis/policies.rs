@@ -14,7 +14,7 @@ type Overrides = papaya::HashMap<Box<[u8]>, (UserKey, Override), ahash::RandomSt
 
 pub(super) struct Policies {
     pub(super) default: ArcSwap<Rules>,
-    /// Made at the first.
+    /// Allocated at the first override.
     overrides: OnceLock<Overrides>,
 }
 

@@ -1,27 +1,27 @@
 //! What it takes to give a charge back.
 
 use super::rules::Rules;
-use super::script::{Action, Order};
+use super::script::{Action, Instruction};
 use crate::limiter::Reservation;
 
 /// Where a request was charged.
 #[derive(Default)]
-pub(super) struct Receipt {
-    pub(super) on_server: Option<Ticket>,
-    /// In the fallback.
+pub(super) struct ChargeRecord {
+    pub(super) on_server: Option<ServerCharge>,
+    /// The charge in the fallback.
     pub(super) seen: Option<Reservation>,
-    /// In the ledger.
+    /// The charge among the corrections that are still to be written back.
     pub(super) unwritten: Option<Reservation>,
 }
 
 /// A charge on the server.
-pub(super) struct Ticket {
+pub(super) struct ServerCharge {
     pub(super) epoch: u64,
     lineage: u32,
     charged_at: u64,
 }
 
-impl Ticket {
+impl ServerCharge {
     pub(super) fn new(rules: &Rules, lineage: u32, charged_at: u64) -> Self {
         let epoch = rules.epoch;
         Self {
@@ -31,8 +31,8 @@ impl Ticket {
         }
     }
 
-    pub(super) fn refund(&self, rules: &Rules, units: u32) -> Order {
-        Order {
+    pub(super) fn refund(&self, rules: &Rules, units: u32) -> Instruction {
+        Instruction {
             action: Action::Refund,
             amount: u64::from(units).saturating_mul(rules.per_unit()),
             bound: 0,

@@ -20,7 +20,8 @@ use crate::model::policy::Policy;
 pub struct RedisRegistry {
     store: RedisStore,
     listed: papaya::HashMap<String, RedisLimiter>,
-    /// Those that were removed, for the sake of their handles. Its lock orders all changes.
+    /// Removed resources, kept so that their handles follow the id if it is added again. Its lock
+    /// also serialises all changes.
     removed: Mutex<BTreeMap<String, RedisLimiter>>,
 }
 

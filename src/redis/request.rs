@@ -1,4 +1,4 @@
-//! One request's way to a decision: the known denials, the server, and else this process.
+//! Decides one request: from the cache of denials, else on the server, and else in this process.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::denials::Decisions;
 use super::keys::UserKey;
-use super::link::{Cause, Failure, Fate};
-use super::receipt::{Receipt, Ticket};
-use super::rules::{Report, Rules, ServerTime, Time, local_millis};
-use super::script::{Action, Item, Order, Reply};
+use super::link::{CallResult, Cause, Failure};
+use super::receipt::{ChargeRecord, ServerCharge};
+use super::rules::{Rules, ServerTime, Time, UsageReport, local_millis};
+use super::script::{Action, Instruction, Item, Reply};
 use super::shared::{Shared, WhenDown};
 use crate::limiter::{Charge, check_all};
 use crate::model::decision::{Decision, Denial, PolicyInfo};
@@ -22,7 +22,7 @@ pub(super) enum Intent<'a> {
     Peek,
     Charge,
     /// As `Charge` for one limit, keeping what a refund needs.
-    Reserve(&'a mut Receipt),
+    Reserve(&'a mut ChargeRecord),
 }
 
 /// One limit of a request.
@@ -32,9 +32,9 @@ pub(super) struct Claim<'a> {
     /// The caller's time, if the server's is not to be used.
     pub(super) at: Option<u64>,
     pub(super) cost: u32,
-    /// In the statistics.
+    /// Whether the request counts in the limiter's statistics.
     pub(super) is_counted: bool,
-    /// The rules, if they were settled beforehand. They then hold whatever the key's are now.
+    /// If set, the request is decided by these rules, whatever the key's rules are by then.
     pub(super) rules: Option<&'a Arc<Rules>>,
 }
 
@@ -92,13 +92,14 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
     let mut decisions = Decisions::new();
     let mut miss = None;
     if !is_peek && claims.iter().all(|claim| claim.at.is_none()) {
-        let question = (claims.iter())
+        let signature = (claims.iter())
             .map(|claim| claim.with_rules(key, |rules| (rules.id, claim.cost, rules.info)))
             .collect();
-        miss = (store.denials).recall(key, question, local_millis(), &mut decisions);
+        miss = (store.denials).lookup(key, signature, local_millis(), &mut decisions);
         if miss.is_none() {
             count(claims, &decisions, None);
-            // A loop of answers that never wait must still let other tasks run.
+            // A cached denial never waits. Yield now and then, so that a loop of them lets other
+            // tasks run.
             tokio::task::coop::consume_budget().await;
             return decisions;
         }
@@ -121,13 +122,13 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
         Ok(reply) => {
             accept(key, &members, &reply, &mut intent, &mut decisions);
             if let Some(miss) = miss {
-                (store.denials).remember(key, miss, &decisions, local_millis());
+                (store.denials).insert(key, miss, &decisions, local_millis());
             }
         }
         Err(failure) => {
             drop(unanswered);
             cause = Some(failure.cause);
-            decisions = decide_here(key, &members, intent, failure.cause);
+            decisions = decide_locally(key, &members, intent, failure.cause);
             if !is_peek && failure.may_have_run() {
                 store.link.spawn(refund_if_charged(key, &members, failure));
             }
@@ -158,10 +159,11 @@ fn is_charged<'r>(rules: impl Iterator<Item = &'r Arc<Rules>>, reply: &Reply) ->
         .all(|(rules, report)| report.passed != 0 || rules.policy.is_shadow())
 }
 
-/// What one limit's report comes to. `is_charged` is for the whole request.
+/// Turns one limit's report into an assessment. `is_charged` says whether the whole request was
+/// charged.
 fn assess(
     rules: &Rules,
-    report: Report,
+    report: UsageReport,
     time: ServerTime,
     cost: u32,
     is_charged: bool,
@@ -199,7 +201,7 @@ fn accept(
             continue;
         }
         if let Intent::Reserve(receipt) = intent {
-            let ticket = |at| Ticket::new(rules, report.lineage, at);
+            let ticket = |at| ServerCharge::new(rules, report.lineage, at);
             receipt.on_server = assessment.charged_at.map(ticket);
             keep = Some(&mut receipt.seen);
         }
@@ -221,7 +223,7 @@ fn refund_if_charged(
 ) -> impl Future<Output = ()> + use<> {
     let own = |Member { claim, rules }: &Member<'_>| {
         (
-            Arc::clone(&claim.limiter.ledger),
+            Arc::clone(&claim.limiter.corrections),
             Arc::clone(rules),
             claim.at,
             claim.cost,
@@ -229,15 +231,16 @@ fn refund_if_charged(
     };
     let (key, limits): (_, Vec<_>) = (key.clone(), members.iter().map(own).collect());
     async move {
-        let Fate::Ran(reply) = failure.fate().await else {
+        let CallResult::Ran(reply) = failure.final_result().await else {
             return;
         };
         let is_charged = is_charged(limits.iter().map(|limit| &limit.1), &reply);
-        for ((ledger, rules, at, cost), &report) in limits.into_iter().zip(&reply.reports) {
+        for ((corrections, rules, at, cost), &report) in limits.into_iter().zip(&reply.reports) {
             let time = at.map_or(reply.now, ServerTime::at);
             if let Some(charged_at) = assess(&rules, report, time, cost, is_charged).charged_at {
-                let refund = Ticket::new(&rules, report.lineage, charged_at).refund(&rules, cost);
-                ledger.overcharged(&key, at, rules, refund);
+                let refund =
+                    ServerCharge::new(&rules, report.lineage, charged_at).refund(&rules, cost);
+                corrections.overcharged(&key, at, rules, refund);
             }
         }
     }
@@ -245,7 +248,7 @@ fn refund_if_charged(
 
 /// Decides without the server. All limits are still charged, or none.
 #[cold]
-fn decide_here(
+fn decide_locally(
     key: &UserKey,
     members: &[Member<'_>],
     mut intent: Intent<'_>,
@@ -262,7 +265,7 @@ fn decide_here(
             .fallback
             .divide_by(limiter.store.link.replicas(), time);
         decisions.push(
-            match (member.decide_offhand(key, time, cause), &mut intent) {
+            match (member.decide_without_share(key, time, cause), &mut intent) {
                 (Some(decision), _) => decision,
                 (None, Intent::Peek) => seen.peek(key, time),
                 (None, Intent::Reserve(receipt)) => {
@@ -276,11 +279,11 @@ fn decide_here(
         );
     }
 
-    let is_doomed = !decisions.iter().all(Decision::is_allowed);
+    let is_denied = !decisions.iter().all(Decision::is_allowed);
     let charges: SmallVec<[Charge<'_>; 2]> = (on_shares.iter())
         .map(|&(index, time)| {
             let Claim { limiter, cost, .. } = members[index].claim;
-            (limiter.fallback.seen).charge(key, time, if is_doomed { 0 } else { cost })
+            (limiter.fallback.seen).charge(key, time, if is_denied { 0 } else { cost })
         })
         .collect();
     for (&(index, _), &decision) in on_shares.iter().zip(check_all(&charges).decisions()) {
@@ -299,7 +302,7 @@ fn decide_here(
                 Intent::Reserve(receipt) if !decision.would_deny() => Some(&mut receipt.unwritten),
                 _ => continue,
             };
-            (claim.limiter.ledger).admitted(key, claim.at, claim.cost, keep);
+            (claim.limiter.corrections).admitted(key, claim.at, claim.cost, keep);
         }
     }
     decisions.into_iter().map(Decision::degraded).collect()
@@ -307,7 +310,7 @@ fn decide_here(
 
 impl<'a> Member<'a> {
     fn new(claim: Claim<'a>, key: &UserKey) -> Self {
-        claim.limiter.ledger.correct_first(key);
+        claim.limiter.corrections.correct_first(key);
         let rules = claim.with_rules(key, Arc::clone);
         Self { claim, rules }
     }
@@ -315,7 +318,7 @@ impl<'a> Member<'a> {
     fn item(&self, key: &UserKey, intent: &Intent<'_>) -> Item {
         let Claim { at, cost, .. } = self.claim;
         let spends = cost != 0 && !matches!(intent, Intent::Peek);
-        let order = Order {
+        let instruction = Instruction {
             action: if spends { Action::Charge } else { Action::Peek },
             amount: cost.into(),
             bound: cost.into(),
@@ -325,7 +328,7 @@ impl<'a> Member<'a> {
             },
             charged_at: None,
         };
-        Item::new(key, Arc::clone(&self.rules), at, order)
+        Item::new(key, Arc::clone(&self.rules), at, instruction)
     }
 
     /// Starts a lockout in this process alone, if its share has just denied the key.
@@ -344,10 +347,12 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// The decision without the server, unless it is for this process's share to make.
-    fn decide_offhand(&self, key: &UserKey, time: Time, cause: Cause) -> Option<Decision> {
+    /// The decision when the server gave none, or `None` if this process's share of the limit has
+    /// to decide.
+    fn decide_without_share(&self, key: &UserKey, time: Time, cause: Cause) -> Option<Decision> {
         let (Claim { limiter, cost, .. }, Rules { policy, info, .. }) = (self.claim, &*self.rules);
-        // While the server answers, it gives other requests the whole limit, and leaves no share.
+        // Shares apply only in an outage. An overloaded server is still giving out the whole limit,
+        // so a share would come on top of it.
         let has_share = limiter.when_down == WhenDown::Share && cause.is_outage();
         let is_in_doubt = || {
             let left = u64::from(limiter.fallback.seen.peek(key, time).remaining());

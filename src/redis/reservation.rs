@@ -8,49 +8,45 @@ use smallvec::smallvec;
 use super::error::Error;
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
-use super::link::Fate;
-use super::receipt::Receipt;
+use super::link::CallResult;
+use super::receipt::ChargeRecord;
 use super::request::{Claim, Intent, decide};
 use super::rules::Time;
-use super::script::{Action, Item, Order};
-use crate::limiter::{Correction, Terms};
+use super::script::{Action, Instruction, Item};
+use crate::limiter::{Correction, ReservationInfo};
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 
 /// An admitted request that can be [settled](RedisLimiter::settle) or
 /// [refunded](RedisLimiter::refund) once. Dropping it keeps the charge.
 pub struct Reservation {
-    terms: Terms,
+    info: ReservationInfo,
     key: UserKey,
-    receipt: Receipt,
+    receipt: ChargeRecord,
 }
 
 impl Reservation {
     pub(super) async fn make(key: UserKey, claim: Claim<'_>) -> Result<Self, Decision> {
-        let mut receipt = Receipt::default();
+        let mut receipt = ChargeRecord::default();
         let decision = decide(&key, &[claim], Intent::Reserve(&mut receipt)).await[0];
-        let terms = Terms::new(claim.limiter.id, decision, claim.cost)?;
-        Ok(Self {
-            terms,
-            key,
-            receipt,
-        })
+        let info = ReservationInfo::new(claim.limiter.id, decision, claim.cost)?;
+        Ok(Self { info, key, receipt })
     }
 
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
-        self.terms.decision
+        self.info.decision
     }
 
     /// The units reserved.
     pub fn cost(&self) -> u32 {
-        self.terms.cost
+        self.info.cost
     }
 }
 
 impl fmt::Debug for Reservation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.terms.describe(f)
+        self.info.describe(f)
     }
 }
 
@@ -65,7 +61,7 @@ impl RedisLimiter {
     /// does. Less is a [refund](Self::refund). An excess that the server does not take is written
     /// back later, up to the limit.
     pub async fn settle(&self, reservation: Reservation, cost: u32) -> Result<(), Error> {
-        match reservation.terms.correction(self.shared.id, cost)? {
+        match reservation.info.correction(self.shared.id, cost)? {
             Correction::Refund(units) => _ = self.refund(reservation, units).await?,
             Correction::Excess(_) if self.shared.policies.is_exempt(&reservation.key) => {}
             Correction::Excess(units) => self.overdraw(reservation.key, units).await,
@@ -76,28 +72,28 @@ impl RedisLimiter {
     async fn overdraw(&self, key: UserKey, units: u32) {
         let (shared, link, at) = (&self.shared, &self.shared.store.link, self.at);
         (shared.fallback.seen).overdraw(&key, Time::given_or_now(at), units);
-        let order = Order {
+        let instruction = Instruction {
             action: Action::Charge,
             amount: units.into(),
-            ..Order::default()
+            ..Instruction::default()
         };
-        let item = Item::new(&key, shared.policies.rules(&key), at, order);
+        let item = Item::new(&key, shared.policies.rules(&key), at, instruction);
         let reply = link
             .send(key.shard, smallvec![item])
             .reply(link.health())
             .await;
-        shared.store.denials.forget(&key);
+        shared.store.denials.invalidate(&key);
         match reply {
             Ok(_) => {}
             Err(failure) if failure.may_have_run() => {
-                let ledger = Arc::clone(&shared.ledger);
+                let corrections = Arc::clone(&shared.corrections);
                 link.spawn(async move {
-                    if !matches!(failure.fate().await, Fate::Ran(_)) {
-                        ledger.overdrawn(&key, at, units);
+                    if !matches!(failure.final_result().await, CallResult::Ran(_)) {
+                        corrections.overdrawn(&key, at, units);
                     }
                 });
             }
-            Err(_) => shared.ledger.overdrawn(&key, at, units),
+            Err(_) => shared.corrections.overdrawn(&key, at, units),
         }
     }
 
@@ -108,18 +104,14 @@ impl RedisLimiter {
     /// back; then nothing comes back. Any other needs the server, and
     /// [`Error::Unavailable`] says that it did not answer.
     pub async fn refund(&self, reservation: Reservation, units: u32) -> Result<u32, Error> {
-        let Reservation {
-            terms,
-            key,
-            receipt,
-        } = reservation;
-        terms.check_refund(self.shared.id, units)?;
-        let cost = terms.cost;
+        let Reservation { info, key, receipt } = reservation;
+        info.check_refund(self.shared.id, units)?;
+        let cost = info.cost;
         let rules = self.shared.policies.rules(&key);
         let refund_here = |units| {
             let (shared, now) = (&self.shared, Time::given_or_now(self.at));
             shared.fallback.seen.refund(receipt.seen, cost, units, now);
-            (shared.ledger.unwritten).refund(receipt.unwritten, cost, units, now)
+            (shared.corrections.unwritten).refund(receipt.unwritten, cost, units, now)
         };
         let Some(ticket) = (receipt.on_server).filter(|t| t.epoch == rules.epoch && units != 0)
         else {
@@ -128,8 +120,8 @@ impl RedisLimiter {
             return Ok(returned);
         };
 
-        let (order, per_unit) = (ticket.refund(&rules, units), rules.per_unit());
-        let item = Item::new(&key, rules, self.at, order);
+        let (instruction, per_unit) = (ticket.refund(&rules, units), rules.per_unit());
+        let item = Item::new(&key, rules, self.at, instruction);
         let returned = (self.shared.amend(&key, item).await? / per_unit).min(units.into()) as u32;
         refund_here(returned);
         Ok(returned)

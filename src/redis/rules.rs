@@ -8,11 +8,11 @@ use crate::clock;
 use crate::model::decision::PolicyInfo;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::{Moment, NANOS_PER_MILLI, Now, When};
-use crate::store::lockout::Left;
+use crate::store::lockout::LockoutLeft;
 use crate::store::rules::unique_id;
 use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
-use crate::strategies::sliding_log::{MILLI, SlidingLog, Summary};
+use crate::strategies::sliding_log::{LogSummary, MILLI, SlidingLog};
 use crate::strategies::token_bucket::TokenBucket;
 use crate::strategies::{Assessment, Demand};
 
@@ -71,14 +71,16 @@ impl ServerTime {
 
 /// A key's usage before the request, as the script found it.
 #[derive(Clone, Copy)]
-pub(super) struct Report {
-    /// How many of the calls that it answers fit: 0 or 1 by the time that a caller has it.
+pub(super) struct UsageReport {
+    /// How many of the repeated calls that this answers were admitted. Each caller gets a copy with
+    /// 0 or 1.
     pub(super) passed: u32,
     /// Tells this usage from any that the key had before a reset. 0 until a reservation needs it.
     pub(super) lineage: u32,
     /// Units that identical calls were charged just before this one, and that `used` leaves out.
     pub(super) earlier: u32,
-    /// In the strategy's measure. For a refund or a reset, how much was taken away.
+    /// The usage, in the strategy's own measure. For a refund or a reset, it is how much was taken
+    /// away.
     pub(super) used: u64,
     /// The time of the newest charge. For a log that is this request's, if it was charged.
     pub(super) at: u64,
@@ -101,12 +103,13 @@ pub(super) struct Rules {
     /// The script's `capacity`, `span`, `per_milli` and `per_nano`. A fast bucket has them a
     /// million times finer than in process, so that a nanosecond's refill is a whole number.
     pub(super) measures: [u64; 4],
-    /// The least and the most [`pace`] of these rules and the limiter's earlier ones. A state with
-    /// any other was written by another limiter.
+    /// The lowest and the highest [`pace`] of these rules and of the limiter's earlier ones. A
+    /// stored state with a pace outside this range was written by another limiter with the same
+    /// name.
     pub(super) paces: [f64; 2],
     /// When the limiter took up this policy.
     pub(super) since: Time,
-    /// The same from one policy to the next for as long as the strategy is.
+    /// It stays the same from one policy to the next, until the strategy changes.
     pub(super) epoch: u64,
     algorithm: Algorithm,
 }
@@ -151,8 +154,6 @@ impl Rules {
                 return Err(Error::CustomStrategy(custom.name().to_owned()));
             }
         };
-        // A calendar window is stored as the first window of a policy that lasts until its end.
-        let most_pace = policy.calendar().map_or(pace(measures), |_| f64::INFINITY);
         let id = unique_id();
         Ok(Self {
             id,
@@ -160,7 +161,7 @@ impl Rules {
             namespace: Namespace::new(prefix, strategy, name),
             policy,
             measures,
-            paces: [pace(measures), most_pace],
+            paces: [pace(measures); 2],
             since,
             epoch: id,
             algorithm,
@@ -175,6 +176,10 @@ impl Rules {
                 self.paces[0].min(previous.paces[0]),
                 self.paces[1].max(previous.paces[1]),
             ];
+            // The pace of a stored calendar window is its end, which only the script knows.
+            if previous.policy.calendar().is_some() && self.changes_pace_of(previous) {
+                self.paces[1] = f64::INFINITY;
+            }
         }
         self
     }
@@ -193,7 +198,8 @@ impl Rules {
         }
     }
 
-    /// The policy with no lockout, for the limiters that only follow what the server is to count.
+    /// The policy without its lockout, for in-process limiters that only track usage for the
+    /// server.
     pub(super) fn counting_policy(&self) -> Policy {
         self.policy.clone().without_lockout()
     }
@@ -213,11 +219,16 @@ impl Rules {
         }
     }
 
-    pub(super) fn assess(&self, report: Report, time: ServerTime, demand: Demand) -> Assessment {
+    pub(super) fn assess(
+        &self,
+        report: UsageReport,
+        time: ServerTime,
+        demand: Demand,
+    ) -> Assessment {
         let now = Now::at(time.millis);
         let by_usage = match &self.algorithm {
             Algorithm::Log(log) => {
-                let entries = Summary {
+                let entries = LogSummary {
                     used: report.used + u64::from(report.earlier),
                     awaited_at: if report.used == 0 {
                         report.at
@@ -236,11 +247,11 @@ impl Rules {
                 counter.assess(tally, now, demand).0
             }
         };
-        Left(report.locked_for).overrule(by_usage, demand.cost)
+        LockoutLeft(report.locked_for).overrule(by_usage, demand.cost)
     }
 
     /// A counter's usage in the measure that the strategy has in process.
-    fn tally(&self, Report { at, used, .. }: Report, time: ServerTime) -> Tally {
+    fn tally(&self, UsageReport { at, used, .. }: UsageReport, time: ServerTime) -> Tally {
         let ([_, _, per_milli, per_nano], at) = (self.measures, ServerTime::at(at));
         if per_nano == 0 {
             let at = Moment::at(at.millis);

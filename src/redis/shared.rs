@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use futures_util::future::join_all;
 use smallvec::smallvec;
 
-use super::denials::Denials;
+use super::corrections::Corrections;
+use super::denials::DenialCache;
 use super::error::Error;
 use super::fallback::Fallback;
 use super::keys::UserKey;
-use super::ledger::Ledger;
-use super::link::{Cause, Fate, Link};
+use super::link::{CallResult, Cause, Link};
 use super::policies::Policies;
 use super::rules::{Rules, Time};
-use super::script::{Action, Item, Order};
+use super::script::{Action, Instruction, Item};
 use super::unanswered::Unanswered;
 use crate::limiter::{Counters, Queues, RateLimiter};
 use crate::model::key::Key;
@@ -38,7 +38,7 @@ pub enum WhenDown {
 /// What the limiters of one connection have in common.
 pub(super) struct Store {
     pub(super) link: Arc<Link>,
-    pub(super) denials: Denials,
+    pub(super) denials: DenialCache,
     pub(super) unanswered: Unanswered,
     pub(super) prefix: String,
     pub(super) max_keys: usize,
@@ -52,10 +52,10 @@ pub(super) struct Shared {
     pub(super) queues: Queues,
     pub(super) when_down: WhenDown,
     pub(super) fallback: Fallback,
-    pub(super) ledger: Arc<Ledger>,
+    pub(super) corrections: Arc<Corrections>,
     pub(super) counters: Counters,
     pub(super) degraded: [AtomicU64; Cause::ALL.len()],
-    /// Keeps the rules, the fallback and the ledger on the same policy.
+    /// Keeps the rules, the fallback and the corrections on the same policy.
     updating: Mutex<()>,
 }
 
@@ -78,7 +78,7 @@ impl Shared {
             id: rules.id,
             name: name.into(),
             fallback: Fallback::new(&rules.policy, link.replicas(), max_keys)?,
-            ledger: Arc::new(Ledger::new(link, Arc::clone(&policies), max_keys)?),
+            corrections: Arc::new(Corrections::new(link, Arc::clone(&policies), max_keys)?),
             store,
             policies,
             queues: Queues::default(),
@@ -97,9 +97,10 @@ impl Shared {
         }
         let new = Arc::new(Rules::new(&self.store.prefix, &self.name, policy, now)?.after(&old));
         self.fallback.update(&new.policy, now);
-        self.ledger.update(&new, now);
+        self.corrections.update(&new, now);
         self.queues.wake_all();
-        // A caller's time may stand still, so its keys are kept for a minute anyway.
+        // Keys written at a caller's time stay for an extra minute, so they are left to convert at
+        // their next request.
         if at.is_none() && new.changes_pace_of(&old) {
             let (link, seen) = (&self.store.link, self.fallback.seen.0.clone());
             link.spawn(carry_over(
@@ -136,33 +137,33 @@ impl Shared {
         let own_rules = policy
             .as_ref()
             .map(|policy| policy.as_ref().map(|_| Arc::clone(&new)));
-        self.ledger.set_override(&key, own_rules, now);
+        self.corrections.set_override(&key, own_rules, now);
 
         // The server converts the key, or forgets it, without waiting for its next request.
         let is_exempt = policy == Some(None);
         if is_exempt {
             self.fallback.seen.reset(&key);
-            self.ledger.forget(&key);
+            self.corrections.forget(&key);
         }
         if is_exempt || new.changes_pace_of(&old) {
             let action = if is_exempt {
                 Action::Reset
             } else {
-                Action::Adopt
+                Action::Convert
             };
             let item = Item::new(
                 &key,
                 new,
                 at,
-                Order {
+                Instruction {
                     action,
-                    ..Order::default()
+                    ..Instruction::default()
                 },
             );
             let (link, shard) = (Arc::clone(&self.store.link), key.shard);
             self.store
                 .link
-                .spawn(async move { _ = link.send(shard, smallvec![item]).fate().await });
+                .spawn(async move { _ = link.send(shard, smallvec![item]).final_result().await });
         }
         self.freed(&key);
         Ok(())
@@ -172,16 +173,17 @@ impl Shared {
         self.fallback.seen.0.store().hasher.hash(&key.as_key())
     }
 
-    /// For after a change that may have given a key quota.
+    /// Drops a key's cached denials and wakes its first waiter. Call it after any change that may
+    /// have given the key quota.
     pub(super) fn freed(&self, key: &UserKey) {
-        self.store.denials.forget(key);
+        self.store.denials.invalidate(key);
         self.queues.wake(&self.hash(key));
     }
 
     /// Runs a reset or a refund, and says how much it took away.
     pub(super) async fn amend(&self, key: &UserKey, item: Item) -> Result<u64, Error> {
         let link = &self.store.link;
-        self.ledger.correct_first(key);
+        self.corrections.correct_first(key);
         let reply = link
             .send(key.shard, smallvec![item])
             .reply(link.health())
@@ -191,16 +193,16 @@ impl Shared {
     }
 }
 
-/// Has the server convert each key that this process has seen, before it expires as its old
-/// policy said. Only a request would do that otherwise.
+/// Has the server convert each key that this process has seen. Otherwise a key that gets no request
+/// would expire when its old policy said.
 async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>) {
-    let adopt = |key: UserKey| {
-        let order = Order {
-            action: Action::Adopt,
-            ..Order::default()
+    let convert = |key: UserKey| {
+        let instruction = Instruction {
+            action: Action::Convert,
+            ..Instruction::default()
         };
-        let item = Item::new(&key, policies.rules(&key), None, order);
-        link.send(key.shard, smallvec![item]).fate()
+        let item = Item::new(&key, policies.rules(&key), None, instruction);
+        link.send(key.shard, smallvec![item]).final_result()
     };
     let mut missed = 0;
     for keys in seen.keys() {
@@ -208,10 +210,10 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>)
             .iter()
             .filter_map(|key| key.to_owned_key())
             .map(|key| UserKey::new(key.as_key()));
-        let fates = join_all(keys.map(adopt)).await;
-        missed += fates
+        let results = join_all(keys.map(convert)).await;
+        missed += results
             .iter()
-            .filter(|fate| !matches!(fate, Fate::Ran(_)))
+            .filter(|final_result| !matches!(final_result, CallResult::Ran(_)))
             .count();
     }
     if missed != 0 {

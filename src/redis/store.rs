@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use super::denials::Denials;
+use super::denials::DenialCache;
 use super::error::Error;
 use super::limiter::RedisLimiter;
 use super::link::{Certificates, Dialer, Link, Settings};
@@ -69,7 +69,8 @@ impl RedisStore {
             self.when_down,
         )?);
         let mut list = self.list();
-        // Only when it is about to grow, which keeps this at constant cost.
+        // Prune the list only when it is about to grow, so that this takes constant time on
+        // average.
         if list.len() == list.capacity() {
             list.retain(|limiter| limiter.strong_count() != 0);
         }
@@ -77,7 +78,7 @@ impl RedisStore {
         Ok(RedisLimiter { shared, at: None })
     }
 
-    /// Those that are still in use.
+    /// The store's limiters that still have a handle.
     #[cfg(feature = "metrics")]
     pub(crate) fn limiters(&self) -> Vec<RedisLimiter> {
         let handle = |shared| RedisLimiter { shared, at: None };
@@ -206,7 +207,7 @@ impl Builder {
         let store = Arc::new(Store {
             prefix: self.settings.prefix.clone(),
             link: Arc::new(Link::new(Dialer::new(self.settings)?, self.replicas)),
-            denials: Denials::new(self.denial_cache),
+            denials: DenialCache::new(self.denial_cache),
             unanswered: Unanswered::new(),
             max_keys: self.max_keys,
         });

@@ -1,17 +1,18 @@
-//! The units of the calls that are on their way. The server may admit them before it goes down, so
-//! they count against the fallback until their callers have told it.
+//! Counts the units of the calls that are in flight. The server may admit those just before it goes
+//! down. So they count against this process's share until their replies have reached the fallback.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::keys::UserKey;
 
-/// Keys share counts, which can only make the fallback stricter, and only while they are in flight.
+/// Keys are hashed into this many counts. A collision only makes the fallback stricter, and only
+/// while the other key's call is in flight.
 const COUNTS: usize = 2_048;
 
 pub(super) struct Unanswered(Box<[AtomicU64]>);
 
-/// Counts for as long as it lives.
+/// A call's units, which count until this is dropped.
 pub(super) struct Units<'a>(&'a AtomicU64, u64);
 
 impl Unanswered {
@@ -25,7 +26,8 @@ impl Unanswered {
         Units(count, cost.into())
     }
 
-    /// Acquire, so that units which are no longer here are seen in the fallback.
+    /// The `Acquire` pairs with the drop of [`Units`], so units that no longer count here are
+    /// already visible in the fallback.
     pub(super) fn units(&self, limiter: u64, key: &UserKey) -> u64 {
         self.count(limiter, key).load(Acquire)
     }

@@ -44,7 +44,8 @@ impl RedisLimiter {
         pinned(|guard| self.shared.counters.count(decision, guard));
     }
 
-    /// Only the first in a queue can pass.
+    /// Decides a waiter's request. A waiter that is not first in its queue is denied, even if it
+    /// would fit.
     async fn ask(&self, key: &UserKey, cost: u32, is_first: bool, slept: Duration) -> Decision {
         let policies = &self.shared.policies;
         let may_pass =

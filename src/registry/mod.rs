@@ -1,6 +1,6 @@
 //! Named resources, each with a limiter of its own.
 
-mod directory;
+mod resource_table;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use arc_swap::{ArcSwap, Cache};
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
-use self::directory::Directory;
+use self::resource_table::ResourceTable;
 use crate::limiter::{Builder, Lease, RateLimiter};
 use crate::model::custom::{CustomStrategy, Strategy};
 use crate::model::decision::Decision;
@@ -20,7 +20,7 @@ use crate::model::key::Key;
 use crate::model::manual_clock::ManualClock;
 use crate::model::policy::{Policy, StrategyKind};
 
-type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
+type CachedTable = Cache<Arc<ArcSwap<ResourceTable>>, Arc<ResourceTable>>;
 
 /// Named resources, each with its own policy.
 ///
@@ -38,16 +38,16 @@ type CachedDirectory = Cache<Arc<ArcSwap<Directory>>, Arc<Directory>>;
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 pub struct Registry {
-    published: Arc<ArcSwap<Directory>>,
+    published: Arc<ArcSwap<ResourceTable>>,
     /// Saves each request the two atomic writes of loading `published`.
-    caches: ThreadLocal<CachePadded<RefCell<CachedDirectory>>>,
+    caches: ThreadLocal<CachePadded<RefCell<CachedTable>>>,
     /// Serialises changes. No request takes it.
-    roster: Mutex<Roster>,
+    contents: Mutex<Contents>,
     clock: Option<ManualClock>,
 }
 
 #[derive(Default)]
-struct Roster {
+struct Contents {
     resources: BTreeMap<String, Arc<Lease>>,
     /// Removed resources that may still have handles, which follow the id if it is added again.
     removed: BTreeMap<String, Weak<Lease>>,
@@ -56,10 +56,11 @@ struct Roster {
     strategies: Vec<CustomStrategy>,
 }
 
-impl Roster {
+impl Contents {
     fn remove(&mut self, id: &str) -> Option<Arc<Lease>> {
         let (id, lease) = self.resources.remove_entry(id)?;
-        // Each time that the list has doubled, which keeps a removal at constant cost.
+        // Prune the list only when it has doubled, so that a removal takes constant time on
+        // average.
         if self.removed.len() > 2 * self.removed_in_use {
             self.removed.retain(|_, lease| lease.strong_count() != 0);
             self.removed_in_use = self.removed.len();
@@ -78,9 +79,9 @@ impl Registry {
     /// A registry with no resources.
     pub fn new() -> Self {
         Self {
-            published: Arc::new(ArcSwap::from_pointee(Directory::new())),
+            published: Arc::new(ArcSwap::from_pointee(ResourceTable::new())),
             caches: ThreadLocal::new(),
-            roster: Mutex::default(),
+            contents: Mutex::default(),
             clock: None,
         }
     }
@@ -97,17 +98,17 @@ impl Registry {
     /// Makes a strategy of your own available by name. A name that is taken is an error.
     pub fn register_strategy(&self, name: &str, strategy: impl Strategy) -> Result<(), Error> {
         let strategy = CustomStrategy::new(name, strategy)?;
-        let mut roster = self.roster();
-        if StrategyKind::find(name, &roster.strategies).is_ok() {
+        let mut contents = self.contents();
+        if StrategyKind::find(name, &contents.strategies).is_ok() {
             return Err(Error::DuplicateStrategy(name.to_owned()));
         }
-        roster.strategies.push(strategy);
+        contents.strategies.push(strategy);
         Ok(())
     }
 
     /// The built-in or registered strategy of this name.
     pub fn strategy(&self, name: &str) -> Result<StrategyKind, Error> {
-        StrategyKind::find(name, &self.roster().strategies)
+        StrategyKind::find(name, &self.contents().strategies)
     }
 
     /// Adds a resource, with `limits` as a [`Rate`](crate::Rate) in text. If the id exists, its
@@ -120,10 +121,10 @@ impl Registry {
 
     /// As [`add_resource`](Self::add_resource), with a [`Policy`].
     pub fn add_policy(&self, id: &str, policy: Policy) -> Result<(), Error> {
-        let mut roster = self.roster();
-        match roster.resources.get(id) {
+        let mut contents = self.contents();
+        match contents.resources.get(id) {
             Some(lease) => lease.limiter().replace(policy),
-            None => self.list(&mut roster, id, RateLimiter::builder(policy), |_| ())?,
+            None => self.list(&mut contents, id, RateLimiter::builder(policy), |_| ())?,
         }
         Ok(())
     }
@@ -141,24 +142,24 @@ impl Registry {
         settings: Builder,
         prepare: impl FnOnce(&RateLimiter),
     ) -> Result<(), Error> {
-        self.list(&mut self.roster(), id, settings, prepare)
+        self.list(&mut self.contents(), id, settings, prepare)
     }
 
     /// Removes a resource, and says whether it existed. Handles to it go on working under its
     /// last policy, and follow the id if it is added again. Its keys are freed when the last
     /// handle is dropped.
     pub fn remove_resource(&self, id: &str) -> bool {
-        let mut roster = self.roster();
-        let lease = roster.remove(id);
+        let mut contents = self.contents();
+        let lease = contents.remove(id);
         if lease.is_some() {
-            self.publish(|directory| directory.remove(id));
+            self.publish(|table| table.remove(id));
         }
         lease.is_some()
     }
 
     /// The ids of all resources, sorted.
     pub fn resources(&self) -> Vec<String> {
-        self.roster().resources.keys().cloned().collect()
+        self.contents().resources.keys().cloned().collect()
     }
 
     /// A handle to a resource's limiter. It follows the id through every later change.
@@ -168,10 +169,9 @@ impl Registry {
 
     pub(crate) fn resource_if_any(&self, id: &str) -> Option<RateLimiter> {
         loop {
-            // A lease ends only after a table without it is published, so look again in that.
-            if let Some(lease) =
-                self.with_directory(|directory| directory.lease(id).map(Weak::upgrade))?
-            {
+            // If the lease has ended, a newer table without it has been published. The next round
+            // looks there.
+            if let Some(lease) = self.with_table(|table| table.lease(id).map(Weak::upgrade))? {
                 return Some(lease.into_handle());
             }
         }
@@ -221,12 +221,12 @@ impl Registry {
 
     #[inline(always)]
     fn with_limiter<T>(&self, id: &str, ask: impl FnOnce(Option<&RateLimiter>) -> T) -> T {
-        self.with_directory(|directory| ask(directory.find(id)))
+        self.with_table(|table| ask(table.find(id)))
     }
 
     /// Runs `read` on the present table of resources, with no shared write.
     #[inline(always)]
-    fn with_directory<T>(&self, read: impl FnOnce(&Directory) -> T) -> T {
+    fn with_table<T>(&self, read: impl FnOnce(&ResourceTable) -> T) -> T {
         let cache = self.caches.get().unwrap_or_else(|| self.new_cache());
         let mut cache = cache.try_borrow_mut();
         let uncached;
@@ -241,14 +241,14 @@ impl Registry {
     }
 
     #[cold]
-    fn new_cache(&self) -> &CachePadded<RefCell<CachedDirectory>> {
+    fn new_cache(&self) -> &CachePadded<RefCell<CachedTable>> {
         (self.caches)
             .get_or(|| CachePadded::new(RefCell::new(Cache::new(Arc::clone(&self.published)))))
     }
 
     fn list(
         &self,
-        roster: &mut Roster,
+        contents: &mut Contents,
         id: &str,
         settings: Builder,
         prepare: impl FnOnce(&RateLimiter),
@@ -257,27 +257,27 @@ impl Registry {
             return Err(Error::BlankResourceId);
         }
         let settings = self.clock.iter().cloned().fold(settings, Builder::clock);
-        let lease = match roster.lease(id) {
+        let lease = match contents.lease(id) {
             Some(lease) => settings.rebuild(lease.limiter(), prepare).map(|()| lease)?,
             None => Lease::new(settings.name(id).build().inspect(prepare)?),
         };
-        if !roster.resources.contains_key(id) {
-            self.publish(|directory| directory.insert(id, &lease));
-            roster.removed.remove(id);
-            roster.resources.insert(id.to_owned(), lease);
+        if !contents.resources.contains_key(id) {
+            self.publish(|table| table.insert(id, &lease));
+            contents.removed.remove(id);
+            contents.resources.insert(id.to_owned(), lease);
         }
         Ok(())
     }
 
-    /// Called with the roster locked.
-    fn publish(&self, change: impl FnOnce(&mut Directory)) {
-        let mut directory = Directory::clone(&self.published.load());
-        change(&mut directory);
-        self.published.store(Arc::new(directory));
+    /// The caller must hold the lock on the resources.
+    fn publish(&self, change: impl FnOnce(&mut ResourceTable)) {
+        let mut table = ResourceTable::clone(&self.published.load());
+        change(&mut table);
+        self.published.store(Arc::new(table));
     }
 
-    fn roster(&self) -> MutexGuard<'_, Roster> {
-        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

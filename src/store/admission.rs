@@ -9,7 +9,7 @@ use super::key::{HashedKey, Width};
 use super::receipt::{Decided, Receipt};
 use super::shard::Locked;
 use super::table::Position;
-use super::tier::Tier;
+use super::tier::NamedRules;
 use super::timeline::Timeline;
 use super::usage::Usage;
 use super::{Pinned, shard_of};
@@ -19,29 +19,32 @@ use crate::model::time::When;
 use crate::strategies::Demand;
 use crate::sync::SHARDS;
 
-/// Segments that one search for room may scan in vain, which bounds its pause. Each such scan
-/// learns when its segment is next worth one.
-const MAX_VAIN_SCANS: usize = 3 * SHARDS;
+/// How many segments one search for room may scan without finding an expired key. This bounds the
+/// pause of a request. Each scan records the segment's earliest expiry, so the next search can skip
+/// that segment.
+const MAX_FRUITLESS_SCANS: usize = 3 * SHARDS;
 
-/// Keys that one request on the live clock evicts to get under a cap that is far exceeded.
+/// The most keys that one request on the live clock evicts, when the store is far over its cap.
 const MAX_EVICTIONS: usize = 64;
 
 impl<'g> Pinned<'g> {
-    /// Gives the key's entry too, if it has one afterwards.
+    /// Decides a request for a key that a lookup did not find, and inserts the key if the request
+    /// is charged. Also returns the key's entry, if it has one afterwards.
     #[inline(always)]
     pub(super) fn decide_absent<R: Receipt>(
         self,
         key: &HashedKey,
-        tier: Tier<'_>,
+        tier: NamedRules<'_>,
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
         let budget = &self.store.budget;
-        // What the last search for room gave, if there was one.
+        // Whether the last search for room found any. `None` before the first search.
         let (mut found_room, mut searches) = (None, 0);
         loop {
             let mut locked = self.lock(shard_of(key));
-            // Read under the lock, so that it is no earlier than the eviction of this key.
+            // The clock is read under the lock. An earlier reading could be from before this key
+            // was evicted, when its usage still counted.
             let now = clock::read(when);
             if let Some(entry) = self.find(key) {
                 drop(locked);
@@ -68,7 +71,8 @@ impl<'g> Pinned<'g> {
 
             let is_capped = own_rules.is_none() && !key.is_whole();
             if demand.spends {
-                // Before the key is counted, as a custom strategy may panic here.
+                // A custom strategy may panic here, so this comes before the key is added to the
+                // budget.
                 let expires_at = steady_expiry(usage.expires_at(), rules, usage.timeline, now);
                 if own_rules.is_some() {
                     budget.add_key();
@@ -81,13 +85,14 @@ impl<'g> Pinned<'g> {
                 return (decided, None);
             }
 
-            // A caller's time may be wrong, so it costs one key, unless another request took the room.
+            // A wrong timestamp could make every key look expired. So a request at a caller's time
+            // evicts only one key, and tries again only if another request took that room.
             let has_tried_enough = match when {
                 When::Live => searches >= MAX_EVICTIONS,
                 When::At(_) => searches != 0,
             };
             if found_room == Some(false) || (has_tried_enough && budget.is_overdrawn()) {
-                locked.ledger.refusals += u64::from(demand.spends);
+                locked.state.refusals += u64::from(demand.spends);
                 let decision = if budget.allows_untracked() {
                     decided.decision.degraded()
                 } else {
@@ -102,7 +107,7 @@ impl<'g> Pinned<'g> {
             } else {
                 Action::Count
             };
-            found_room = Some(self.seek_room(shard_of(key), Cutoff::expired(now), action));
+            found_room = Some(self.find_room(shard_of(key), Cutoff::expired(now), action));
             searches += 1;
         }
     }
@@ -110,17 +115,17 @@ impl<'g> Pinned<'g> {
     /// Looks for one expired key, starting in the shard `first`.
     #[cold]
     #[inline(never)]
-    fn seek_room(self, first: usize, cutoff: Cutoff, action: Action) -> bool {
-        let mut scans_left = MAX_VAIN_SCANS;
+    fn find_room(self, first: usize, cutoff: Cutoff, action: Action) -> bool {
+        let mut scans_left = MAX_FRUITLESS_SCANS;
         (first..first + SHARDS)
             .map(|shard| shard % SHARDS)
             .filter(|&shard| cutoff.reaches(self.store.shards[shard].earliest_expiry()))
-            .any(|shard| self.lock(shard).seek_room(cutoff, action, &mut scans_left))
+            .any(|shard| self.lock(shard).find_room(cutoff, action, &mut scans_left))
     }
 }
 
 impl Locked<'_> {
-    fn seek_room(&mut self, cutoff: Cutoff, action: Action, scans_left: &mut usize) -> bool {
+    fn find_room(&mut self, cutoff: Cutoff, action: Action, scans_left: &mut usize) -> bool {
         let mut earliest_in_shard = u64::MAX;
         for width in Width::ALL {
             let mut next = Some(Position::default());
@@ -141,8 +146,9 @@ impl Locked<'_> {
                 }
                 earliest_in_shard = earliest_in_shard.min(earliest_expiry.load(Relaxed));
                 if is_outdated {
-                    // Or every later search would scan it again.
-                    self.tidy(width, position);
+                    // Convert the segment to the new policy, or every later search would scan it
+                    // again.
+                    self.compact(width, position);
                 }
             }
         }

@@ -10,7 +10,7 @@ use crate::sync::release_pages;
 
 const WORD_ALIGN: usize = 8;
 
-/// The functions for a header `H` followed by items `T`. Callers keep the pointer and the length.
+/// Allocates and frees a header `H` followed by items `T`. Callers keep the pointer and the length.
 pub(super) struct Block<H, T>(PhantomData<(H, T)>);
 
 impl<H, T> Block<H, T> {

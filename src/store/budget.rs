@@ -16,23 +16,25 @@ pub enum WhenFull {
     AllowUntracked,
 }
 
-/// The bytes that a key's slot counts for, in a table that has just grown and is 3/8 full.
+/// What a key's slot counts for against `max_bytes`. It includes the empty slots around it, as in a
+/// table that has just grown and is 3/8 full.
 const fn slot_bytes(width: Width) -> usize {
     slot_words(width) * size_of::<u64>() * 8 / 3
 }
 
-/// What a key's slot counts for beyond the smallest.
+/// How much more a slot of this width counts for than the smallest slot.
 #[inline(always)]
 pub(super) fn extra_slot_bytes(width: Width) -> usize {
     slot_bytes(width) - slot_bytes(Width::Short)
 }
 
-/// On a cache line of its own, as inserts write it.
+/// It has a cache line of its own, because inserts write to it.
 #[repr(align(64))]
 pub(crate) struct Budget {
     keys: AtomicUsize,
-    /// The bytes beyond the smallest slot for each key, so that most inserts write only `keys`.
-    /// A node may be taken off just before it is added, so this is read as signed.
+    /// The bytes in use, apart from one smallest slot for each key. Leaving those out lets most
+    /// inserts write only `keys`. One thread may subtract a node's bytes just before another has
+    /// added them, so this is read as a signed number.
     extra_bytes: AtomicUsize,
     max_keys: AtomicUsize,
     max_bytes: AtomicUsize,

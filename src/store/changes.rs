@@ -41,10 +41,11 @@ impl Store {
         );
         drop(change);
         match handover {
-            // Without this, a segment that stays idle through endless updates would keep all
-            // their rules alive.
+            // A segment keeps its rules and all their successors alive until it is converted.
+            // Converting one segment for each update keeps that chain short even if no request
+            // comes.
             Some(Handover::Carry(_)) => self.pinned(|store| {
-                store.tend_next(Cutoff::ENDED, |shard| Some(store.lock(shard)));
+                store.maintain_next(Cutoff::ENDED, |shard| Some(store.lock(shard)));
             }),
             Some(Handover::Afresh) => drop(self.evict_everywhere(Cutoff::ENDED)),
             None => return,
@@ -79,7 +80,8 @@ impl Store {
         let rules = own_rules.clone().unwrap_or_else(|| self.rules());
         self.pinned(|store| {
             let mut locked = store.lock(shard_of(key));
-            // Before the key moves, as a request that takes it out of a tier looks here.
+            // Record the override before the key is converted. A request that takes the key out of
+            // a tier reads this map, and must not put the old rules back.
             self.overrides.set(key, own_rules);
             if let Some(entry) = store.find(key) {
                 let now = clock::read(self.resolve(when));
@@ -150,7 +152,7 @@ impl Store {
         let evict = |locked: &mut Locked<'_>, width, position| {
             let evicted =
                 (locked.segment(width, position)).map(|segment| locked.evict_all(segment, cutoff));
-            locked.tidy(width, position);
+            locked.compact(width, position);
             evicted.unwrap_or(0)
         };
         self.each_segment(evict).sum()
@@ -167,7 +169,8 @@ impl Store {
         })
     }
 
-    /// Visits all segments. Each has a hold of the lock to itself, so that new keys get in.
+    /// Visits all segments. The shard's lock is released between them, so that new keys can be
+    /// added meanwhile.
     fn each_segment<T>(
         &self,
         visit: impl Fn(&mut Locked<'_>, Width, Position) -> T + Copy,

@@ -23,7 +23,7 @@ pub(crate) mod path {
 }
 
 pub(crate) struct Current {
-    /// The end of the chain of rules, or close to it.
+    /// Keeps the newest rules alive. During an update it may briefly lag behind them.
     owner: ArcSwap<Rules>,
     /// The same rules, with their [`path`] in the low bits. Null while they are being superseded,
     /// so that rules which are found here had no successor at that moment.
@@ -42,7 +42,8 @@ impl Current {
         Arc::clone(self.owner.load().latest())
     }
 
-    /// The path that requests are likely to take.
+    /// The path of the newest rules. It may be out of date, which [`for_path`](Self::for_path)
+    /// detects.
     #[inline(always)]
     pub(crate) fn path(&self) -> usize {
         self.fast.load(Relaxed).addr() & path::MASK
@@ -59,7 +60,7 @@ impl Current {
         Some(unsafe { &*pointer })
     }
 
-    /// Runs `link`, which may give the rules a successor. Callers take turns.
+    /// Runs `link`, which may give the rules a successor. Only one thread may call this at a time.
     pub(super) fn change<T>(
         &self,
         is_live: bool,
@@ -87,7 +88,8 @@ impl Current {
     }
 }
 
-/// The fast path reads the live clock, so a store on another has none.
+/// A pointer to the rules with their path in its low bits. The fast path reads the live clock, so a
+/// store on a manual clock always takes the general path.
 fn with_path(rules: &Arc<Rules>, is_live: bool) -> *mut Rules {
     let path = match rules.algorithm {
         _ if !is_live || !rules.allows_plain || rules.lockout_millis() != 0 => path::GENERAL,

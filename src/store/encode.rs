@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::frame::{Frame, RANK_BITS};
 use super::lockout::Lockout;
-use super::node::{Blueprint, NewNode, Own};
+use super::node::{NewNode, NodeLayout, Own};
 use super::refunds::Refunds;
 use super::ring;
 use super::rules::{Algorithm, Rules};
@@ -19,10 +19,10 @@ use crate::strategies::sliding_log::{MILLI, SlidingLog, TICK_BITS};
 /// The slot that a state is made for.
 #[derive(Clone, Copy)]
 pub(super) struct Destination<'a> {
-    /// Its segment's.
+    /// The rules of the slot's segment.
     pub(super) rules: &'a Arc<Rules>,
     pub(super) base: u64,
-    /// The first form that the slot can still take.
+    /// The slot's present form. A slot never goes back to an earlier one.
     pub(super) form: Form,
 }
 
@@ -106,7 +106,7 @@ fn inline(usage: &Usage<'_>, base: u64) -> Option<u64> {
             Frame::new(base, *value_bits).pack(tally.at.millis, value)
         }
         State::Log(log) if log.entries().len() <= 1 && !log.is_rounded => {
-            // The word's time serves as the floor too.
+            // An inline word has only one time, so the entry's time must also be the log's floor.
             let cost = match log.entries().next() {
                 Some(entry) => (entry.at == log.floor()).then_some(entry.total)?,
                 None => 0,
@@ -128,7 +128,7 @@ fn node(usage: &Usage<'_>, may_be_plain: bool, is_plain: bool) -> NewNode {
             is_temporary,
         }))
     };
-    let mut plan = Blueprint {
+    let mut plan = NodeLayout {
         frame: Frame::new(usage.floor_millis(), usage.rules.value_bits),
         floor: usage.floor_millis(),
         is_rounded: false,
@@ -170,8 +170,8 @@ fn node(usage: &Usage<'_>, may_be_plain: bool, is_plain: bool) -> NewNode {
     }
 }
 
-/// A ring in whose frame all the entries fit.
-fn ring_plan(log: &Log, rule: &SlidingLog, rules: &Rules) -> Blueprint {
+/// Chooses a ring's size, and a frame in which the times and totals of all the entries fit.
+fn ring_plan(log: &Log, rule: &SlidingLog, rules: &Rules) -> NodeLayout {
     let mut frame = Frame {
         base: log.floor(),
         value_bits: rules.total_bits,
@@ -179,8 +179,9 @@ fn ring_plan(log: &Log, rule: &SlidingLog, rules: &Rules) -> Blueprint {
     };
     let mut used = 0;
     if let Some((oldest, newest)) = log.entries().next().zip(log.entries().next_back()) {
-        // Entries from an earlier policy may need the bits split another way. In milliseconds
-        // they fit, since they all counted at once under a valid policy.
+        // Entries from an earlier policy may need another split between time bits and total bits.
+        // With times in whole milliseconds some split always fits, because the entries all counted
+        // at once under a valid policy.
         (used, frame.base) = (newest.total, oldest.at);
         if bit_width(newest.at - oldest.at) + bit_width(used) > RANK_BITS {
             frame.dropped_bits = TICK_BITS;
@@ -193,7 +194,7 @@ fn ring_plan(log: &Log, rule: &SlidingLog, rules: &Rules) -> Blueprint {
         is_rounded |= log.entries().any(|entry| entry.at % MILLI != 0);
         (frame.base, floor) = (frame.base - frame.base % MILLI, floor - floor % MILLI);
     }
-    Blueprint {
+    NodeLayout {
         frame,
         floor,
         is_rounded,

@@ -34,20 +34,20 @@ use crate::sync::Guard;
 pub(crate) struct Entry<'g> {
     pub(super) segment: Segment<'g>,
     pub(super) slot: Slot<'g>,
-    /// As of the lookup.
+    /// The slot's tag when the lookup found it.
     pub(super) tag: Tag,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct View<'g> {
     pub(super) entry: Entry<'g>,
-    /// Loaded from the entry's slot.
+    /// The slot's state word when this view was taken.
     state: u64,
 }
 
 impl<'g> Entry<'g> {
-    /// Each key of a segment with the index of its slot, going once around from `start`.
-    /// For the holder of the shard's lock.
+    /// Each key of a segment with the index of its slot, going once around from `start`. The caller
+    /// must hold the shard's lock.
     #[inline(always)]
     pub(super) fn all(segment: Segment<'g>, start: usize) -> impl Iterator<Item = (usize, Self)> {
         // Slots are tested a run at a time, since a branch on each would often be mispredicted.
@@ -81,7 +81,7 @@ impl<'g> Entry<'g> {
         }
     }
 
-    /// The state in this slot, which may be gone.
+    /// The state in this very slot. The key may have been moved or removed since the lookup.
     #[inline(always)]
     pub(super) fn load(self) -> View<'g> {
         let state = self.slot.state().load(Acquire);
@@ -216,7 +216,7 @@ impl<'g> View<'g> {
         }
     }
 
-    /// This slot, for a state that is to replace the one in view.
+    /// Describes this slot, so that a replacement for the state in view can be encoded for it.
     pub(super) fn destination(self) -> Destination<'g> {
         Destination {
             rules: self.entry.segment.rules(),
@@ -228,7 +228,7 @@ impl<'g> View<'g> {
     /// Replaces a sealed state. False if something else replaced it first.
     pub(super) fn replace(self, new: Encoded, budget: &Budget, guard: &Guard) -> bool {
         let (word, bytes) = (new.word(), new.bytes());
-        let Some(freed) = self.supplant(word, guard) else {
+        let Some(freed) = self.swap_and_retire(word, guard) else {
             return false;
         };
         new.leak();
@@ -236,10 +236,11 @@ impl<'g> View<'g> {
         true
     }
 
-    /// Swaps a sealed state for `word`, which does not lead to its node, and retires that node.
-    /// Gives the node's bytes, or `None` if something else replaced the state first.
+    /// Swaps a sealed state for `word` and retires the old state's node, which `word` must not
+    /// point to. Returns that node's size in bytes, or `None` if another thread replaced the state
+    /// first.
     #[inline(always)]
-    pub(super) fn supplant(self, word: u64, guard: &Guard) -> Option<usize> {
+    pub(super) fn swap_and_retire(self, word: u64, guard: &Guard) -> Option<usize> {
         self.swap(word).then(|| {
             self.node().map_or(0, |node| {
                 // SAFETY: this thread's swap unlinked the node.

@@ -17,7 +17,8 @@ use crate::strategies::counter::Counter;
 /// An expired key stays this long, so that one which is used now and then is not added each time.
 const IDLE_MILLIS: u64 = 1_000;
 
-/// Which keys may go: those that had expired by some time, which depends on their timeline.
+/// Which keys may be evicted: those that had expired by a certain time. There is one such time for
+/// each timeline.
 #[derive(Clone, Copy)]
 pub(super) struct Cutoff {
     now: Now,
@@ -30,8 +31,9 @@ impl Cutoff {
     /// Only the keys whose usage a change of policy has ended.
     pub(super) const ENDED: Self = Self::expired(Now::at(0));
 
-    /// The keys that have been idle for a while. The real clock takes no key that is far from it,
-    /// and one that is near only when any time that is still near is past its expiry.
+    /// The keys that have been idle for a while. On the live clock, that includes no key on the far
+    /// timeline. It includes one on the near timeline only once every time that still counts as
+    /// near is past its expiry.
     pub(super) fn idle(now: Now) -> Self {
         let before = |millis| now.steady.millis.saturating_sub(millis);
         let live = before(IDLE_MILLIS);
@@ -58,7 +60,7 @@ impl Cutoff {
         }
     }
 
-    /// Whether any key may go where none expires before `earliest_expiry`.
+    /// Whether a scan could find a key to evict, given that none expires before `earliest_expiry`.
     #[inline]
     pub(super) fn reaches(self, earliest_expiry: u64) -> bool {
         earliest_expiry <= self.live
@@ -75,7 +77,7 @@ impl Cutoff {
     }
 }
 
-/// A key's expiry on the steady clock as of `now`, given the one on the clock that it follows.
+/// Converts a key's expiry from the clock that the key follows to the steady clock.
 #[inline(always)]
 pub(super) fn steady_expiry(expires_at: u64, rules: &Rules, timeline: Timeline, now: Now) -> u64 {
     let own_time = match (&rules.algorithm, timeline) {
@@ -84,7 +86,7 @@ pub(super) fn steady_expiry(expires_at: u64, rules: &Rules, timeline: Timeline, 
         (_, Timeline::Live) => return expires_at,
         _ => now.wall_millis,
     };
-    // Only a key with no usage is to get 0, which every cutoff takes.
+    // An expiry of 0 lets every cutoff evict the key, so only a key with no usage may get it.
     let shifted = (expires_at.saturating_add(now.steady.millis)).saturating_sub(own_time);
     shifted.max(expires_at.min(1))
 }
@@ -108,7 +110,8 @@ impl<'g> Locked<'g> {
         (self.scan(segment, cutoff, Action::Evict, |_| false)).expired
     }
 
-    /// Examines keys from where the last scan stopped, until that `is_enough` or all are seen.
+    /// Examines keys, starting where the last scan stopped, until `is_enough` is true or all have
+    /// been seen.
     #[inline]
     pub(super) fn scan(
         &mut self,
@@ -143,7 +146,7 @@ impl<'g> Locked<'g> {
         }
         if action == Action::Evict && scanned.expired != 0 {
             self.pinned.store.budget.remove_keys(scanned.expired, freed);
-            self.ledger.evictions += scanned.expired as u64;
+            self.state.evictions += scanned.expired as u64;
         }
         if let Some(earliest) = earliest {
             counts.earliest_expiry.store(earliest, Relaxed);
@@ -155,14 +158,15 @@ impl<'g> Locked<'g> {
     fn examine(&mut self, entry: Entry<'g>, cutoff: Cutoff, action: Action) -> Examined {
         let mut sealed = None;
         loop {
-            // Under the lock a key is neither moved nor removed.
+            // No other thread moves or removes a key while this one holds the lock.
             let view = entry.load();
             let (timeline, expires_at) = view.expiry(cutoff.now);
             let may_go = cutoff.takes(timeline, expires_at);
             if !may_go || action == Action::Count {
                 return Examined::Kept { expires_at, may_go };
             }
-            // A request may come in before the seal, so the sealed state has the last word.
+            // A request may be admitted just before the seal. So after sealing, the loop checks the
+            // expiry again before it removes the key.
             if view.node().is_some() && sealed.replace(view.state()) != Some(view.state()) {
                 view.seal();
             } else if let Some(bytes) = self.remove(view) {
@@ -178,7 +182,8 @@ enum Examined {
 }
 
 impl View<'_> {
-    /// The key's timeline, and when it expires on the steady clock. 0 if its usage has been ended.
+    /// The key's timeline, and when it expires on the steady clock. That is 0 if a change of policy
+    /// has ended its usage.
     #[inline(always)]
     fn expiry(self, now: Now) -> (Timeline, u64) {
         let (rules, mut timeline) = (self.rules(), self.entry.tag.timeline());
@@ -202,7 +207,8 @@ impl View<'_> {
                 let usage_ends_at = (node.ring()).expires_at(&log.padded_if(node.is_rounded()));
                 usage_ends_at.max(self.lockout().ends_at)
             }
-            // If the strategy panics, only this key's own requests are to fail. It gets a window.
+            // If the strategy panics, only this key's own requests should fail. The key is then
+            // taken to expire one window after its last request.
             (Algorithm::Custom(_), Some(node)) => catch_unwind(AssertUnwindSafe(by_copy))
                 .unwrap_or_else(|_| {
                     node.floor() + rules.policy.as_ref().map_or(0, Policy::window_millis)

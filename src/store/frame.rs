@@ -82,8 +82,8 @@ impl Frame {
         word >> FLAG_BITS & self.max_value()
     }
 
-    /// The highest of all words up to `time`, with any flags. If there is none, only the empty
-    /// word is that low.
+    /// A bound such that a word is at most the bound exactly if its time is at most `time`. If no
+    /// time in the frame is that early, only the empty word is within the bound.
     #[inline(always)]
     pub(super) fn last_word_through(self, time: Option<u64>) -> u64 {
         let offset = time.and_then(|time| time.checked_sub(self.base));

@@ -11,9 +11,9 @@ use std::{mem, ptr};
 use smallvec::SmallVec;
 
 use super::entry::Entry;
-use super::receipt::{Charged, Decided, Receipt, Ticket, Trial};
+use super::receipt::{Charged, Decided, LockoutPeek, Receipt, Ticket};
 use super::swap::Swap;
-use super::tier::Tier;
+use super::tier::NamedRules;
 use super::{Pinned, Store};
 use crate::clock;
 use crate::model::decision::Decision;
@@ -32,7 +32,7 @@ pub(crate) struct Claim<'a> {
     pub(crate) key: KeyRef<'a>,
     pub(crate) cost: u32,
     pub(crate) when: When,
-    pub(crate) tier: Tier<'a>,
+    pub(crate) tier: NamedRules<'a>,
     /// Whether the caller wants a ticket for the charge.
     pub(crate) is_reserved: bool,
 }
@@ -41,7 +41,8 @@ pub(crate) struct Claim<'a> {
 pub(crate) type Tickets = Vec<(usize, Ticket)>;
 
 impl Claim<'_> {
-    /// Equal for two claims on the same key of the same store, and an order that all callers share.
+    /// Orders claims by store and then by key, in the same way on all threads. Two claims on the
+    /// same key of the same store are equal.
     #[inline(always)]
     pub(crate) fn cmp_target(&self, other: &Self) -> Ordering {
         (ptr::from_ref(self.store).cmp(&ptr::from_ref(other.store)))
@@ -60,10 +61,10 @@ struct Member<'g> {
     claim: &'g Claim<'g>,
     store: Pinned<'g>,
     entry: Option<Entry<'g>>,
-    progress: Progress<'g>,
+    progress: ChargeState<'g>,
 }
 
-enum Progress<'g> {
+enum ChargeState<'g> {
     Uncharged,
     /// The fast path has decided that it passes, and this swap is all that is left to do.
     Ready(Swap<'g>, Charged),
@@ -71,8 +72,7 @@ enum Progress<'g> {
 }
 
 impl Member<'_> {
-    /// Finds out whether the claim fits, and charges nothing. Decisions are written in place,
-    /// which spares a copy.
+    /// Finds out whether the claim fits, and charges nothing.
     #[inline(always)]
     fn assess(&mut self, demand: Demand, live: Now, decision: &mut Decision) {
         let now = match self.claim.when {
@@ -87,31 +87,31 @@ impl Member<'_> {
         {
             *decision = decided.decision;
             if let Some((swap, charged)) = kept.zip(decided.receipt) {
-                self.progress = Progress::Ready(swap, charged);
+                self.progress = ChargeState::Ready(swap, charged);
             }
         } else if demand.spends {
-            self.decide_generally::<Trial>(Demand::peek(demand.cost), decision);
+            self.decide_generally::<LockoutPeek>(Demand::peek(demand.cost), decision);
         } else {
             self.decide_generally::<()>(demand, decision);
         }
     }
 
-    /// Says whether the claim passes.
+    /// Charges the claim, and says whether it passed.
     #[inline(always)]
     fn charge(&mut self, decision: &mut Decision) -> bool {
         match self.progress {
             _ if self.claim.is_reserved => {
                 let ticket = self.decide_generally(Demand::spend(self.claim.cost), decision);
-                self.progress = ticket.map_or(Progress::Uncharged, |Ticket(charged)| {
-                    Progress::Charged(charged)
+                self.progress = ticket.map_or(ChargeState::Uncharged, |Ticket(charged)| {
+                    ChargeState::Charged(charged)
                 });
             }
-            Progress::Ready(swap, charged) if swap.make() => {
-                self.progress = Progress::Charged(charged)
+            ChargeState::Ready(swap, charged) if swap.make() => {
+                self.progress = ChargeState::Charged(charged)
             }
             _ => {
                 let charged = self.decide_generally(Demand::spend(self.claim.cost), decision);
-                self.progress = charged.map_or(Progress::Uncharged, Progress::Charged);
+                self.progress = charged.map_or(ChargeState::Uncharged, ChargeState::Charged);
             }
         }
         decision.is_allowed()
@@ -131,22 +131,23 @@ impl Member<'_> {
         decided.receipt
     }
 
-    /// Undoes or gives up the charge, and says whether the decision has counted on one.
+    /// Rolls the charge back, or drops it if it was only prepared. True if there was one, in which
+    /// case the member's decision no longer shows where the key stands.
     fn withdraw(&mut self) -> bool {
-        let progress = mem::replace(&mut self.progress, Progress::Uncharged);
-        if let Progress::Charged(charged) = progress {
+        let progress = mem::replace(&mut self.progress, ChargeState::Uncharged);
+        if let ChargeState::Charged(charged) = progress {
             // This fails only for a custom strategy with no refund, and those are charged last.
             let at = When::At(charged.at);
             let _ = (self.store).refund(self.entry, &charged, charged.cost, at);
         }
-        !matches!(progress, Progress::Uncharged)
+        !matches!(progress, ChargeState::Uncharged)
     }
 }
 
 /// Rolls its members back if a custom strategy panics while they are being charged.
-struct Charging<'m, 'g>(&'m mut [Member<'g>]);
+struct RollbackGuard<'m, 'g>(&'m mut [Member<'g>]);
 
-impl Drop for Charging<'_, '_> {
+impl Drop for RollbackGuard<'_, '_> {
     fn drop(&mut self) {
         for member in &mut *self.0 {
             // A second panic would abort the process.
@@ -171,7 +172,7 @@ pub(crate) fn decide_group<'a>(
             claim,
             store,
             entry: store.find_key(&claim.key),
-            progress: Progress::Uncharged,
+            progress: ChargeState::Uncharged,
         });
     }
     let (members, live) = (&mut members[..], clock::now());
@@ -186,7 +187,7 @@ pub(crate) fn decide_group<'a>(
             (decisions[a].is_custom().cmp(&decisions[b].is_custom()))
                 .then_with(|| members[a].claim.cmp_target(members[b].claim))
         });
-        let charging = Charging(members);
+        let charging = RollbackGuard(members);
         passes = (order.iter()).all(|&index| charging.0[index].charge(&mut decisions[index]));
         mem::forget(charging);
     }
@@ -195,14 +196,15 @@ pub(crate) fn decide_group<'a>(
     }
     let mut tickets = Tickets::new();
     for (index, member) in members.iter().enumerate() {
-        if let (true, Progress::Charged(charged)) = (member.claim.is_reserved, &member.progress) {
+        if let (true, ChargeState::Charged(charged)) = (member.claim.is_reserved, &member.progress)
+        {
             tickets.push((index, Ticket(*charged)));
         }
     }
     tickets
 }
 
-/// Withdraws all charges, and says where their keys stand without them.
+/// Rolls all charges back, and updates the decisions to show where each key stands without them.
 #[inline(never)]
 fn report_uncharged(members: &mut [Member<'_>], decisions: &mut [Decision], live: Now) {
     let counted_on: SmallVec<[_; FEW]> = members.iter_mut().map(Member::withdraw).collect();

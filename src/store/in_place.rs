@@ -15,7 +15,7 @@ use crate::strategies::sliding_log::{MILLI, SlidingLog, TICK_BITS, ticks};
 use crate::strategies::{Assessment, Demand};
 
 impl<'g> View<'g> {
-    /// For a state in any form.
+    /// Tries once to decide a request, whatever form the state has.
     #[inline(always)]
     pub(super) fn attempt<R: Receipt>(
         self,
@@ -40,7 +40,8 @@ impl<'g> View<'g> {
         }
     }
 
-    /// For a key with a node of its own, as a reservation gives it.
+    /// Tries once to refund in place. That needs a node of the key's own, which a reservation gives
+    /// it.
     #[inline(always)]
     pub(super) fn attempt_refund(
         self,
@@ -68,7 +69,8 @@ impl<'g> View<'g> {
         }
     }
 
-    /// For a plain state in a segment with these rules. Only the code for `PATH` is compiled.
+    /// Tries once to decide on a plain state in a segment with these rules. Only the code for
+    /// `PATH` is compiled.
     #[inline(always)]
     pub(super) fn attempt_plain<const PATH: usize>(
         self,

@@ -18,7 +18,7 @@ const NEGATIVE: Shape = 67;
 const ADDRESS: Shape = 68;
 const DIGEST: Shape = 69;
 pub(super) const WHOLE: Shape = 70;
-/// Its bytes, and then zeros.
+/// The words hold the tuple's encoding, padded with zeros.
 const TUPLE: Shape = 71;
 
 /// How many words a key takes. Keys of each width have a table of their own.
@@ -44,14 +44,14 @@ impl Width {
     }
 }
 
-/// A key with its hash. Those from one hasher are equal when their keys are.
+/// A key with its hash. Two from the same hasher are equal exactly if their keys are.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct HashedKey {
     /// The top bits choose the slot, the next the shard, and the low half the segment.
     pub(crate) hash: u64,
     pub(super) shape: Shape,
     pub(super) width: Width,
-    /// Those past the width are 0.
+    /// The words beyond the key's width are 0.
     words: [u64; MAX_WORDS],
 }
 
@@ -61,7 +61,7 @@ impl HashedKey {
         &self.words[..self.width.words()]
     }
 
-    /// 0 if the key's words are those that `word` gives.
+    /// Compares the key's words with those that `word` gives. The result is 0 if they are equal.
     #[inline(always)]
     pub(super) fn difference(&self, word: impl Fn(usize) -> u64) -> u64 {
         // Written out, as a loop would keep the key out of registers.
@@ -73,7 +73,7 @@ impl HashedKey {
         }
     }
 
-    /// One of `count` parts, by the hash's top bits.
+    /// Assigns the key to one of `count` partitions, by the top bits of its hash.
     #[inline(always)]
     pub(crate) fn part(&self, count: usize) -> usize {
         (((self.hash >> 32) * count as u64) >> 32) as usize
@@ -101,7 +101,8 @@ impl HashedKey {
             }
             (WHOLE, _) => return None,
             (_, ..4) => bytes[..8].copy_from_slice(&self.words[0].to_le_bytes()),
-            // Each word is written where it was read, so the overlaps agree.
+            // The words were read with overlapping loads. Writing each back at the same offset
+            // restores the bytes.
             _ => {
                 let size = if len < 8 { 4 } else { 8 };
                 for (index, word) in self.words().iter().enumerate() {
@@ -143,7 +144,8 @@ impl KeyHasher {
         self.with_hashed(key, |key| key)
     }
 
-    /// Gives the hashed key to `then`, which is compiled once for each width if it is inlined.
+    /// Hashes a key and passes it to `then`. An inlined `then` is compiled once for each width,
+    /// with that width as a constant.
     #[inline(always)]
     pub(crate) fn with_hashed<T>(&self, key: &KeyRef<'_>, then: impl FnOnce(HashedKey) -> T) -> T {
         let (shape, value) = match *key {
@@ -201,7 +203,8 @@ impl KeyHasher {
         };
         let words = [at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)];
         let mut hasher = self.table.build_hasher();
-        // At most one key of each shape can share this input, which is too few to matter.
+        // Mixing the shape into the first word lets keys of different shapes collide, but at most
+        // one key of each shape, which is too few to slow a table down.
         hasher.write_u128(join(words[0] ^ u64::from(shape), words[1]));
         if width > Width::Short {
             hasher.write_u128(join(words[2], words[3]));
@@ -218,7 +221,8 @@ impl KeyHasher {
         }
     }
 
-    /// The last word that is read overlaps the one before it, and is then repeated.
+    /// Hashes a string of 17 to 64 bytes. Its last 8 bytes are read as one word, which may overlap
+    /// the word before. That word also fills the rest of the width.
     #[inline(always)]
     fn verbatim(&self, width: Width, bytes: &[u8]) -> HashedKey {
         self.of_words(bytes.len() as Shape + 1, width, |index| {

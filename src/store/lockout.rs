@@ -20,8 +20,8 @@ impl Lockout {
     }
 
     #[inline(always)]
-    pub(super) fn left(self, rules: &Rules, now: Now) -> Left {
-        Left(if self == Self::NONE {
+    pub(super) fn left(self, rules: &Rules, now: Now) -> LockoutLeft {
+        LockoutLeft(if self == Self::NONE {
             0
         } else {
             self.ends_at.saturating_sub(rules.time(now))
@@ -31,23 +31,23 @@ impl Lockout {
 
 /// The milliseconds that are left of a lockout.
 #[derive(Clone, Copy)]
-pub(crate) struct Left(pub(crate) u64);
+pub(crate) struct LockoutLeft(pub(crate) u64);
 
-impl Left {
+impl LockoutLeft {
     /// Whether a request with this denial starts a lockout.
     #[inline(always)]
     pub(super) fn is_started_by(self, rules: &Rules, denial: Option<Denial>) -> bool {
         rules.lockout_millis() != 0 && self.0 == 0 && denial == Some(Denial::OverLimit)
     }
 
-    /// What to ask of the strategy.
+    /// During a lockout nothing may be charged, so a request becomes a peek.
     #[inline(always)]
     pub(super) fn restrict(self, demand: Demand) -> Demand {
         let spends = demand.spends && self.0 == 0;
         Demand { spends, ..demand }
     }
 
-    /// What becomes of the strategy's answer.
+    /// During a lockout, turns the strategy's assessment into a denial that waits for both.
     #[inline(always)]
     pub(crate) fn overrule(self, by_usage: Assessment, cost: u32) -> Assessment {
         if self.0 == 0 {

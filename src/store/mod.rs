@@ -70,23 +70,24 @@ use crate::sync::{self, Guard, Map, Mutex, SHARDS};
 
 pub(crate) struct Store {
     pub(crate) hasher: KeyHasher,
-    /// By width, and then by shard. Apart from the locks, as requests only read them.
+    /// Indexed by width, and then by shard. They are kept apart from the locks, so that taking a
+    /// lock does not evict them from other cores' caches.
     tables: [[Table; SHARDS]; Width::ALL.len()],
     schedule: Schedule,
     shards: [Shard; SHARDS],
     pub(crate) budget: Budget,
     pub(crate) current: Current,
-    /// A key's entry changes only under its shard's lock.
+    /// A key's override changes only under the lock of that key's shard.
     overrides: Map<HashedKey, Arc<Rules>>,
     /// Whether any key can be in a [tier](tier).
     has_tiers: AtomicBool,
     /// Serialises changes of policy and of overrides. No request takes it.
     changing: Mutex<()>,
-    /// What stands in for the live clock.
+    /// If set, it is used in place of the live clock.
     pub(crate) clock: Option<ManualClock>,
 }
 
-/// A store in which nothing that this thread finds is freed.
+/// A store together with a guard, which keeps all that this thread finds in it from being freed.
 #[derive(Clone, Copy)]
 pub(crate) struct Pinned<'g> {
     store: &'g Store,
@@ -124,7 +125,7 @@ impl Store {
         Pinned { store: self, guard }
     }
 
-    /// A manual clock's time is a caller's time.
+    /// With a manual clock, turns a live request into one at that clock's time.
     #[inline(always)]
     fn resolve(&self, when: When) -> When {
         match (&self.clock, when) {
@@ -146,15 +147,16 @@ impl Store {
     pub(crate) fn evictions_and_refusals(&self) -> (u64, u64) {
         self.pinned(|store| {
             (0..SHARDS).fold((0, 0), |(evictions, refusals), shard| {
-                let ledger = &store.lock(shard).ledger;
-                (evictions + ledger.evictions, refusals + ledger.refusals)
+                let state = &store.lock(shard).state;
+                (evictions + state.evictions, refusals + state.refusals)
             })
         })
     }
 }
 
 impl Drop for Store {
-    /// What it has retired holds its rules, and perhaps a custom strategy.
+    /// Memory that the store has retired keeps its rules alive, and with them any custom strategy.
+    /// So it is freed now if that is possible.
     fn drop(&mut self) {
         sync::try_reclaim();
     }

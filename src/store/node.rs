@@ -1,4 +1,5 @@
-//! A key's state on the heap: a log's ring, or any state that its slot cannot stand for.
+//! A *node* is a key's state on the heap: a log's ring, or any other state that does not fit in its
+//! slot.
 
 #![allow(unsafe_code)]
 
@@ -19,9 +20,9 @@ use crate::sync::{AtomicU64, Guard, prefetch};
 /// What an allocator adds to an allocation.
 const MALLOC_BYTES: usize = 16;
 
-type Words = Block<Header, AtomicU64>;
+type NodeBlock = Block<Header, AtomicU64>;
 
-/// What a key has that does not just follow its segment's rules.
+/// The extra data of a key that does not simply follow its segment's rules.
 pub(super) struct Own {
     pub(super) rules: Arc<Rules>,
     pub(super) lineage: Option<Lineage>,
@@ -29,11 +30,11 @@ pub(super) struct Own {
     pub(super) custom: Option<AnyState>,
     /// For a log that has had a refund.
     pub(super) refunds: Option<Box<Refunds>>,
-    /// Whether the key would be plain in a new slot under these rules.
+    /// Whether the key needs this node only until its segment is rebuilt under the same rules.
     pub(super) is_temporary: bool,
 }
 
-/// Only its hints change once it is shared.
+/// Once a node is shared, only the `hints` of its header change.
 pub(super) struct Header {
     base: u64,
     floor: u64,
@@ -45,14 +46,15 @@ pub(super) struct Header {
     own: Option<Box<Own>>,
 }
 
-// A slot's state word hides these from the compiler's own check.
+// Nodes are shared as plain addresses, so the compiler cannot see that they cross threads. This
+// makes it check that they may.
 const _: fn() = || {
     fn is_shareable<T: Send + Sync>() {}
     is_shareable::<Header>();
 };
 
-/// All of a node but its words.
-pub(super) struct Blueprint {
+/// Everything that is needed to make a node, apart from the contents of its words.
+pub(super) struct NodeLayout {
     pub(super) frame: Frame,
     /// No request is decided before this time.
     pub(super) floor: u64,
@@ -69,7 +71,7 @@ impl NewNode {
     /// The words that `first_words` leaves out are 0.
     #[inline]
     pub(super) fn new(
-        plan: Blueprint,
+        plan: NodeLayout,
         mut first_words: impl ExactSizeIterator<Item = u64>,
     ) -> Self {
         let (head, tail) = (first_words.len(), plan.len);
@@ -85,7 +87,7 @@ impl NewNode {
             own: plan.own,
         };
         let word = |_| AtomicU64::new(first_words.next().unwrap_or(0));
-        Self(Words::allocate(header, plan.len, word))
+        Self(NodeBlock::allocate(header, plan.len, word))
     }
 
     #[inline]
@@ -135,7 +137,7 @@ impl<'g> Node<'g> {
     #[inline(always)]
     pub(super) fn words(self) -> &'g [AtomicU64] {
         // SAFETY: the node was allocated with this many words.
-        unsafe { Words::items(self.0, 0, self.header().len as usize) }
+        unsafe { NodeBlock::items(self.0, 0, self.header().len as usize) }
     }
 
     #[inline(always)]
@@ -191,7 +193,7 @@ impl<'g> Node<'g> {
             let refunds = (own.refunds.as_ref()).map_or(0, |list| list.bytes() + 2 * MALLOC_BYTES);
             size_of::<Own>() + MALLOC_BYTES + custom_bytes + refunds
         });
-        Words::bytes(self.words().len()) + MALLOC_BYTES + own
+        NodeBlock::bytes(self.words().len()) + MALLOC_BYTES + own
     }
 
     /// # Safety
@@ -213,7 +215,7 @@ impl<'g> Node<'g> {
     unsafe fn free(header: *mut ()) {
         let header = header.cast::<Header>();
         // SAFETY: callers pass a node that nothing uses, and it was allocated with this length.
-        unsafe { Words::free(header, (*header).len as usize, Pages::Keep) }
+        unsafe { NodeBlock::free(header, (*header).len as usize, Pages::Keep) }
     }
 
     #[inline(always)]

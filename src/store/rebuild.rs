@@ -48,24 +48,25 @@ impl<'g> Locked<'g> {
         }
     }
 
-    /// Merges, shrinks or renews the segment at `position` if that is of use. False if it was not.
-    pub(super) fn tidy(&mut self, width: Width, position: Position) -> bool {
+    /// Merges, shrinks or rebuilds the segment at `position`, if that saves memory or speeds its
+    /// keys up. False if it did nothing.
+    pub(super) fn compact(&mut self, width: Width, position: Position) -> bool {
         let mut has_merged = false;
         while let Some(segment) = self.segment(width, position) {
             let depth = segment.depth();
-            if let Some(buddy) = self.sparse_buddy(segment, position) {
+            if let Some(buddy) = self.mergeable_sibling(segment, position) {
                 self.rebuild(&[segment, buddy], position, MAX_SLOTS, depth - 1);
                 has_merged = true;
                 continue;
             }
             let slots = fitting_slots(segment);
-            let has_detours = segment.counts().detours.load(Relaxed) != 0;
+            let has_temporary_nodes = segment.counts().temporary_uses.load(Relaxed) != 0;
             let is_stale = segment.rules().is_outdated() || deadline::needs_renewal(segment);
             if depth == 0 && segment.keys() == 0 {
                 self.table(width).clear(self.pinned.guard);
                 // SAFETY: it was the table's only segment.
                 unsafe { segment.retire(self.pinned.guard, Pages::Keep) };
-            } else if slots < segment.slots() || has_detours || is_stale {
+            } else if slots < segment.slots() || has_temporary_nodes || is_stale {
                 self.rebuild(&[segment], position, slots, depth);
             } else {
                 break;
@@ -75,8 +76,9 @@ impl<'g> Locked<'g> {
         has_merged
     }
 
-    /// The other half of the segment's range, if their keys would leave one segment half empty.
-    fn sparse_buddy(&self, segment: Segment<'g>, position: Position) -> Option<Segment<'g>> {
+    /// The segment that this one was split from or with, if the keys of both would fill at most
+    /// half of one segment.
+    fn mergeable_sibling(&self, segment: Segment<'g>, position: Position) -> Option<Segment<'g>> {
         let depth = segment.depth();
         let room = max_filled(MAX_SLOTS, depth.checked_sub(1)?) / 2;
         let buddy = self.segment(segment.width(), position.buddy(depth))?;
@@ -127,7 +129,7 @@ impl<'g> Locked<'g> {
         for (_, entry) in Entry::all(from, 0) {
             let key = entry.slot.key(entry.tag, width, &store.hasher);
             let half = Position::of(key.hash).prefix(depth) & 1;
-            let index = halves[half].vacancy(key.hash);
+            let index = halves[half].first_empty_slot(key.hash);
             let (slot, forward) = (halves[half].slot(index), Forward { half, index }.state());
             loop {
                 // Under the lock a key is neither moved nor removed by anyone else.
@@ -140,7 +142,7 @@ impl<'g> Locked<'g> {
                     continue;
                 };
                 slot.fill(&key, tag, state.word());
-                if let Some(bytes) = view.supplant(forward, self.pinned.guard) {
+                if let Some(bytes) = view.swap_and_retire(forward, self.pinned.guard) {
                     (freed, added) = (freed + bytes, added + state.bytes());
                     state.leak();
                     break;
@@ -152,8 +154,8 @@ impl<'g> Locked<'g> {
     }
 }
 
-/// The size that leaves a segment room for as many keys again, if that is smaller than its own.
-/// Only a table's single segment has any other size than the largest.
+/// The smallest size that leaves a segment room for as many keys again, but no more than its
+/// present size. Only a table's sole segment can be smaller than `MAX_SLOTS`.
 fn fitting_slots(segment: Segment<'_>) -> usize {
     let mut slots = segment.slots();
     while segment.depth() == 0

@@ -11,11 +11,12 @@ use crate::strategies::{Assessment, Demand};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lineage {
     id: u64,
-    /// The epoch of the rules that the key had until then.
+    /// The epoch of the key's rules when it got this lineage. Charges from before then name that
+    /// epoch.
     origin: u64,
-    /// When the present rules took over.
+    /// The time at which the key's present rules took over.
     since: u64,
-    /// The time of the oldest charge that a counter can have carried into them.
+    /// The time of the oldest charge that a counter may have carried over into the present rules.
     carried_from: u64,
     /// Whether the key has had a refund, and so is likely to have more.
     pub(super) has_refunds: bool,
@@ -30,7 +31,7 @@ impl Lineage {
         }
     }
 
-    /// One that no earlier charge belongs to.
+    /// A lineage that no earlier charge belongs to.
     pub(super) fn unrelated() -> Self {
         let id = unique_id();
         Self {
@@ -42,14 +43,15 @@ impl Lineage {
         }
     }
 
-    /// Notes that `counter` hands the key over at `at`.
+    /// Records that the key changes from `counter` to another policy at the time `at`.
     pub(super) fn hand_over(&mut self, counter: &dyn Counter, at: u64) {
-        (self.carried_from, self.since) = (self.reach_back(counter.refunds_from(at)), at);
+        (self.carried_from, self.since) = (self.oldest_charge_from(counter.refunds_from(at)), at);
     }
 
-    /// A window that holds the handover also holds what was carried over.
+    /// The time of the oldest charge that still counts in the window from `window_start`. If the
+    /// policy changed within that window, older charges were carried into it.
     #[inline]
-    fn reach_back(&self, window_start: u64) -> u64 {
+    fn oldest_charge_from(&self, window_start: u64) -> u64 {
         if window_start <= self.since {
             self.carried_from
         } else {
@@ -80,7 +82,7 @@ impl Charged {
     ) -> u32 {
         let now = counter.time(now).max(tally.at);
         let from = counter.refunds_from(now.millis);
-        let from = lineage.map_or(from, |lineage| lineage.reach_back(from));
+        let from = lineage.map_or(from, |lineage| lineage.oldest_charge_from(from));
         counter.refund(tally, now, if self.at >= from { units } else { 0 })
     }
 
@@ -93,22 +95,23 @@ impl Charged {
     }
 }
 
-/// A charge that can be refunded by a holder who does not keep the key's entry pinned.
+/// A charge that can be refunded later, after the key's entry is no longer pinned. Its key has a
+/// lineage.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket(pub(crate) Charged);
 
-/// For a charge that is recorded whether or not it fits.
+/// Asks for a charge to be recorded whether or not it fits.
 pub(crate) struct Overdraft;
 
-/// For a peek whose denial starts a lockout.
-pub(super) struct Trial;
+/// Asks for a peek whose denial starts a lockout, as the first pass over a group needs.
+pub(super) struct LockoutPeek;
 
-/// What a caller wants to keep of a charge, and any rare treatment of its request. These are
-/// types, so that those who want nothing pay nothing.
+/// What a caller gets back for a charge, and any special treatment that its request needs. Each
+/// case is a type, so that a plain check compiles to none of this code.
 pub(crate) trait Receipt: Sized {
     const NEEDS_LINEAGE: bool = false;
     const OVERDRAWS: bool = false;
-    const IS_TRIAL: bool = false;
+    const STARTS_LOCKOUT: bool = false;
 
     fn issue(rules: &Rules, lineage: Option<&Lineage>, at: u64, cost: u32) -> Self;
 }
@@ -136,7 +139,8 @@ impl Receipt for Ticket {
 }
 
 impl Receipt for Overdraft {
-    /// That gives a log a node of its own, where no [`deadline`](super::deadline) can go stale.
+    /// A lineage moves a log to a node of its own, where its cached [`deadline`](super::deadline)
+    /// is not read. An overdraft would make that wrong.
     const NEEDS_LINEAGE: bool = true;
     const OVERDRAWS: bool = true;
 
@@ -145,8 +149,8 @@ impl Receipt for Overdraft {
     }
 }
 
-impl Receipt for Trial {
-    const IS_TRIAL: bool = true;
+impl Receipt for LockoutPeek {
+    const STARTS_LOCKOUT: bool = true;
 
     fn issue(_: &Rules, _: Option<&Lineage>, _: u64, _: u32) -> Self {
         Self

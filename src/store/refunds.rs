@@ -27,7 +27,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::frame::{Frame, RetryReason, SEALED, rank, require};
 use super::receipt::Charged;
-use super::ring::{Ring, Window};
+use super::ring::{LiveEntries, Ring};
 use super::swap::Swap;
 use crate::model::time::Now;
 use crate::strategies::log::{Log, Refund};
@@ -80,7 +80,7 @@ impl Refunds {
     ) -> Result<Assessment, RetryReason> {
         let end = self.end();
         let (window, at) = ring.window(log, now)?;
-        let net = Net {
+        let net = NetEntries {
             window: &window,
             refunded: ring.frame.value(end.last),
             earliest: self.earliest.load(Relaxed),
@@ -113,7 +113,8 @@ impl Refunds {
         if window.used() == 0 || window.frees(1) >= end {
             return Ok(0);
         }
-        // Part of the charge's millisecond may have expired, and only a copy can tell which.
+        // The entry of the charge's millisecond may be just expiring. Only a rewrite can tell
+        // whether it still counts.
         let counts = log.expired_through(at) < Some(start);
         require(counts, RetryReason::NeedsRewrite)?;
 
@@ -160,7 +161,8 @@ impl Refunds {
         }
     }
 
-    /// The `Acquire` loads pair with a refund's swap, so they also see its bounds and its entry.
+    /// Finds the end of the list. The `Acquire` loads pair with a refund's swap, so this thread
+    /// also sees `earliest`, `latest_in_full` and the ring's entry for that refund.
     #[inline(always)]
     fn end(&self) -> End {
         let len = self.hint.load(Acquire) as usize;
@@ -198,16 +200,17 @@ impl Refunds {
 }
 
 /// The live entries of a ring, less their refunds.
-struct Net<'w> {
-    window: &'w Window<'w>,
+struct NetEntries<'w> {
+    window: &'w LiveEntries<'w>,
     refunded: u64,
     earliest: u64,
     latest_in_full: u64,
-    /// Cleared if an answer depends on which entries were refunded.
+    /// Cleared if a wait depends on which entries were refunded. The request is then decided by a
+    /// rewrite.
     is_exact: Cell<bool>,
 }
 
-impl Net<'_> {
+impl NetEntries<'_> {
     #[inline(always)]
     fn answer(&self, time: u64, is_exact: bool) -> u64 {
         self.is_exact.set(self.is_exact.get() && is_exact);
@@ -215,7 +218,7 @@ impl Net<'_> {
     }
 }
 
-impl Entries for Net<'_> {
+impl Entries for NetEntries<'_> {
     #[inline(always)]
     fn used(&self) -> u64 {
         self.window.used().saturating_sub(self.refunded)

@@ -11,7 +11,7 @@ use super::frame::RetryReason;
 use super::key::HashedKey;
 use super::receipt::{Charged, Decided, Receipt};
 use super::swap::{Commit, Swap};
-use super::tier::Tier;
+use super::tier::NamedRules;
 use super::timeline::Timeline;
 use super::{Pinned, path};
 use crate::clock;
@@ -79,14 +79,14 @@ impl<'g> Pinned<'g> {
             Err(reason) => {
                 cold_path();
                 if reason == RetryReason::LostRace {
-                    stand_back();
+                    back_off();
                 }
                 None
             }
         }
     }
 
-    /// The general path, from the result of a lookup. Gives the key's entry too, if it has one
+    /// The general path, given what a lookup found. Also returns the key's entry, if it has one
     /// afterwards.
     #[inline(always)]
     pub(crate) fn decide<R: Receipt>(
@@ -99,11 +99,11 @@ impl<'g> Pinned<'g> {
         self.decide_in(None, key, found, demand, when)
     }
 
-    /// As [`decide`](Self::decide), for a request that may name its rules.
+    /// As [`decide`](Self::decide), for a request that may name a tier.
     #[inline(always)]
     pub(crate) fn decide_in<R: Receipt>(
         self,
-        tier: Tier<'_>,
+        tier: NamedRules<'_>,
         key: &HashedKey,
         found: Option<Entry<'g>>,
         demand: Demand,
@@ -118,7 +118,7 @@ impl<'g> Pinned<'g> {
             self.decide_absent(key, tier, demand, when)
         };
         if let Some(entry) = entry {
-            self.note_detour(key, entry);
+            self.count_temporary_use(key, entry);
         }
         if self.is_upkeep_due() {
             self.take_turn();
@@ -141,7 +141,8 @@ impl<'g> Pinned<'g> {
     }
 }
 
-/// Out of line, as it reads the clock and the fast path has that once already.
+/// This is not inlined, because it would put a second reading of the clock into the fast path's
+/// code.
 #[inline(never)]
 fn is_near(millis: u64) -> bool {
     Timeline::of(Now::at(millis)) == Timeline::Near
@@ -151,7 +152,7 @@ fn is_near(millis: u64) -> bool {
 /// all go at the speed of the line's transfers.
 #[cold]
 #[inline(never)]
-fn stand_back() {
+fn back_off() {
     let backoff = Backoff::new();
     for _ in 0..4 {
         backoff.spin();

@@ -21,7 +21,7 @@ use super::key::HashedKey;
 use super::receipt::{Charged, Decided, Lineage, Receipt};
 use super::rules::{Handover, Rules};
 use super::slot::Form;
-use super::tier::Tier;
+use super::tier::NamedRules;
 use super::timeline::Timeline;
 use super::usage::Usage;
 use crate::model::error::Error;
@@ -39,14 +39,14 @@ enum Edit {
     Amended,
 }
 
-/// Each operation gives `None` if the key has been removed.
+/// Operations on a known key. Each returns `None` if the key has been removed meanwhile.
 impl<'g> Pinned<'g> {
     #[inline(always)]
     pub(super) fn decide_known<R: Receipt>(
         self,
         key: &HashedKey,
         entry: Entry<'g>,
-        tier: Tier<'_>,
+        tier: NamedRules<'_>,
         demand: Demand,
         mut now: Now,
     ) -> Option<Decided<R>> {
@@ -81,8 +81,9 @@ impl<'g> Pinned<'g> {
         demand: Demand,
         now: Now,
     ) -> Option<Decided<R>> {
-        // A state under old rules is rewritten even for a peek: it could still admit by them.
-        if !demand.spends && !R::IS_TRIAL {
+        // A peek needs no rewrite, unless the state is under outdated rules. Then it must be
+        // sealed, or another thread could still admit a request by those rules after this peek.
+        if !demand.spends && !R::STARTS_LOCKOUT {
             let mut usage = view.read();
             if !usage.rules.is_outdated() {
                 return Some(usage.decide(demand, now));
@@ -134,7 +135,8 @@ impl<'g> Pinned<'g> {
         self.rewrite(entry, |usage| (Edit::Amended, change(usage)))
     }
 
-    /// Puts a key under other rules than its chain leads to, and makes `change` in the same swap.
+    /// Moves a key to other rules, as an override or a tier needs, and makes `change` in the same
+    /// swap.
     pub(super) fn move_to<T>(
         self,
         entry: Entry<'g>,
@@ -145,10 +147,12 @@ impl<'g> Pinned<'g> {
         loop {
             let (view, rules) = (entry.view()?, rules());
             let mut usage = view.seal_and_read();
-            // The epoch changes, so a charge that is about to be rolled back needs this link.
+            // The new rules have another epoch. A lineage remembers the old one, so that a group
+            // can still roll back a charge that it made under the old rules.
             usage.start_lineage();
             usage.hand_over(&rules, handover);
-            // After a fresh start the key may be back in an earlier epoch, whose charges are void.
+            // After a fresh start the key may be back under rules that it had before. A new lineage
+            // keeps charges from that time from being refunded.
             usage.lineage.get_or_insert_with(Lineage::unrelated);
             let result = change(&mut usage);
             if self.publish(view, &usage, view.destination()) {
@@ -209,7 +213,7 @@ impl<'g> View<'g> {
             left.is_started_by(self.rules(), decided.decision.denial())
         };
         decided.decision.would_deny()
-            && (R::OVERDRAWS || ((demand.spends || R::IS_TRIAL) && starts_lockout()))
+            && (R::OVERDRAWS || ((demand.spends || R::STARTS_LOCKOUT) && starts_lockout()))
     }
 
     /// A copy of a state that can no longer change, under the present policy.

@@ -41,7 +41,7 @@ use crate::strategies::sliding_log::{
 use crate::strategies::{Assessment, Demand};
 use crate::sync::AtomicU64;
 
-/// The size of a ring when the limit allows it. Smaller ones would soon grow again.
+/// The smallest size of a ring, unless the limit is lower. A smaller ring would soon have to grow.
 const MIN_LEN: usize = 8;
 
 /// A key is busy when its requests are this close.
@@ -50,8 +50,9 @@ const BUSY: u64 = MILLI;
 /// A ring shrinks when less than one place in this many is live.
 const SPARSE: usize = 8;
 
-/// The width of the running total that leaves it and the time equal room to grow. With limit
-/// times window at most 2^60, each can go at least 40% past its need between rewrites.
+/// How many of a word's bits hold the running total. The split leaves the total and the time equal
+/// room to grow. As limit times window is at most 2^60, each can go at least 40% past what one
+/// window needs before the ring must be rewritten.
 pub(super) fn total_bits(limit: u64, window: u64) -> u32 {
     let scaled = u128::from(limit.max(1)) << (RANK_BITS + 1);
     (scaled / u128::from(window)).ilog2() / 2
@@ -74,7 +75,7 @@ fn holds(len: usize, entries: usize, used: u64) -> bool {
     entries < len || (entries == len && used == len as u64)
 }
 
-/// The places of the newest entry and of the newest expired one.
+/// Packs the places of the newest entry and of the newest expired entry into one word.
 #[inline(always)]
 pub(super) fn hints(head: usize, tail: usize) -> u64 {
     (tail as u64) << 32 | head as u64
@@ -82,7 +83,7 @@ pub(super) fn hints(head: usize, tail: usize) -> u64 {
 
 #[derive(Clone, Copy)]
 pub(super) struct Ring<'g> {
-    /// At least two.
+    /// There are at least two.
     pub(super) words: &'g [AtomicU64],
     pub(super) hints: &'g AtomicU64,
     pub(super) frame: Frame,
@@ -103,7 +104,8 @@ struct Head {
 /// Where the live entries begin.
 #[derive(Clone, Copy)]
 struct Tail {
-    /// The place of the newest expired entry. The head's if all have expired, or none.
+    /// The place of the newest expired entry. If all entries have expired, or none has, it is the
+    /// head's place.
     index: usize,
     /// How many entries are live.
     entries: usize,
@@ -113,7 +115,7 @@ struct Tail {
 }
 
 /// The live entries at one instant.
-pub(super) struct Window<'g> {
+pub(super) struct LiveEntries<'g> {
     ring: Ring<'g>,
     head: Head,
     tail: Tail,
@@ -122,7 +124,7 @@ pub(super) struct Window<'g> {
 }
 
 impl<'g> Ring<'g> {
-    /// If the request is denied because the log is just full, `on_spent` gets the times of the
+    /// If the request is denied because the log is just full, `on_full` gets the times of the
     /// oldest and the newest entry.
     #[inline(always)]
     pub(super) fn attempt(
@@ -131,7 +133,7 @@ impl<'g> Ring<'g> {
         now: Now,
         demand: Demand,
         commit: impl Commit<'g>,
-        on_spent: impl FnOnce(u64, u64),
+        on_full: impl FnOnce(u64, u64),
     ) -> Result<Assessment, RetryReason> {
         let (window, at) = self.window(log, now)?;
         let assessment = log.assess(&window, at, now, demand);
@@ -139,7 +141,7 @@ impl<'g> Ring<'g> {
         if assessment.charged_at.is_some() {
             window.record(at, demand.cost.into(), commit)?;
         } else if assessment.denial == Some(Denial::OverLimit) && window.used() == log.limit {
-            on_spent(window.frees(1), window.newest_at());
+            on_full(window.frees(1), window.newest_at());
         }
         Ok(assessment)
     }
@@ -150,11 +152,11 @@ impl<'g> Ring<'g> {
         self,
         log: &SlidingLog,
         now: Now,
-    ) -> Result<(Window<'g>, u64), RetryReason> {
+    ) -> Result<(LiveEntries<'g>, u64), RetryReason> {
         let head = self.head();
         let at = decision_time(now, self.floor_at(head));
         let tail = self.tail(head, log.expired_through(at));
-        let window = Window {
+        let window = LiveEntries {
             ring: self,
             head,
             tail: tail.ok_or(RetryReason::LostRace)?,
@@ -245,7 +247,8 @@ impl<'g> Ring<'g> {
             (last, first_live) = (self.load(index), self.load(self.next(index)));
         }
         if self.next(index) == head.index {
-            // An open entry may have grown since.
+            // The first live entry is the head, which may be open and have grown since it was
+            // found.
             first_live = head.newest;
         }
         let is_intact = last <= cutoff && cutoff < first_live && rank(first_live) <= head.newest;
@@ -329,7 +332,7 @@ fn last_expired(words: &[AtomicU64], start: usize, head: usize, cutoff: u64) -> 
     )
 }
 
-impl<'g> Window<'g> {
+impl<'g> LiveEntries<'g> {
     /// Fails if a word that an answer needed had been overwritten.
     #[inline(always)]
     pub(super) fn check_intact(&self) -> Result<(), RetryReason> {
@@ -377,7 +380,8 @@ impl<'g> Window<'g> {
         require(commit(swap), RetryReason::LostRace)
     }
 
-    /// The live entry that brings the running total to at least `total`. The first does not.
+    /// Finds the live entry that brings the running total to at least `total`. The caller has ruled
+    /// out the first one. `None` if a word was overwritten during the search.
     #[cold]
     #[inline(never)]
     fn search(ring: Ring<'_>, head: Head, tail: Tail, total: u64) -> Option<u64> {
@@ -394,7 +398,7 @@ impl<'g> Window<'g> {
     }
 }
 
-impl Entries for Window<'_> {
+impl Entries for LiveEntries<'_> {
     #[inline(always)]
     fn used(&self) -> u64 {
         self.ring.frame.value(self.head.newest) - self.tail.baseline

@@ -1,4 +1,5 @@
-//! A policy made ready to decide, and the chain of its successors.
+//! *Rules* are a policy compiled for deciding requests. Each set of rules links to the one that
+//! replaced it.
 //!
 //! A segment names the rules of the keys in it, and a key with a node of its own names its own.
 //! A policy changes by linking those rules to a successor. That one write is the point at which the
@@ -20,11 +21,12 @@ use crate::strategies::sliding_log::{SlidingLog, TICK_BITS};
 use crate::strategies::token_bucket::TokenBucket;
 use crate::sync::OnceLock;
 
-/// The most that a log's limit times its window may come to, for both to share a word.
+/// The most that a log's limit times its window in ticks may come to, if a time and a total are to
+/// share one word.
 const MAX_UNIT_TICKS: u128 = 1 << 60;
 
-/// A wider value leaves a word less than a minute of time. Its slot would need a new base so often
-/// that the key is better off with a node of its own.
+/// With a wider value, a word has bits for less than a minute of time. An inline state would then
+/// run out of time so often that the key is better off with a node of its own.
 const MAX_PLAIN_VALUE_BITS: u32 = 46;
 
 #[repr(u8)]
@@ -71,7 +73,8 @@ pub(crate) enum Handover {
     Carry(Now),
 }
 
-/// Aligned so that the `Arc` counts, which nodes write, have a cache line of their own.
+/// The alignment gives the `Arc`'s counts a cache line of their own. Nodes write to those counts,
+/// and every request reads the fields.
 #[repr(C, align(64))]
 pub(crate) struct Rules {
     pub(super) algorithm: Algorithm,
@@ -85,13 +88,14 @@ pub(crate) struct Rules {
     pub(super) total_bits: u32,
     /// The low bits of a tick that a log's ring has no room for.
     pub(super) dropped_bits: u32,
-    /// Whether a segment can stand for these rules, so that a key needs no node of its own.
+    /// Whether a key under these rules can be plain. If not, each key needs a node of its own.
     pub(super) allows_plain: bool,
-    /// Whether they are those of a [tier](super::tier).
+    /// Whether these are the rules of a [tier](super::tier).
     pub(super) is_tier: bool,
     /// `None` for an exemption.
     pub(crate) policy: Option<Policy>,
-    /// The same along a chain for as long as usage carries over.
+    /// Rules have the epoch of their predecessor if its usage carries over to them, and otherwise a
+    /// new one.
     pub(super) epoch: u64,
     /// The number of rules before these in their chain.
     pub(super) serial: u64,
@@ -155,7 +159,7 @@ impl Rules {
         rules
     }
 
-    /// 0 for none.
+    /// The length of a lockout, or 0 if the policy has none.
     #[inline(always)]
     pub(super) fn lockout_millis(&self) -> u64 {
         self.policy.as_ref().map_or(0, Policy::lockout_millis)
@@ -173,7 +177,8 @@ impl Rules {
         self.policy.as_ref().map(Policy::strategy) == policy.map(Policy::strategy)
     }
 
-    /// Links the end of a chain to `policy`. Gives the handover, or `None` if nothing changed.
+    /// Makes `policy` the successor of these rules, which must be the newest. Returns what happens
+    /// to usage, or `None` if the policy is the same.
     pub(super) fn supersede(&self, policy: &Policy, wanted: Handover) -> Option<Handover> {
         if wanted != Handover::Afresh && self.policy.as_ref() == Some(policy) {
             return None;

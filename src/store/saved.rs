@@ -24,7 +24,7 @@ use crate::strategies::sliding_log::{MILLI, TICK_BITS};
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedUsage {
     timeline: u8,
-    /// 0 for none.
+    /// 0 if the key is not locked out.
     lockout_ends_at: u64,
     /// The millisecond of a counter's amount, or a log's floor.
     at: u64,
@@ -47,7 +47,7 @@ enum SavedState {
 /// What there is to save of a key.
 pub(crate) enum Export<'g> {
     Nothing,
-    /// Only its strategy knows its state.
+    /// The key is under a custom strategy, whose state cannot be saved.
     Custom,
     Usage(&'g Policy, SavedUsage),
 }
@@ -60,7 +60,8 @@ impl SavedRules {
         Self(Arc::new(Rules::for_one_key(Some(policy))))
     }
 
-    /// Whether a store could have held this, which all its arithmetic relies on.
+    /// Whether a store could have held this usage. The store's arithmetic relies on that, so
+    /// anything else in a file is refused.
     pub(crate) fn admits(&self, saved: &SavedUsage) -> bool {
         let is_in_range = matches!(saved.timeline, 0 | 1 | 3)
             && saved.at <= MAX_TIME_MILLIS
@@ -85,7 +86,8 @@ impl SavedRules {
             }
     }
 
-    /// `saved_at` is the Unix time of the save. If that is still to come, no time has passed since.
+    /// Converts saved usage to this process's clocks. `saved_at` is the Unix time of the save. If
+    /// that lies in the future, no time is taken to have passed.
     fn usage(&self, saved: &SavedUsage, saved_at: u64, now: Now) -> Usage<'_> {
         let (rules, timeline) = (&self.0, Timeline::from_bits(saved.timeline.into()));
         let own_time = |time: u64| match timeline {
@@ -140,7 +142,7 @@ fn end_of(millis: u64) -> u64 {
 }
 
 impl<'g> Pinned<'g> {
-    /// Takes no lock, and changes nothing.
+    /// Copies a key's usage. It takes no lock and changes nothing.
     pub(crate) fn export(self, key: &HashedKey) -> Export<'g> {
         let Some(view) = self.find(key).and_then(|entry| entry.view()) else {
             return Export::Nothing;
@@ -250,7 +252,8 @@ impl Usage<'_> {
         }
     }
 
-    /// Adds what `other` has more of. The two may have requests in common, so a sum would be wrong.
+    /// Raises this usage to that of `other`. The two may count the same requests, so adding them
+    /// would be wrong.
     fn raise_to(&mut self, other: &Usage<'_>, mut now: Now) {
         if !other.rules.carries_over_to(self.rules.policy.as_ref()) {
             return;

@@ -18,7 +18,7 @@ use super::slot::{Slot, Tag, slot_words};
 use crate::clock;
 use crate::sync::{AtomicPtr, AtomicU64, DENSE_DEPTH, Guard, prefetch};
 
-type Words = Block<Header, AtomicU64>;
+type SegmentBlock = Block<Header, AtomicU64>;
 
 /// The low bits of a pointer: the shift that turns a hash into an index.
 const LOW_BITS: usize = align_of::<Header>() - 1;
@@ -36,19 +36,19 @@ pub(super) struct Header {
     slot_words: u8,
     /// How many leading bits of their position the keys here share.
     depth: u32,
-    counts: Counts,
+    counts: SegmentCounts,
 }
 
-/// On a cache line of their own, as inserts write them. They order nothing: all but `detours` are
-/// written under the shard's lock.
+/// They have a cache line of their own, because inserts write to them. They publish no other
+/// memory, and all but `temporary_uses` are written under the shard's lock.
 #[derive(Default)]
 #[repr(align(64))]
-pub(super) struct Counts {
+pub(super) struct SegmentCounts {
     pub(super) keys: AtomicU32,
     /// Slots that are not empty, tombstones included.
     pub(super) filled: AtomicU32,
-    /// Requests that needed a temporary node, which a rebuild would spare them.
-    pub(super) detours: AtomicU32,
+    /// How many requests have used a temporary node, which they would not need after a rebuild.
+    pub(super) temporary_uses: AtomicU32,
     /// The slot at which the next search for expired keys starts.
     pub(super) cursor: AtomicU32,
     /// No key expires before this, unless the rules are outdated.
@@ -76,13 +76,13 @@ impl<'g> Segment<'g> {
             width,
             slot_words: slot_words(width) as u8,
             depth,
-            counts: Counts {
+            counts: SegmentCounts {
                 earliest_expiry: u64::MAX.into(),
-                ..Counts::default()
+                ..SegmentCounts::default()
             },
         };
         let words = slots * slot_words(width);
-        let header = Words::allocate(header, words, |_| AtomicU64::new(0));
+        let header = SegmentBlock::allocate(header, words, |_| AtomicU64::new(0));
         let low_bits = (u64::BITS - slots.ilog2()) as usize;
         Self(header.map_addr(|address| address | low_bits), PhantomData)
     }
@@ -120,7 +120,7 @@ impl<'g> Segment<'g> {
     }
 
     #[inline]
-    pub(super) fn counts(self) -> &'g Counts {
+    pub(super) fn counts(self) -> &'g SegmentCounts {
         &self.header().counts
     }
 
@@ -177,12 +177,12 @@ impl<'g> Segment<'g> {
     pub(super) fn prefetch(self, key: &HashedKey) {
         let start = self.home(key.hash) * slot_words(key.width);
         prefetch(self.block());
-        prefetch(self.block().wrapping_byte_add(Words::bytes(start)));
+        prefetch(self.block().wrapping_byte_add(SegmentBlock::bytes(start)));
     }
 
     /// The index of the slot that a new key with this hash takes.
     #[inline(always)]
-    pub(super) fn vacancy(self, hash: u64) -> usize {
+    pub(super) fn first_empty_slot(self, hash: u64) -> usize {
         let mut index = self.home(hash);
         while !self.slot(index).tag().is_empty() {
             index = self.wrap(index + 1);
@@ -231,7 +231,7 @@ impl<'g> Segment<'g> {
                     |pointer| Segment::from_pointer(pointer.cast()).free(Pages::Release)
                 }
             };
-            guard.retire(self.0.cast(), free, Words::bytes(self.words()));
+            guard.retire(self.0.cast(), free, SegmentBlock::bytes(self.words()));
         }
     }
 
@@ -240,7 +240,7 @@ impl<'g> Segment<'g> {
     /// Nothing uses the segment any more.
     pub(super) unsafe fn free(self, pages: Pages) {
         // SAFETY: it was allocated with this many words.
-        unsafe { Words::free(self.block(), self.words(), pages) }
+        unsafe { SegmentBlock::free(self.block(), self.words(), pages) }
     }
 
     fn words(self) -> usize {
@@ -264,7 +264,7 @@ impl<'g> Segment<'g> {
     #[inline(always)]
     unsafe fn slot_unchecked(self, size: usize, index: usize) -> Slot<'g> {
         // SAFETY: the array has this many words for each slot, which is more than its head.
-        let words = unsafe { Words::items(self.block(), index * size, size) };
+        let words = unsafe { SegmentBlock::items(self.block(), index * size, size) };
         // SAFETY: as above.
         let (head, key) = unsafe { words.split_first_chunk().unwrap_unchecked() };
         Slot { head, key }

@@ -23,14 +23,15 @@ use crate::sync::{AtomicU64, MIN_SLOTS, Mutex, MutexGuard};
 
 #[repr(align(64))]
 pub(super) struct Shard {
-    ledger: Mutex<Ledger>,
-    /// No key of the shard expires before this. It is written under the lock, and publishes the
-    /// count of keys, so whoever finds nothing to evict sees the room that was made.
+    state: Mutex<ShardState>,
+    /// No key of the shard expires before this time. It is written under the lock with `Release`,
+    /// after the budget has been updated. So a thread that finds nothing left to evict also sees
+    /// the room that an earlier eviction made.
     earliest_expiry: AtomicU64,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct ShardState {
     pub(super) evictions: u64,
     pub(super) refusals: u64,
     /// The segment whose turn for upkeep is next: an index into [`Width::ALL`], and a position.
@@ -40,7 +41,7 @@ pub(super) struct Ledger {
 impl Shard {
     pub(super) fn new() -> Self {
         Self {
-            ledger: Mutex::new(Ledger::default()),
+            state: Mutex::new(ShardState::default()),
             earliest_expiry: AtomicU64::new(u64::MAX),
         }
     }
@@ -53,31 +54,32 @@ impl Shard {
 /// A shard whose tables only this thread changes.
 pub(super) struct Locked<'g> {
     pub(super) pinned: Pinned<'g>,
-    pub(super) ledger: MutexGuard<'g, Ledger>,
+    pub(super) state: MutexGuard<'g, ShardState>,
     shard: usize,
 }
 
-// Only a custom strategy can panic under the lock, and it runs between changes to the tables.
+// A poisoned lock is safe to use. Only a custom strategy can panic under it, and that never runs
+// while a table is half changed.
 impl<'g> Pinned<'g> {
     #[inline]
     pub(super) fn lock(self, shard: usize) -> Locked<'g> {
-        let ledger = self.store.shards[shard].ledger.lock();
+        let state = self.store.shards[shard].state.lock();
         Locked {
             pinned: self,
-            ledger: ledger.unwrap_or_else(PoisonError::into_inner),
+            state: state.unwrap_or_else(PoisonError::into_inner),
             shard,
         }
     }
 
     pub(super) fn try_lock(self, shard: usize) -> Option<Locked<'g>> {
-        let ledger = match self.store.shards[shard].ledger.try_lock() {
-            Ok(ledger) => ledger,
+        let state = match self.store.shards[shard].state.try_lock() {
+            Ok(state) => state,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
         };
         Some(Locked {
             pinned: self,
-            ledger,
+            state,
             shard,
         })
     }
@@ -108,7 +110,7 @@ impl<'g> Locked<'g> {
         };
         let destination = Destination::new_slot(segment.rules(), usage);
         let state = Encoded::new(usage, destination);
-        let slot = segment.slot(segment.vacancy(key.hash));
+        let slot = segment.slot(segment.first_empty_slot(key.hash));
         let tag = Tag::new(key.shape, usage.timeline, destination.base);
         (self.pinned.store.budget).resize(0, extra_slot_bytes(key.width) + state.bytes());
         slot.fill(key, tag, state.word());
@@ -145,13 +147,13 @@ impl<'g> Locked<'g> {
         false
     }
 
-    /// Removes a key whose sealed state is still the one in view. Gives the extra bytes that it counted
-    /// for, which the caller takes off the budget together with the key.
+    /// Removes a key, unless its sealed state has been replaced since the view was taken. Returns
+    /// the extra bytes that it counted for. The caller takes those and the key off the budget.
     #[inline]
     pub(super) fn remove(&mut self, view: View<'g>) -> Option<usize> {
         let Entry { segment, slot, .. } = view.entry;
-        let node_bytes = view.supplant(REMOVED, self.pinned.guard)?;
-        slot.bury();
+        let node_bytes = view.swap_and_retire(REMOVED, self.pinned.guard)?;
+        slot.mark_tombstone();
         (segment.counts().keys).store(segment.keys() as u32 - 1, Relaxed);
         Some(extra_slot_bytes(segment.width()) + node_bytes)
     }

@@ -80,7 +80,7 @@ pub(super) struct Forward {
 }
 
 impl Forward {
-    /// For a state that is gone. `None` if the key was removed.
+    /// Reads a state word of the form `Gone`. `None` if the key was removed and not moved.
     pub(super) fn of(state: u64) -> Option<Self> {
         (state != REMOVED).then_some(Self {
             half: (state >> 2) as usize & 1,
@@ -139,7 +139,8 @@ impl Tag {
         (self.0 & IS_DEADLINE != 0).then_some(self.0 >> BASE_SHIFT)
     }
 
-    /// For another segment, where the deadline would count from another time.
+    /// The tag for a slot in another segment. A deadline counts from its segment's making, so it is
+    /// dropped.
     #[inline(always)]
     pub(super) fn without_deadline(self) -> Self {
         Self(self.0 & !IS_DEADLINE)
@@ -199,8 +200,8 @@ impl<'g> Slot<'g> {
         let _ = self.head[0].compare_exchange(seen.0, tag, Release, Relaxed);
     }
 
-    /// Lets lookups pass a slot whose key has been removed.
-    pub(super) fn bury(self) {
+    /// Marks the slot of a removed key, so that lookups probe past it.
+    pub(super) fn mark_tombstone(self) {
         self.head[0].fetch_or(TOMBSTONE, Relaxed);
     }
 

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::sync::AtomicU64;
 
-/// A swap that has been worked out. A group works out all of its own before it makes any.
+/// A compare-and-swap that is prepared but not yet made. A group prepares the swaps of all its
+/// limits before it makes any.
 #[derive(Clone, Copy)]
 pub(super) struct Swap<'g> {
     pub(super) atomic: &'g AtomicU64,
@@ -26,7 +27,8 @@ impl Swap<'_> {
     }
 }
 
-/// [`Swap::make`], or something that keeps the swap for later and gives true.
+/// What to do with a prepared swap: either [`Swap::make`], or a closure that keeps it for later and
+/// returns true.
 pub(super) trait Commit<'g>: FnOnce(Swap<'g>) -> bool {}
 
 impl<'g, F: FnOnce(Swap<'g>) -> bool> Commit<'g> for F {}

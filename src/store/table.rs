@@ -21,7 +21,7 @@ use crate::sync::{AtomicPtr, Guard};
 #[repr(align(64))]
 struct Aligned;
 
-type Entries = Block<Aligned, AtomicPtr<Header>>;
+type DirectoryBlock = Block<Aligned, AtomicPtr<Header>>;
 
 /// The low bits of a pointer to a directory: the shift that turns a position into an index.
 const LOW_BITS: usize = align_of::<Aligned>() - 1;
@@ -31,7 +31,7 @@ const LOW_BITS: usize = align_of::<Aligned>() - 1;
 pub(super) struct Position(u32);
 
 impl Position {
-    /// From bits that choose neither the shard nor the slot.
+    /// Uses the bits of the hash that choose neither the shard nor the slot.
     #[inline(always)]
     pub(super) fn of(hash: u64) -> Self {
         Self(hash as u32)
@@ -64,7 +64,7 @@ struct Directory<'g> {
 impl<'g> Directory<'g> {
     fn allocate(depth: u32, segment: impl Fn(usize) -> *mut Header) -> *mut Aligned {
         let entry = |index| AtomicPtr::new(segment(index));
-        Entries::allocate(Aligned, 1 << depth, entry)
+        DirectoryBlock::allocate(Aligned, 1 << depth, entry)
             .map_addr(|address| address | (u32::BITS - depth) as usize)
     }
 
@@ -79,7 +79,7 @@ impl<'g> Directory<'g> {
             return None;
         }
         // SAFETY: as the caller promises.
-        let entries = unsafe { Entries::items(block, 0, len) };
+        let entries = unsafe { DirectoryBlock::items(block, 0, len) };
         Some(Self { pointer, entries })
     }
 
@@ -103,11 +103,11 @@ impl<'g> Directory<'g> {
     unsafe fn free(pointer: *mut ()) {
         let (block, len) = Self::parts(pointer.cast());
         // SAFETY: callers pass a directory that nothing uses, and it has this length.
-        unsafe { Entries::free(block, len, Pages::Keep) }
+        unsafe { DirectoryBlock::free(block, len, Pages::Keep) }
     }
 }
 
-/// Null until it has a key.
+/// A pointer to the directory, which is null while the table has no key.
 pub(super) struct Table(AtomicPtr<Aligned>);
 
 impl Table {
@@ -161,7 +161,8 @@ impl Table {
             entry.store(segments[index / each].pointer(), Release);
         }
 
-        // From the end, since ranges are mostly merged from the start.
+        // The directory can halve once every pair of entries is equal. The check starts from the
+        // end, because merges mostly go from the start, so it usually fails at once.
         let is_pair = |pair: &[AtomicPtr<Header>]| pair[0].load(Relaxed) == pair[1].load(Relaxed);
         if depth < directory.depth() && directory.entries.rchunks(2).all(is_pair) {
             self.resize(directory, directory.depth() - 1, guard);
@@ -183,7 +184,7 @@ impl Table {
 
     fn replace(&self, old: Directory<'_>, new: *mut Aligned, guard: &Guard) {
         self.0.store(new, Release);
-        let bytes = Entries::bytes(old.entries.len());
+        let bytes = DirectoryBlock::bytes(old.entries.len());
         // SAFETY: the store unlinked it, and no other thread writes to the table.
         unsafe { guard.retire(old.pointer.cast(), Directory::free, bytes) };
     }

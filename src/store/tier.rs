@@ -1,4 +1,4 @@
-//! Tiers: policies that a request names, where an override belongs to a key.
+//! A *tier* is a policy that a request chooses, whereas an override belongs to a key.
 //!
 //! A key is under the rules of its latest request. When the next names other rules, the key's
 //! usage is handed over and the request is decided in one rewrite, so the request is decided by
@@ -15,17 +15,17 @@ use crate::model::time::Now;
 use crate::strategies::Demand;
 
 /// The rules that a request names. With `None` it gets the key's override or the store's policy.
-pub(crate) type Tier<'a> = Option<&'a Arc<Rules>>;
+pub(crate) type NamedRules<'a> = Option<&'a Arc<Rules>>;
 
 impl View<'_> {
     /// Whether the key is under other rules than the request is to be decided by. A peek or an
     /// overdraft that names no tier takes the key as it is.
     #[inline(always)]
-    pub(super) fn is_in_other_tier<R: Receipt>(self, tier: Tier<'_>, demand: Demand) -> bool {
+    pub(super) fn is_in_other_tier<R: Receipt>(self, tier: NamedRules<'_>, demand: Demand) -> bool {
         match tier {
             Some(wanted) => !Arc::ptr_eq(self.rules(), wanted),
             None => {
-                let is_request = (demand.spends || R::IS_TRIAL) && !R::OVERDRAWS;
+                let is_request = (demand.spends || R::STARTS_LOCKOUT) && !R::OVERDRAWS;
                 is_request && self.own().is_some_and(|own| own.rules.is_tier)
             }
         }
@@ -40,7 +40,7 @@ impl<'g> Pinned<'g> {
         self,
         key: &HashedKey,
         entry: Entry<'g>,
-        tier: Tier<'_>,
+        tier: NamedRules<'_>,
         demand: Demand,
         now: Now,
     ) -> Option<Decided<R>> {
@@ -51,8 +51,8 @@ impl<'g> Pinned<'g> {
         let decided = self.move_to(entry, rules, Handover::Carry(now), |usage| {
             usage.decide(demand, now)
         });
-        // The key may now expire sooner than its shard expects. If the lock is busy, it only
-        // stays until upkeep comes by.
+        // Under the new rules the key may expire sooner than its shard expects. If the lock is busy
+        // this is skipped, and the key merely stays until upkeep reaches its segment.
         if let Some((mut locked, view)) = self.try_lock(shard_of(key)).zip(entry.view()) {
             locked.expect_expiry(view.entry.segment, 0);
         }

@@ -6,7 +6,8 @@ use crate::model::time::Now;
 /// A caller's time is near if it is within this much of the wall clock.
 pub(super) const NEAR_MILLIS: u64 = 60_000;
 
-/// A key only moves down this list. Each value has the bits of those before it.
+/// A key's timeline only ever changes to a later one in this list. Each value includes the bits of
+/// those before it, so an atomic OR makes that change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timeline {
     /// All its requests have been on the live clock.

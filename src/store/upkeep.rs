@@ -1,4 +1,5 @@
-//! Looking after the tables a segment at a time, on the back of requests.
+//! *Upkeep* evicts idle keys and compacts tables without a background thread. Now and then a
+//! request takes a *turn*, in which it does that work for one segment.
 //!
 //! Nothing here waits for a lock: if a shard is busy, its turn is skipped.
 
@@ -20,17 +21,18 @@ const MAX_INTERVAL_MILLIS: u64 = 256;
 
 /// After a turn with work, the next waits this many times as long as it took. Evicting logs with
 /// no such pause made requests twice as slow meanwhile.
-const REST: u64 = 32;
+const PAUSE_FACTOR: u64 = 32;
 
 /// The keys that a turn examines to see whether a segment is worth a full scan.
 const SAMPLE: usize = 32;
 
-/// A segment is rebuilt once it has had a detour for one key in this many, and a few more.
-/// The detours have then cost about as much as the rebuild will.
-const KEYS_PER_DETOUR: usize = 8;
-const FEW_DETOURS: usize = 4;
+/// A segment is rebuilt once its keys' temporary nodes have been used once for every so many keys,
+/// plus `MIN_TEMPORARY_USES`. By then they have cost about as much as the rebuild will.
+const KEYS_PER_TEMPORARY_USE: usize = 8;
+const MIN_TEMPORARY_USES: usize = 4;
 
-/// When the next turn is due. These order nothing, and a lost write only moves a turn.
+/// When the next turn is due. These fields publish no other memory, and a lost write only shifts a
+/// turn.
 pub(super) struct Schedule {
     due_millis: AtomicU64,
     interval_millis: AtomicU64,
@@ -68,18 +70,18 @@ impl<'g> Pinned<'g> {
         {
             return;
         }
-        let is_busy = self.tend_next(Cutoff::idle(now), |shard| self.try_lock(shard));
+        let is_busy = self.maintain_next(Cutoff::idle(now), |shard| self.try_lock(shard));
         if is_busy {
             let took = ticks(clock::now().steady).saturating_sub(ticks(now.steady));
-            let rest = (took * REST / MILLI).clamp(1, MAX_INTERVAL_MILLIS);
+            let rest = (took * PAUSE_FACTOR / MILLI).clamp(1, MAX_INTERVAL_MILLIS);
             schedule.due_millis.store(now.steady.millis + rest, Relaxed);
         }
         (schedule.interval_millis).store(if is_busy { 1 } else { interval }, Relaxed);
         self.guard.flush_on_leaving();
     }
 
-    /// Tends the segment whose turn it is. False if that had nothing to do.
-    pub(super) fn tend_next(
+    /// Does the upkeep of the next segment. False if there was nothing to do.
+    pub(super) fn maintain_next(
         self,
         cutoff: Cutoff,
         lock: impl Fn(usize) -> Option<Locked<'g>>,
@@ -92,12 +94,12 @@ impl<'g> Pinned<'g> {
         let shard = (0..SHARDS).map(next_shard).find(is_used);
         shard
             .and_then(lock)
-            .is_some_and(|mut locked| locked.tend_next(cutoff))
+            .is_some_and(|mut locked| locked.maintain_next(cutoff))
     }
 
     /// Counts a request that used a temporary node, and rebuilds its segment if that now pays.
     #[inline]
-    pub(super) fn note_detour(self, key: &HashedKey, entry: Entry<'g>) {
+    pub(super) fn count_temporary_use(self, key: &HashedKey, entry: Entry<'g>) {
         let Some(view) = entry
             .view()
             .filter(|view| view.own().is_some_and(|own| own.is_temporary))
@@ -105,21 +107,21 @@ impl<'g> Pinned<'g> {
             return;
         };
         let segment = view.entry.segment;
-        let detours = segment.counts().detours.fetch_add(1, Relaxed) as usize;
-        if detours >= segment.keys() / KEYS_PER_DETOUR + FEW_DETOURS
+        let temporary_uses = segment.counts().temporary_uses.fetch_add(1, Relaxed) as usize;
+        if temporary_uses >= segment.keys() / KEYS_PER_TEMPORARY_USE + MIN_TEMPORARY_USES
             && let Some(mut locked) = self.try_lock(shard_of(key))
         {
-            locked.tidy(key.width, Position::of(key.hash));
+            locked.compact(key.width, Position::of(key.hash));
         }
     }
 }
 
 impl Locked<'_> {
-    fn tend_next(&mut self, cutoff: Cutoff) -> bool {
+    fn maintain_next(&mut self, cutoff: Cutoff) -> bool {
         for _ in Width::ALL {
-            let (index, position) = self.ledger.turn;
+            let (index, position) = self.state.turn;
             let segment = self.segment(Width::ALL[index], position);
-            self.ledger.turn = match segment.and_then(|segment| position.after(segment.depth())) {
+            self.state.turn = match segment.and_then(|segment| position.after(segment.depth())) {
                 Some(next) => (index, next),
                 None => ((index + 1) % Width::ALL.len(), Position::default()),
             };
@@ -131,7 +133,7 @@ impl Locked<'_> {
                 if is_mostly_idle {
                     self.evict_all(segment, cutoff);
                 }
-                return self.tidy(segment.width(), position) || is_mostly_idle;
+                return self.compact(segment.width(), position) || is_mostly_idle;
             }
         }
         false

@@ -15,7 +15,7 @@ use crate::strategies::log::Log;
 use crate::strategies::sliding_log::{TICK_BITS, ticks};
 use crate::strategies::{Assessment, Demand};
 
-/// Always of the kind that its rules' algorithm works on.
+/// The variant always matches the algorithm of the usage's rules.
 pub(super) enum State<'a> {
     Tally(Tally),
     Log(Log),
@@ -32,7 +32,7 @@ pub(super) struct Usage<'a> {
 }
 
 impl<'a> Usage<'a> {
-    /// No usage.
+    /// The usage of a key that has had no request.
     #[inline(always)]
     pub(super) fn fresh(rules: &'a Arc<Rules>, timeline: Timeline) -> Self {
         let tally = |at| {
@@ -40,7 +40,8 @@ impl<'a> Usage<'a> {
             State::Tally(Tally { at, used: 0 })
         };
         let state = match rules.algorithm {
-            // After a step back, a key that has been evicted must not get an earlier window again.
+            // If the wall clock has been set back, a key that was evicted must not start in a
+            // window that it may have used already.
             Algorithm::FixedWindow(_) | Algorithm::Calendar(_) if timeline == Timeline::Live => {
                 tally(clock::highest_wall_millis())
             }
@@ -63,7 +64,8 @@ impl<'a> Usage<'a> {
         }
     }
 
-    /// Goes through every change of policy up to `target`, if its rules lead there.
+    /// Applies each change of policy between this usage's rules and `target`, if `target` is among
+    /// their successors.
     #[inline]
     pub(super) fn catch_up(&mut self, target: &'a Arc<Rules>) {
         while self.rules.serial < target.serial
@@ -86,7 +88,8 @@ impl<'a> Usage<'a> {
         };
         let now = match self.timeline {
             Timeline::Live if now.is_live => now,
-            // The real clock says nothing about this key, so it goes by its own newest request.
+            // This key has had times from a caller, so the live time of the update means nothing to
+            // it. The change takes effect at the key's own newest request.
             _ if now.is_live => Now::at(0),
             timeline => {
                 self.timeline = timeline.max(Timeline::Near);
@@ -96,7 +99,8 @@ impl<'a> Usage<'a> {
         match (&mut self.state, &self.rules.algorithm, &next.algorithm) {
             (State::Tally(tally), old, new) => {
                 if let (Some(old), Some(new)) = (old.counter(), new.counter()) {
-                    // Each fixed window has its own time once the wall clock has been set back.
+                    // After the wall clock has been set back, windows of different lengths read
+                    // different times.
                     let (left, entered) = (old.time(now), new.time(now));
                     *tally = old.carry_over(*tally, left, new);
                     if let Some(lineage) = &mut self.lineage {
@@ -109,7 +113,8 @@ impl<'a> Usage<'a> {
             }
             (State::Log(entries), Algorithm::SlidingLog(old), _) => {
                 entries.drop_expired(old, ticks(now.steady));
-                // No later request on the live clock is earlier, so it needs no floor.
+                // On the live clock no later request can be earlier than this, so only a caller's
+                // time needs a floor.
                 if !now.is_live {
                     entries.raise_floor(ticks(now.steady));
                 }
@@ -128,8 +133,8 @@ impl<'a> Usage<'a> {
         self.rules = next;
     }
 
-    /// Whether the rest of a chain of rules can be skipped. A time that a caller gave might be
-    /// needed as a floor.
+    /// Whether the usage is empty, so that the remaining changes of policy can be skipped. A key
+    /// with a caller's times never is, because its newest time still serves as a floor.
     fn has_nothing_to_carry(&self) -> bool {
         let is_empty = match &self.state {
             State::Tally(tally) => tally.used == 0,
@@ -156,7 +161,7 @@ impl<'a> Usage<'a> {
         } else if self.rules.lockout_millis() == 0 {
             self.assess(demand, now)
         } else {
-            self.assess_with_lockout(demand, demand.spends || R::IS_TRIAL, now)
+            self.assess_with_lockout(demand, demand.spends || R::STARTS_LOCKOUT, now)
         };
         Decided::new(self.rules, self.lineage.as_ref(), assessment, demand)
     }
@@ -171,7 +176,7 @@ impl<'a> Usage<'a> {
         (self.lockout.left(self.rules, now)).overrule(assessment, demand.cost)
     }
 
-    /// Records `units` whether or not they fit, but for a custom strategy, which may refuse them.
+    /// Records `units` whether or not they fit. Only a custom strategy may still refuse them.
     pub(super) fn overdraw(&mut self, units: u32, now: Now) -> Assessment {
         match (&mut self.state, &self.rules.algorithm) {
             (State::Tally(tally), algorithm) if let Some(counter) = algorithm.counter() => {
@@ -224,7 +229,8 @@ impl<'a> Usage<'a> {
         }
     }
 
-    /// The millisecond from which this decides like no state at all.
+    /// The millisecond from which this usage has no effect on any decision, so that the key can be
+    /// evicted.
     #[inline(always)]
     pub(super) fn expires_at(&self) -> u64 {
         let usage_ends_at = match (&self.state, &self.rules.algorithm) {

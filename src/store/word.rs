@@ -11,7 +11,7 @@ use super::swap::{Commit, Swap};
 use crate::model::time::{FRACTION_BITS, Moment, Now};
 use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::log::Log;
-use crate::strategies::sliding_log::{SlidingLog, Summary, decision_time, is_same_milli};
+use crate::strategies::sliding_log::{LogSummary, SlidingLog, decision_time, is_same_milli};
 use crate::strategies::{Assessment, Demand};
 use crate::sync::AtomicU64;
 
@@ -66,7 +66,7 @@ impl<'g> Word<'g> {
         } else {
             0
         };
-        let entry = Summary {
+        let entry = LogSummary {
             used,
             awaited_at: newest,
             newest_at: newest,

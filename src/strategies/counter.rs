@@ -7,7 +7,8 @@ use crate::model::time::{Moment, Now};
 /// Only an overdraft, or an update to a far slower policy, can reach it.
 const MAX_VALUE_BITS: u32 = 61;
 
-/// A key's usage as of a time less than a millisecond from its newest admitted request.
+/// A counter's state: the amount that counts at the time `at`. That time is within a millisecond of
+/// the key's newest admitted request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tally {
     pub(crate) at: Moment,
@@ -71,7 +72,7 @@ pub(crate) trait Counter {
         (returned / self.per_unit()) as u32
     }
 
-    /// A tally of as much of `used` as a word can hold.
+    /// A tally of `used`, or of the most that a state word can hold if that is less.
     fn capped(&self, at: Moment, used: u128) -> Tally {
         let used = used.min((1 << (MAX_VALUE_BITS - self.fraction_bits())) - 1) as u64;
         Tally { at, used }

@@ -1,4 +1,5 @@
-//! Runs a user's [`Strategy`](crate::Strategy) under the rules that all strategies share.
+//! Runs a user's [`Strategy`](crate::Strategy), and adds what all strategies guarantee, such as
+//! that time never goes back.
 
 use std::borrow::Cow;
 

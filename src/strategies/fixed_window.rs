@@ -12,7 +12,7 @@ use crate::model::policy::Policy;
 use crate::model::time::{Moment, Now};
 
 /// How time is cut into blocks.
-pub(crate) trait Blocks {
+pub(crate) trait Boundaries {
     /// The block that holds a millisecond.
     fn of(&self, time: u64) -> Range<u64>;
 
@@ -20,7 +20,7 @@ pub(crate) trait Blocks {
     fn length(&self) -> &Divisor;
 }
 
-impl Blocks for Divisor {
+impl Boundaries for Divisor {
     #[inline(always)]
     fn of(&self, time: u64) -> Range<u64> {
         let start = self.floor(time) * self.get();
@@ -33,18 +33,18 @@ impl Blocks for Divisor {
     }
 }
 
-/// The bits of [`CalendarBlocks::latest`] for a length. They hold two years.
+/// How many bits of [`CalendarBoundaries::latest`] hold the length. That is enough for two years.
 const LENGTH_BITS: u32 = 26;
 
 #[derive(Debug)]
-pub(crate) struct CalendarBlocks {
+pub(crate) struct CalendarBoundaries {
     calendar: Calendar,
     length: Divisor,
-    /// The start and the length, in seconds, of the block that was last worked out.
+    /// Caches the block that was last looked up, as its start and its length in seconds.
     latest: AtomicU64,
 }
 
-impl Blocks for CalendarBlocks {
+impl Boundaries for CalendarBoundaries {
     fn of(&self, time: u64) -> Range<u64> {
         let latest = self.latest.load(Relaxed);
         let (start, length) = (latest >> LENGTH_BITS, latest % (1 << LENGTH_BITS));
@@ -68,16 +68,16 @@ impl Blocks for CalendarBlocks {
 #[derive(Debug)]
 pub(crate) struct FixedWindow<B = Divisor> {
     limit: u64,
-    blocks: B,
+    boundaries: B,
 }
 
-pub(crate) type CalendarWindow = FixedWindow<CalendarBlocks>;
+pub(crate) type CalendarWindow = FixedWindow<CalendarBoundaries>;
 
 impl FixedWindow {
     pub(crate) fn new(policy: &Policy) -> Self {
         Self {
             limit: policy.limit().into(),
-            blocks: Divisor::new(policy.window_millis()),
+            boundaries: Divisor::new(policy.window_millis()),
         }
     }
 }
@@ -85,22 +85,22 @@ impl FixedWindow {
 impl CalendarWindow {
     /// `None` if the policy does not follow the calendar.
     pub(crate) fn of(policy: &Policy) -> Option<Box<Self>> {
-        let blocks = CalendarBlocks {
+        let boundaries = CalendarBoundaries {
             calendar: policy.calendar()?.clone(),
             length: Divisor::new(policy.window_millis()),
             latest: AtomicU64::new(0),
         };
         let limit = policy.limit().into();
-        Some(Box::new(Self { limit, blocks }))
+        Some(Box::new(Self { limit, boundaries }))
     }
 }
 
-impl<B: Blocks> Counter for FixedWindow<B> {
+impl<B: Boundaries> Counter for FixedWindow<B> {
     #[inline(always)]
     fn assess(&self, tally: Tally, now: Now, demand: Demand) -> (Assessment, Tally) {
         let time = self.time(now);
         let (Tally { at, .. }, used) = self.advance(tally, time);
-        let block_left = self.blocks.of(at.millis).end - time.millis;
+        let block_left = self.boundaries.of(at.millis).end - time.millis;
         let assessment = |denial, used: u64, charged_at| {
             let wait_millis = if used == 0 { 0 } else { block_left };
             let assessment = Assessment {
@@ -120,21 +120,22 @@ impl<B: Blocks> Counter for FixedWindow<B> {
         }
     }
 
-    /// The wall clock, plus the whole windows by which it has been set back. So boundaries are
-    /// the wall clock's, and a step back holds no key for more than one extra window.
+    /// The wall clock, plus as many whole windows as it has been set back by. Adding whole windows
+    /// keeps the boundaries where the wall clock has them, and means that a step back delays a key
+    /// by at most one window.
     #[inline(always)]
     fn time(&self, now: Now) -> Moment {
-        if now.set_back_millis < self.blocks.length().get() {
+        if now.set_back_millis < self.boundaries.length().get() {
             return Moment::at(now.wall_millis);
         }
         std::hint::cold_path();
-        Moment::at(now.wall_millis + self.blocks.length().of(now.set_back_millis).start)
+        Moment::at(now.wall_millis + self.boundaries.length().of(now.set_back_millis).start)
     }
 
     #[inline(always)]
     fn advance(&self, tally: Tally, now: Moment) -> (Tally, u64) {
         let at = Moment::at(no_earlier_than(now.millis, tally.at.millis));
-        let is_same_block = tally.at.millis >= self.blocks.of(at.millis).start;
+        let is_same_block = tally.at.millis >= self.boundaries.of(at.millis).start;
         let used = if is_same_block { tally.used } else { 0 };
         (Tally { at, used }, used)
     }
@@ -158,10 +159,10 @@ impl<B: Blocks> Counter for FixedWindow<B> {
 
     #[inline(always)]
     fn expires_at(&self, tally: Tally) -> u64 {
-        self.blocks.of(tally.at.millis).end
+        self.boundaries.of(tally.at.millis).end
     }
 
     fn refunds_from(&self, now: u64) -> u64 {
-        self.blocks.of(now).start
+        self.boundaries.of(now).start
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Log {
     pub(crate) is_rounded: bool,
     /// The running total before the first entry that is kept.
     baseline: u64,
-    /// How many of `entries` are dropped. They are removed in bulk, to make room.
+    /// How many of the first `entries` have expired. They are removed together when room is needed.
     dropped: usize,
     entries: SmallVec<[Entry; 4]>,
 }
@@ -159,15 +159,15 @@ impl Log {
     }
 
     #[inline]
-    fn kept(&self) -> Span<'_> {
-        Span {
+    fn kept(&self) -> EntrySlice<'_> {
+        EntrySlice {
             baseline: self.baseline,
             entries: &self.entries[self.dropped..],
         }
     }
 
     #[inline]
-    fn live_at(&self, log: &SlidingLog, at: u64) -> Span<'_> {
+    fn live_at(&self, log: &SlidingLog, at: u64) -> EntrySlice<'_> {
         let kept = self.kept();
         let Some(cutoff) = log.padded_if(self.is_rounded).expired_through(at) else {
             return kept;
@@ -191,12 +191,12 @@ impl Log {
 
 /// Consecutive entries and the running total before them.
 #[derive(Clone, Copy)]
-struct Span<'a> {
+struct EntrySlice<'a> {
     baseline: u64,
     entries: &'a [Entry],
 }
 
-impl Span<'_> {
+impl EntrySlice<'_> {
     #[inline]
     fn skip(self, count: usize) -> Self {
         let (skipped, entries) = self.entries.split_at(count);
@@ -207,7 +207,7 @@ impl Span<'_> {
     }
 }
 
-impl Entries for Span<'_> {
+impl Entries for EntrySlice<'_> {
     #[inline]
     fn used(&self) -> u64 {
         self.entries

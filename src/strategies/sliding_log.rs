@@ -1,4 +1,4 @@
-//! The rule of the exact sliding window, for a log that is kept in any form.
+//! The arithmetic of the exact sliding window, whichever form its log is kept in.
 //!
 //! A log counts time in *ticks*: a millisecond, followed by [`TICK_BITS`] bits for the steps of
 //! 4 µs within it.
@@ -26,19 +26,20 @@ pub(crate) trait Entries {
     /// The time of the newest. Asked only when there is one.
     fn newest_at(&self) -> u64;
 
-    /// The time of the entry whose expiry brings the units freed to `units`, from 1 to `used`.
+    /// The time of the entry whose expiry, together with all older ones, frees at least `units`.
+    /// That number is from 1 to `used`.
     fn frees(&self, units: u64) -> u64;
 }
 
 /// All that one request needs to know of a log's entries.
-pub(crate) struct Summary {
+pub(crate) struct LogSummary {
     pub(crate) used: u64,
     /// The time of the entry whose expiry the request waits for.
     pub(crate) awaited_at: u64,
     pub(crate) newest_at: u64,
 }
 
-impl Entries for Summary {
+impl Entries for LogSummary {
     #[inline(always)]
     fn used(&self) -> u64 {
         self.used
@@ -76,14 +77,14 @@ impl SlidingLog {
         }
     }
 
-    /// The rule of the largest policy with this window, which bounds an overdraft.
+    /// The same window with the largest limit that it allows. No overdraft goes past that.
     pub(crate) fn largest(self) -> Self {
         let limit = (MAX_UNIT_MILLIS as u64 / (self.window >> TICK_BITS)).min(u32::MAX.into());
         Self { limit, ..self }
     }
 
-    /// The rule for a log whose times may have been rounded down to milliseconds. Its entries
-    /// count for one more, so that none expires early.
+    /// If a log's times may have been rounded down to milliseconds, its window is one millisecond
+    /// longer, so that no entry expires early.
     #[inline(always)]
     pub(crate) fn padded_if(self, is_rounded: bool) -> Self {
         let window = self.window + u64::from(is_rounded) * MILLI;

@@ -12,7 +12,8 @@ use crate::model::policy::Policy;
 use crate::model::rate::gcd;
 use crate::model::time::{FRACTION_BITS, Moment, Now};
 
-/// A bucket that refills faster than this is full so often that rounding would change its rate.
+/// A bucket that refills in less time than this is *fast*. It is full so often that rounding the
+/// moment at which it was last full would change its rate.
 const FAST_REFILL_MILLIS: u64 = 100;
 
 /// What a bucket keeps of a moment's fraction: steps of 1 ns if it is fast, and else of 4 µs.
@@ -36,7 +37,8 @@ pub(crate) struct TokenBucket {
 
 impl TokenBucket {
     pub(crate) fn new(policy: &Policy) -> Self {
-        // A limit of 0 holds no tokens. Debt carried into it still has to run out some time.
+        // A limit of 0 holds no tokens. It still refills as if it were 1, so that debt from an
+        // earlier policy runs out.
         let limit = u64::from(policy.limit().max(1));
         let common = gcd(limit, policy.window_millis());
         let (per_token, per_milli) = (policy.window_millis() / common, limit / common);
@@ -66,7 +68,8 @@ impl TokenBucket {
         token_millis != 0 && token_millis / u64::from(policy.limit()) < FAST_REFILL_MILLIS
     }
 
-    /// The capacity, and what a token and a millisecond come to.
+    /// The bucket's capacity, the price of one token and the refill of one millisecond, all in
+    /// units of debt.
     #[cfg(feature = "redis")]
     pub(crate) fn measures(&self) -> [u64; 3] {
         [self.capacity, self.per_token.get(), self.per_milli.get()]

@@ -38,7 +38,8 @@ const FREE_BYTES: usize = 256 << 10;
 
 const UNPINNED: u64 = 0;
 
-/// Earlier than any epoch. A thread puts it in its own record to collect when it leaves.
+/// A value below every real epoch. A thread writes it to its own record to make sure that it
+/// collects when it unpins.
 const OUTDATED: u64 = 2;
 
 /// Set in the epoch where pinning needs a fence.
@@ -57,18 +58,18 @@ static COLLECTOR: Mutex<Collector> = Mutex::new(Collector {
 });
 
 thread_local! {
-    static RECORD: Cell<Option<&'static Record>> = const { Cell::new(None) };
+    static RECORD: Cell<Option<&'static ThreadRecord>> = const { Cell::new(None) };
     static AT_EXIT: AtExit = const { AtExit };
 }
 
-/// One thread's part. It passes to another thread when its own has ended.
+/// One thread's state in the collector. When the thread ends, its record is reused for another.
 #[derive(Default)]
 #[repr(align(128))]
-struct Record {
+struct ThreadRecord {
     epoch: AtomicU64,
     index: usize,
     retired: AtomicPtr<Retired>,
-    /// Retired since this thread last flushed. Only it uses the count.
+    /// The bytes retired since this thread last flushed. No other thread uses this field.
     retired_bytes: AtomicUsize,
     wants_flush: AtomicBool,
 }
@@ -82,24 +83,24 @@ struct Retired {
 }
 
 /// A list of what was retired up to an epoch.
-struct Batch {
+struct RetiredList {
     epoch: u64,
     first: *mut Retired,
 }
 
 // SAFETY: `Guard::retire` requires that any thread may free what is in the list.
-unsafe impl Send for Batch {}
+unsafe impl Send for RetiredList {}
 
 struct Collector {
-    records: Vec<&'static Record>,
+    records: Vec<&'static ThreadRecord>,
     /// The indexes of records that no thread has. The lowest goes first, so that they stay small.
     vacant: BTreeSet<usize>,
-    batches: VecDeque<Batch>,
+    batches: VecDeque<RetiredList>,
 }
 
 /// Proof that this thread is pinned: nothing that it can reach is freed.
 pub(crate) struct Guard {
-    record: &'static Record,
+    record: &'static ThreadRecord,
     is_outermost: bool,
     _stays_on_its_thread: PhantomData<*mut ()>,
 }
@@ -151,7 +152,8 @@ impl Guard {
             unsafe { (*link).next = next };
             Some(link)
         });
-        // SeqCst here and in `flush`: either that takes the link, or this sees the flag cleared.
+        // This and `flush` both use `SeqCst`. So either the flush takes the new link, or this
+        // thread sees that the flush cleared the flag, and sets it again.
         if !HAS_GARBAGE.load(SeqCst) {
             HAS_GARBAGE.store(true, SeqCst);
         }
@@ -186,7 +188,8 @@ impl Drop for Guard {
     }
 }
 
-/// Frees everything that has been retired, unless a thread stays pinned. For callers that may wait.
+/// Frees everything that has been retired, unless a thread stays pinned. It waits for the
+/// collector's lock, so no request calls it.
 pub(crate) fn reclaim() {
     let backoff = Backoff::new();
     while HAS_GARBAGE.load(Relaxed) && !backoff.is_completed() {
@@ -207,10 +210,10 @@ pub(crate) fn try_reclaim() {
     }
 }
 
-/// Frees some of what a thread that is leaving may have held back.
+/// Runs when a thread unpins. It frees some of the memory that its pin may have kept alive.
 #[cold]
 #[inline(never)]
-fn collect(record: &Record) {
+fn collect(record: &ThreadRecord) {
     let Ok(mut collector) = COLLECTOR.try_lock() else {
         return;
     };
@@ -249,7 +252,7 @@ impl Collector {
         for record in &self.records {
             if !record.retired.load(SeqCst).is_null() {
                 let first = record.retired.swap(ptr::null_mut(), Acquire);
-                self.batches.push_back(Batch { epoch, first });
+                self.batches.push_back(RetiredList { epoch, first });
             }
         }
         if self.batches.len() == older {
@@ -258,7 +261,8 @@ impl Collector {
         EPOCH.fetch_add(NEXT_EPOCH, SeqCst);
         fence(SeqCst);
         if epoch & FENCED == 0 && !os::barrier() {
-            // A sandbox has closed since the start. These batches cannot be shown to be unused.
+            // The barrier worked at first, but a sandbox now forbids it. Pins use a fence from here
+            // on. These batches are leaked, since nothing shows that no thread is reading them.
             EPOCH.fetch_or(FENCED, SeqCst);
             self.batches.truncate(older);
         }
@@ -295,7 +299,7 @@ fn lock() -> MutexGuard<'static, Collector> {
 /// Gives this thread a record.
 #[cold]
 #[inline(never)]
-fn join() -> &'static Record {
+fn join() -> &'static ThreadRecord {
     let mut collector = lock();
     let next_index = collector.records.len();
     if next_index == 0 && !os::register_barrier() {
@@ -303,15 +307,16 @@ fn join() -> &'static Record {
     }
     let index = collector.vacant.pop_first().unwrap_or(next_index);
     if index == next_index {
-        let record = Record {
+        let record = ThreadRecord {
             index,
-            ..Record::default()
+            ..ThreadRecord::default()
         };
         collector.records.push(Box::leak(Box::new(record)));
     }
     let record = collector.records[index];
     RECORD.set(Some(record));
-    // This fails only in another thread-local's destructor, after ours. The record is then lost.
+    // Registers the destructor that frees the record for reuse. That fails only while the thread is
+    // already ending, and the record is then never reused.
     let _ = AT_EXIT.try_with(|_| ());
     record
 }

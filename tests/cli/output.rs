@@ -31,7 +31,10 @@ fn the_manual_shows_what_its_examples_print() {
     assert!(examples.len() >= 3);
     for example in examples {
         let (flags, rest) = example.split_once('\n').unwrap();
-        let run = ringlimit(&Vec::from_iter(["replay"].into_iter().chain(flags.split(' '))), "");
+        let run = ringlimit(
+            &Vec::from_iter(["replay"].into_iter().chain(flags.split(' '))),
+            "",
+        );
         assert_eq!(run.stderr, "", "no progress bar goes to a pipe");
         assert_eq!(run.output(), rest.split_once("```").unwrap().0);
     }

@@ -94,3 +94,27 @@ async fn calendar_windows_decide_as_in_process() {
         );
     }
 }
+
+#[cfg(feature = "calendar")]
+#[tokio::test]
+async fn a_day_takes_no_usage_from_a_month_of_the_same_name() {
+    use crate::support::{FIXED, at};
+
+    const MARCH: u64 = 1_772_323_200_000;
+    let noon_of = |day: u64| MARCH + (2 * day - 1) * 43_200_000;
+    let server = Server::start();
+    for days in [[1, 1, 2], [1, 2, 3], [29, 31, 31]] {
+        let limiter = async |limits| {
+            let policy = policy(FIXED, limits).in_time_zone("UTC").unwrap();
+            let store = connect(&server).await;
+            store.limiter("api", policy).unwrap()
+        };
+        let (month, day) = (limiter("5/month").await, limiter("9/day").await);
+        let (key, [first, second, third]) = (format!("{days:?}"), days.map(noon_of));
+        assert_eq!(admitted(&at(&month, first), &key, 9).await, 5);
+        for time in [second, third] {
+            assert_eq!(admitted(&at(&day, time), &key, 1).await, 1, "{key}");
+        }
+        assert_eq!(admitted(&at(&month, third), &key, 9).await, 0, "{key}");
+    }
+}

@@ -28,12 +28,12 @@ pub trait Backend {
 pub trait Limiter {
     fn change(&self, policy: Policy);
 
-    /// With no policy, an exemption.
+    /// Sets a key's override, or exempts the key if `policy` is `None`.
     fn except(&self, key: KeyRef<'_>, policy: Option<&Policy>);
 
     fn end_exception(&self, key: KeyRef<'_>);
 
-    /// What holds its keys in this process, and so takes the caps.
+    /// The limiter that holds its keys in this process. The file's caps apply to that one.
     fn in_process(&self) -> &RateLimiter;
 }
 

@@ -1,4 +1,4 @@
-//! From the fields that only a gate reads to settings that it cannot refuse.
+//! Validates the fields that only a gate reads, so that a gate can never refuse a `Config`.
 
 use std::time::Duration;
 
@@ -122,7 +122,7 @@ fn header(source: Source<'_>, field: &Field<String>) -> Checked<Option<HeaderNam
     })
 }
 
-/// Converts each string of a list, and lays any error at that string's line.
+/// Converts each string of a list. An error names that string's line.
 fn each<T>(
     source: Source<'_>,
     field: &Field<Texts>,

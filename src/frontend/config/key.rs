@@ -46,7 +46,8 @@ impl Visitor<'_> for TextOrInteger {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<OverrideKey, E> {
-        // Guessing would either miss the address or let anyone who sends that text pass as it.
+        // This could mean the address or the text. Taking it as text would miss the address, and
+        // taking it as both would let anyone who sends that text use the address's override.
         if network::parse(text).is_some() && text.trim() == text {
             return Err(E::custom(format_args!(
                 "key {text:?} is ambiguous: write ip = {text:?} for the address or network, \

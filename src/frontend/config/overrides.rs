@@ -13,7 +13,7 @@ use crate::frontend::routing::{credential, network};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
     Key(OverrideKey),
-    /// Of more than one address.
+    /// A network of more than one address.
     Network(IpNet),
 }
 
@@ -45,7 +45,8 @@ pub(super) fn target(
     })
 }
 
-/// A resource with none of a gate's fields may be checked by code, with keys of any kind.
+/// Converts an override's key to the kind that this resource's requests have, or says why none can
+/// match it. A resource with none of a gate's fields may be checked by code, with keys of any kind.
 fn as_requests_have_it(key: OverrideKey, rule: &Rule) -> Result<OverrideKey, &'static str> {
     match (&rule.key, &key) {
         _ if *rule == Rule::default() => Ok(key),

@@ -1,4 +1,4 @@
-//! From the fields of a resource, a tier or an override to its policies.
+//! Reads the policies of a resource, a tier or an override from its fields.
 
 use std::time::Duration;
 
@@ -16,10 +16,10 @@ const MAX_LIMITS: usize = 64;
 pub(super) struct PolicyReader<'a> {
     pub(super) source: Source<'a>,
     pub(super) registry: &'a Registry,
-    /// The resource's, if it names one.
+    /// The resource's strategy, if it names one.
     pub(super) strategy: Option<StrategyKind>,
     pub(super) lockout: Option<Duration>,
-    /// With its offset.
+    /// The zone's offset in the file, and its name.
     pub(super) time_zone: Option<(usize, &'a str)>,
 }
 

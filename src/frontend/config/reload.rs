@@ -81,7 +81,7 @@ impl<R: Backend> Reloader<R> {
     /// On an error nothing changes. Several limits on one resource, or an override for a network,
     /// are errors here, as only a gate applies them.
     pub fn reload(&self, path: impl AsRef<Path>) -> Result<Config, ConfigError> {
-        // Locked first, so that of two racing calls the later reading wins.
+        // Lock before reading the file, so that of two racing calls the one that reads later wins.
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
         let config = self.registry.read(path.as_ref())?;
         (self.check_without_gate(&config)).map_err(|error| error.in_file(path.as_ref()))?;
@@ -94,8 +94,8 @@ impl<R: Backend> Reloader<R> {
         &self.registry
     }
 
-    /// For a gate, and a file that its registry has checked. `before_changes` runs once all the
-    /// file's limiters exist, and before any that existed already changes.
+    /// Applies a file that the registry has checked, for a gate. `before_changes` runs once all the
+    /// file's limiters exist, and before any existing one changes.
     #[cfg(feature = "http")]
     pub(crate) fn apply_in_steps(&self, config: &Config, before_changes: impl FnOnce()) {
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);

@@ -20,7 +20,7 @@ pub struct Resource {
     pub(crate) limits: Limits,
     pub(crate) tiers: BTreeMap<String, Limits>,
     pub(crate) keys: BTreeMap<OverrideKey, Limits>,
-    /// Those of more than one address.
+    /// The overrides for networks of more than one address.
     pub(crate) networks: BTreeMap<IpNet, Limits>,
     pub(crate) rule: Rule,
 }
@@ -106,7 +106,7 @@ impl Resource {
             .map(|(_, policy)| policy)
     }
 
-    /// What it has that a check on one limiter would leave out.
+    /// Names the feature of this resource that only a gate can apply, if it has one.
     pub(super) fn needs_a_gate(&self) -> Option<&'static str> {
         (self.limiters.len() > 1)
             .then_some("several limits")

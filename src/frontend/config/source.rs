@@ -12,7 +12,7 @@ pub(super) type Checked<T> = Result<T, ConfigError>;
 pub(super) struct Source<'a>(pub(super) &'a str);
 
 impl Source<'_> {
-    /// Converts a value, and lays any error at its line.
+    /// Converts a value. An error names the value's line.
     pub(super) fn value<V, T, E: Display>(
         self,
         value: &Spanned<V>,

@@ -1,4 +1,4 @@
-//! From the file as written to resources that neither a registry nor a gate can refuse.
+//! Validates the file as written, so that neither a registry nor a gate can refuse the result.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -149,7 +149,8 @@ fn resource(
 }
 
 impl Resource {
-    /// Finds each policy its limiter, and adds one for a window that has none yet.
+    /// Pairs each policy with the limiter that has its window, and adds a limiter for a window that
+    /// has none yet.
     fn place(&mut self, base: &[Policy], policies: Vec<Policy>) -> Limits {
         let partners = partners(base, &policies);
         let place = |(policy, partner): (Policy, _)| {

@@ -119,7 +119,8 @@ impl Addresses {
         self.proxies = Networks::new(known.chain(proxies.into_iter().map(|range| (range, ()))));
     }
 
-    /// The first address of an IPv6 prefix is that prefix's key, so it stands for all of it.
+    /// Indexes networks for lookup. The first address of an IPv6 prefix is that prefix's key, so an
+    /// entry for that one address is widened to the whole prefix.
     pub(super) fn networks<T>(&self, networks: Vec<(IpNet, T)>) -> Networks<T> {
         Networks::new(networks.into_iter().map(|(range, value)| {
             let prefix = IpNet::new(range.addr(), self.ipv6_prefix).ok();
@@ -129,7 +130,8 @@ impl Addresses {
         }))
     }
 
-    /// Call it once for each request.
+    /// The client behind `peer`. It counts signs of a wrong setup, so call it only once for each
+    /// request.
     #[inline(always)]
     pub(super) fn client(&self, mut peer: Ip, headers: &HeaderMap, counts: &AddressCounts) -> Ip {
         if self.is_trusted(peer) {
@@ -188,7 +190,7 @@ impl Addresses {
         *name == FORWARDED || *name == X_FORWARDED_FOR || *name == X_REAL_IP || *name == self.header
     }
 
-    /// The proxy stands in for a client that its header does not name.
+    /// The client behind a trusted proxy. If the header names none, the proxy counts as the client.
     fn behind(&self, proxy: Ip, headers: &HeaderMap, counts: &AddressCounts) -> Ip {
         (self.first_untrusted(hops(headers, &self.header))).unwrap_or_else(|| {
             counts.report_unresolved(proxy.get(), &self.header);
@@ -208,8 +210,9 @@ impl Addresses {
         !self.proxies.entries().is_empty()
     }
 
-    /// Where IPv4 clients are carried inside IPv6 addresses, a prefix would hold many clients, or
-    /// only part of one.
+    /// The address that a client on IPv6 is counted under. That is mostly its prefix. But where an
+    /// IPv6 address carries an IPv4 client, a prefix would hold many clients or only part of one,
+    /// so the IPv4 address is taken.
     fn group_of(&self, address: Ip) -> Ip {
         let bits = address.bits();
         let ipv4 = match address.as_ipv6().segments() {

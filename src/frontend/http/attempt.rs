@@ -7,23 +7,23 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::engine::{Backend, Engine};
+use super::engine::{Engine, EngineKind};
 use super::key::RequestKey;
 use super::outcome::Outcome;
 use super::rule::{FEW, Match};
 use super::settlement::Reserved;
-use crate::limiter::Ask;
+use crate::limiter::LocalRequest;
 use crate::model::time::{When, caller_millis};
 use crate::strategies::Demand;
 use crate::{Decision, Denial, Key, Permit};
 
-/// A permit, and the queue whose first request may be waiting for it.
-pub(super) struct Slot {
+/// A permit, and the queue to wake when it is freed.
+pub(super) struct HeldPermit {
     permit: Option<Permit>,
     waiters: Option<(Engine, RequestKey<'static>)>,
 }
 
-impl Drop for Slot {
+impl Drop for HeldPermit {
     fn drop(&mut self) {
         self.permit = None;
         if let Some((engine, key)) = &self.waiters {
@@ -33,22 +33,22 @@ impl Drop for Slot {
     }
 }
 
-/// What one limit has said.
+/// One limit's decision on a request.
 #[derive(Clone, Copy)]
-pub(super) struct Answer<'a> {
+pub(super) struct LimitDecision<'a> {
     pub(super) matched: &'a Match<'a>,
     /// `None` for the limit on requests in flight.
     pub(super) engine: Option<&'a Engine>,
     pub(super) decision: Decision,
 }
 
-impl<'a> Answer<'a> {
+impl<'a> LimitDecision<'a> {
     pub(super) fn name(&self) -> &'a str {
         let in_flight = || (self.matched.rule.in_flight.as_ref()).map_or("", |(_, name)| name);
         self.engine.map_or_else(in_flight, Engine::name)
     }
 
-    /// A number that stands for the name.
+    /// A number that identifies the limit, and so its name, within this process.
     #[inline(always)]
     pub(super) fn id(&self) -> u64 {
         let in_flight =
@@ -82,8 +82,8 @@ impl<'a> Answer<'a> {
 
 #[derive(Default)]
 pub(super) struct Attempt<'a> {
-    /// Limits that were not reached have none.
-    pub(super) answers: SmallVec<[Answer<'a>; FEW]>,
+    /// One for each limit that has been asked.
+    pub(super) decisions: SmallVec<[LimitDecision<'a>; FEW]>,
     permits: Vec<(&'a Match<'a>, Permit)>,
     pub(super) reserved: Vec<(&'a Match<'a>, Reserved)>,
 }
@@ -107,7 +107,7 @@ pub(super) fn engines<'a>(
 pub(super) fn charge_alone<'a>(
     matches: &'a [Match<'a>],
     now: Option<Duration>,
-) -> Option<Answer<'a>> {
+) -> Option<LimitDecision<'a>> {
     let ([matched], [engine]) = (matches, matches.first()?.engines()) else {
         return None;
     };
@@ -121,7 +121,7 @@ pub(super) fn charge_alone<'a>(
         key => ask.decide(key, demand),
     };
     let engine = Some(engine);
-    Some(Answer {
+    Some(LimitDecision {
         matched,
         engine,
         decision,
@@ -131,9 +131,9 @@ pub(super) fn charge_alone<'a>(
 impl<'a> Attempt<'a> {
     #[inline(always)]
     pub(super) fn is_allowed(&self) -> bool {
-        self.answers
+        self.decisions
             .iter()
-            .all(|answer| answer.decision.is_allowed())
+            .all(|decided| decided.decision.is_allowed())
     }
 
     /// Takes the permits and charges the limits in this process. With `may_undo`, all those charges
@@ -151,7 +151,7 @@ impl<'a> Attempt<'a> {
         {
             return;
         }
-        let (mut charges, first) = (SmallVec::<[_; FEW]>::new(), self.answers.len());
+        let (mut charges, first) = (SmallVec::<[_; FEW]>::new(), self.decisions.len());
         for matched in matches {
             for engine in matched.engines() {
                 if let Some(ask) = ask(matched, engine, may_undo, now) {
@@ -160,18 +160,18 @@ impl<'a> Attempt<'a> {
                 }
             }
         }
-        let (answers, reserved) = (&mut self.answers[first..], &mut self.reserved);
-        let mut decisions = SmallVec::<[_; FEW]>::from_elem(Decision::PLACEHOLDER, charges.len());
-        Ask::decide_all(&charges, &mut decisions, |index, reservation| {
-            let Answer {
+        let (decisions, reserved) = (&mut self.decisions[first..], &mut self.reserved);
+        let mut results = SmallVec::<[_; FEW]>::from_elem(Decision::PLACEHOLDER, charges.len());
+        LocalRequest::decide_all(&charges, &mut results, |index, reservation| {
+            let LimitDecision {
                 matched, engine, ..
-            } = answers[index];
-            if let Some(Engine(Backend::Local(limiter, _))) = engine {
+            } = decisions[index];
+            if let Some(Engine(EngineKind::Local(limiter, _))) = engine {
                 reserved.push((matched, Reserved::Local(limiter.clone(), reservation)));
             }
         });
-        for (answer, decision) in answers.iter_mut().zip(&decisions) {
-            answer.decision = *decision;
+        for (decided, decision) in decisions.iter_mut().zip(&results) {
+            decided.decision = *decision;
         }
     }
 
@@ -191,7 +191,7 @@ impl<'a> Attempt<'a> {
     #[inline(always)]
     pub(super) fn add(&mut self, matched: &'a Match<'a>, engine: &'a Engine, decision: Decision) {
         let engine = Some(engine);
-        self.answers.push(Answer {
+        self.decisions.push(LimitDecision {
             matched,
             engine,
             decision,
@@ -203,10 +203,10 @@ impl<'a> Attempt<'a> {
         !self.permits.is_empty() || !self.reserved.is_empty()
     }
 
-    /// The permits of a request that has passed. Those of a failed attempt wake nobody, or a request
-    /// that is being held would wake itself.
-    pub(super) fn take_slots(&mut self) -> Vec<Slot> {
-        let slot = |(matched, permit): (&Match<'_>, _)| Slot {
+    /// Takes the permits of a request that has passed. Only these wake a queue when they are freed.
+    /// If the permits of a failed attempt did, a delayed request would keep waking itself.
+    pub(super) fn take_held_permits(&mut self) -> Vec<HeldPermit> {
+        let slot = |(matched, permit): (&Match<'_>, _)| HeldPermit {
             permit: Some(permit),
             waiters: (!matched.delay().is_zero()).then(|| {
                 (
@@ -246,7 +246,7 @@ impl<'a> Attempt<'a> {
                     None,
                     Decision::of_full_slots(in_flight.limit(), policy.is_shadow()),
                 );
-                self.answers.push(Answer {
+                self.decisions.push(LimitDecision {
                     matched,
                     engine,
                     decision,
@@ -264,15 +264,15 @@ fn ask<'a>(
     engine: &'a Engine,
     may_undo: bool,
     now: Option<Duration>,
-) -> Option<Ask<'a>> {
+) -> Option<LocalRequest<'a>> {
     match &engine.0 {
-        Backend::Local(limiter, tier) => Some(Ask {
+        EngineKind::Local(limiter, tier) => Some(LocalRequest {
             limiter,
             tier: tier.as_ref(),
             when: now.map_or(Some(When::Live), |now| caller_millis(now).map(When::At)),
             is_reserved: may_undo || matched.settlement().is_some(),
         }),
         #[cfg(feature = "redis")]
-        Backend::Redis(_) => None,
+        EngineKind::Redis(_) => None,
     }
 }

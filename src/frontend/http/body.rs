@@ -10,14 +10,14 @@ use super::quota::Quota;
 
 pin_project! {
     /// A server drops it when the client leaves, which frees the permits too.
-    pub(super) struct Watched<B> {
+    pub(super) struct GuardedBody<B> {
         #[pin]
         pub(super) body: B,
         pub(super) quota: Quota,
     }
 }
 
-impl<B: Body> Body for Watched<B> {
+impl<B: Body> Body for GuardedBody<B> {
     type Data = B::Data;
     type Error = B::Error;
 
@@ -35,7 +35,8 @@ impl<B: Body> Body for Watched<B> {
             Some(Ok(_)) => !this.body.is_end_stream(),
             _ => false,
         };
-        // Before the last frame goes out, so that the client's next request finds its slot free.
+        // Free the permits before the last frame goes out, so that the client's next request finds
+        // them free.
         if !has_more {
             *this.quota = Quota::default();
         }

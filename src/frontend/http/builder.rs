@@ -17,7 +17,7 @@ use super::outcome::Outcome;
 use super::published::Published;
 use super::reply::Refusal;
 use super::rule::{ChooseTier, OWN, Rule};
-use super::rules::{Options, Rules};
+use super::rules::{Options, RuleSet};
 use crate::frontend::routing::{network, origin};
 
 /// Settings for a [`Gate`], from [`Gate::builder`]. Mistakes are reported by
@@ -30,7 +30,7 @@ pub struct GateBuilder {
     settings: Settings,
     choose_tier: Option<ChooseTier>,
     #[cfg(feature = "config")]
-    pub(super) file: super::file_builder::FileSettings,
+    pub(super) file: super::file_settings::FileSettings,
     error: Option<BuildError>,
 }
 
@@ -61,8 +61,8 @@ impl GateBuilder {
         let text = range.as_ref();
         match network::parse(text) {
             Some(range) if range.prefix_len() != 0 => self.options.addresses.trust([range]),
-            Some(_) => return self.noting(BuildError::TrustsEveryone(text.to_owned())),
-            None => return self.noting(BuildError::InvalidProxy(text.to_owned())),
+            Some(_) => return self.with_error(BuildError::TrustsEveryone(text.to_owned())),
+            None => return self.with_error(BuildError::InvalidProxy(text.to_owned())),
         }
         self
     }
@@ -72,7 +72,7 @@ impl GateBuilder {
     pub fn forwarding_header(mut self, name: impl AsRef<str>) -> Self {
         match header_name(name.as_ref()) {
             Ok(name) => self.options.addresses.header = name,
-            Err(error) => return self.noting(error),
+            Err(error) => return self.with_error(error),
         }
         self
     }
@@ -80,7 +80,7 @@ impl GateBuilder {
     /// How many leading bits of an IPv6 address name a client, 56 by default.
     pub fn ipv6_prefix(mut self, length: u8) -> Self {
         if !(1..=128).contains(&length) {
-            return self.noting(BuildError::InvalidIpv6Prefix(length));
+            return self.with_error(BuildError::InvalidIpv6Prefix(length));
         }
         self.options.addresses.ipv6_prefix = length;
         self
@@ -119,7 +119,7 @@ impl GateBuilder {
     pub fn allow_origin(mut self, allowed: impl AsRef<str>) -> Self {
         match origin(allowed.as_ref()) {
             Ok(origin) => self.options.allowed_origins.push(origin),
-            Err(cause) => return self.noting(BuildError::InvalidRule(cause)),
+            Err(cause) => return self.with_error(BuildError::InvalidRule(cause)),
         }
         self
     }
@@ -197,7 +197,7 @@ impl GateBuilder {
         let rules = match from_file {
             Some(published) => published,
             None if rules.is_empty() => return Err(BuildError::NoLimits),
-            None => Published::Fixed(Arc::new(Rules::new(rules, self.options))),
+            None => Published::Fixed(Arc::new(RuleSet::new(rules, self.options))),
         };
         for (limiter, policy) in lockouts {
             limiter.update(policy).map_err(BuildError::InvalidRule)?;
@@ -212,13 +212,13 @@ impl GateBuilder {
         })))
     }
 
-    fn noting(mut self, error: BuildError) -> Self {
+    fn with_error(mut self, error: BuildError) -> Self {
         self.error.get_or_insert(error);
         self
     }
 }
 
-/// Finds the mistakes that only show beside a gate's other rules.
+/// Finds the mistakes in a rule that depend on the gate's other rules.
 fn check(rule: &Rule, all: &[Arc<Rule>]) -> Result<(), BuildError> {
     for own in &rule.tiers[OWN] {
         if (all.iter().flat_map(|other| &other.tiers[OWN])).any(|other| own.shares_keys_with(other))

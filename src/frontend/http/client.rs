@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::Extensions;
 
-use super::attempt::Answer;
+use super::attempt::LimitDecision;
 use super::quota::Quota;
 use super::settlement::Unsettled;
 use crate::Decision;
@@ -28,7 +28,7 @@ use crate::frontend::routing::ip::Ip;
 pub struct Client {
     address: Option<Ip>,
     quota: Option<Decision>,
-    /// Those of each gate that the request has passed.
+    /// The unsettled charges of each gate that the request has passed.
     unsettled: Vec<Arc<Unsettled>>,
 }
 
@@ -54,12 +54,12 @@ impl Client {
     }
 
     #[inline(always)]
-    pub(super) fn new(address: Option<Ip>, answers: &[Answer<'_>], quota: &Quota) -> Self {
-        let advertised = answers.iter().filter(|answer| answer.is_advertised());
+    pub(super) fn new(address: Option<Ip>, decisions: &[LimitDecision<'_>], quota: &Quota) -> Self {
+        let advertised = decisions.iter().filter(|decided| decided.is_advertised());
         Self {
             address,
             quota: (advertised
-                .map(|answer| &answer.decision)
+                .map(|decided| &decided.decision)
                 .min_by_key(|decision| decision.remaining()))
             .copied(),
             unsettled: quota
@@ -68,7 +68,7 @@ impl Client {
         }
     }
 
-    /// Keeps what an earlier gate has said.
+    /// Adds this to a request's extensions, merged with what an earlier gate has put there.
     #[inline(always)]
     pub(super) fn insert_into(self, extensions: &mut Extensions) {
         if let Some(earlier) = extensions.insert(self)

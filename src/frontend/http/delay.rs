@@ -21,37 +21,40 @@ fn has_waiter(matched: &Match<'_>) -> bool {
 }
 
 pub(super) struct Hold<'a> {
-    /// The one in whose queue the request is to wait.
+    /// The limit in whose queue the request is to wait.
     pub(super) matched: &'a Match<'a>,
-    /// Until all the limits that refused have room.
+    /// The time until all the limits that refused have room.
     pub(super) pause: Duration,
     pub(super) timeout: Duration,
 }
 
 impl<'a> Attempt<'a> {
-    /// Makes peeks into denials for a request that must let those ahead of it go first.
+    /// Turns peeks into denials, for a request that must let those ahead of it go first.
     pub(super) fn wait_behind(&mut self, ahead: &Match<'_>) {
-        for answer in &mut self.answers {
-            if std::ptr::eq(answer.matched, ahead) && answer.decision.makes_wait() {
-                answer.decision = answer.decision.behind_others();
+        for decided in &mut self.decisions {
+            if std::ptr::eq(decided.matched, ahead) && decided.decision.makes_wait() {
+                decided.decision = decided.decision.behind_others();
             }
         }
     }
 
-    /// `None` unless some limit has refused, and each that has would have room within its delay.
+    /// How to delay the request. `None` if it has passed, or if a limit that refused it will have
+    /// no room within that limit's delay.
     pub(super) fn hold(&self, slept: Duration) -> Option<Hold<'a>> {
         let refusals = || {
-            self.answers
+            self.decisions
                 .iter()
-                .filter(|answer| !answer.decision.is_allowed())
+                .filter(|decided| !decided.decision.is_allowed())
         };
-        let timeout = refusals().map(|answer| answer.matched.delay()).min()?;
+        let timeout = refusals().map(|decided| decided.matched.delay()).min()?;
         let left = timeout.saturating_sub(slept);
-        let pause = refusals().try_fold(Duration::ZERO, |longest, answer| match answer.engine {
-            Some(_) => Some(longest.max(answer.decision.retry_after()?)),
-            // Nobody knows when a permit will be free, but its end wakes the queue.
-            None => Some(longest.max(left)),
-        })?;
+        let pause =
+            refusals().try_fold(Duration::ZERO, |longest, decided| match decided.engine {
+                Some(_) => Some(longest.max(decided.decision.retry_after()?)),
+                // There is no telling when a permit will be free, so wait for all the time that is
+                // left. Freeing a permit wakes the queue.
+                None => Some(longest.max(left)),
+            })?;
         let matched = refusals().next()?.matched;
         (!left.is_zero() && pause <= left).then_some(Hold {
             matched,

@@ -4,16 +4,16 @@ use std::fmt;
 
 use crate::limiter::{Queue, Tier};
 #[cfg(feature = "redis")]
-use crate::redis::{Prepared, RedisLimiter};
+use crate::redis::{PreparedPolicy, RedisLimiter};
 use crate::{Decision, KeyRef, Policy, RateLimiter};
 
 /// A limiter that a gate can ask. It converts from a [`RateLimiter`] and, with feature `redis`,
 /// from a `RedisLimiter`.
 #[derive(Clone)]
-pub struct Engine(pub(super) Backend);
+pub struct Engine(pub(super) EngineKind);
 
 #[derive(Clone)]
-pub(super) enum Backend {
+pub(super) enum EngineKind {
     Local(RateLimiter, Option<Tier>),
     #[cfg(feature = "redis")]
     Redis(std::sync::Arc<OnRedis>),
@@ -22,20 +22,21 @@ pub(super) enum Backend {
 #[cfg(feature = "redis")]
 #[derive(Clone)]
 pub(super) struct OnRedis {
-    /// The one that has the statistics, the overrides and the waiters.
+    /// The limiter that has the statistics, the overrides and the waiters.
     pub(super) own: RedisLimiter,
-    /// The same, or its namesake for a tier.
+    /// The limiter that decides. For a tier it is another one with the same name, which has its own
+    /// share for an outage.
     pub(super) deciding: RedisLimiter,
-    pub(super) policy: Option<Prepared>,
+    pub(super) policy: Option<PreparedPolicy>,
 }
 
 /// Calls a method that both kinds of limiter have.
 macro_rules! on_limiter {
     ($engine:expr, $($call:tt)*) => {
         match &$engine.0 {
-            Backend::Local(limiter, _) => limiter.$($call)*,
+            EngineKind::Local(limiter, _) => limiter.$($call)*,
             #[cfg(feature = "redis")]
-            Backend::Redis(redis) => redis.own.$($call)*,
+            EngineKind::Redis(redis) => redis.own.$($call)*,
         }
     };
 }
@@ -43,7 +44,7 @@ macro_rules! on_limiter {
 impl Engine {
     #[inline(always)]
     pub(super) fn is_local(&self) -> bool {
-        matches!(self.0, Backend::Local(..))
+        matches!(self.0, EngineKind::Local(..))
     }
 
     #[inline(always)]
@@ -79,11 +80,11 @@ impl Engine {
     /// The policy that it applies to keys with no override.
     pub(super) fn policy(&self) -> Policy {
         match &self.0 {
-            Backend::Local(limiter, tier) => {
+            EngineKind::Local(limiter, tier) => {
                 (tier.as_ref().and_then(Tier::policy).cloned()).unwrap_or_else(|| limiter.policy())
             }
             #[cfg(feature = "redis")]
-            Backend::Redis(redis) => match &redis.policy {
+            EngineKind::Redis(redis) => match &redis.policy {
                 Some(prepared) => prepared.policy().clone(),
                 None => redis.deciding.policy(),
             },
@@ -92,9 +93,9 @@ impl Engine {
 
     pub(super) fn update(&self, policy: Policy) -> Result<(), String> {
         match &self.0 {
-            Backend::Local(limiter, _) => limiter.update(policy),
+            EngineKind::Local(limiter, _) => limiter.update(policy),
             #[cfg(feature = "redis")]
-            Backend::Redis(redis) => redis
+            EngineKind::Redis(redis) => redis
                 .own
                 .update(policy)
                 .map_err(|error| error.to_string())?,
@@ -102,13 +103,13 @@ impl Engine {
         Ok(())
     }
 
-    /// The same usage under another policy, whatever overrides say.
+    /// The same limiter under another policy, which takes the place of any override.
     pub(super) fn tier(&self, policy: Policy) -> Result<Self, String> {
         #[cfg(feature = "redis")]
-        if let Backend::Redis(redis) = &self.0 {
+        if let EngineKind::Redis(redis) = &self.0 {
             let deciding = redis.own.tier(policy).map_err(|error| error.to_string())?;
             let (own, policy) = (redis.own.clone(), None);
-            return Ok(Self(Backend::Redis(
+            return Ok(Self(EngineKind::Redis(
                 OnRedis {
                     own,
                     deciding,
@@ -124,18 +125,18 @@ impl Engine {
     /// it has the limiter's own share.
     pub(super) fn pinned(&self, policy: Policy) -> Result<Self, String> {
         Ok(Self(match &self.0 {
-            Backend::Local(limiter, _) => {
-                Backend::Local(limiter.clone(), Some(limiter.tier(policy)))
+            EngineKind::Local(limiter, _) => {
+                EngineKind::Local(limiter.clone(), Some(limiter.tier(policy)))
             }
             #[cfg(feature = "redis")]
-            Backend::Redis(redis) => {
+            EngineKind::Redis(redis) => {
                 let policy = Some(
                     redis
                         .own
                         .prepare(policy)
                         .map_err(|error| error.to_string())?,
                 );
-                Backend::Redis(
+                EngineKind::Redis(
                     OnRedis {
                         policy,
                         ..OnRedis::clone(redis)
@@ -150,7 +151,9 @@ impl Engine {
     pub(super) fn shares_keys_with(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             #[cfg(feature = "redis")]
-            (Backend::Redis(own), Backend::Redis(other)) => own.own.shares_keys_with(&other.own),
+            (EngineKind::Redis(own), EngineKind::Redis(other)) => {
+                own.own.shares_keys_with(&other.own)
+            }
             _ => false,
         }
     }
@@ -158,7 +161,7 @@ impl Engine {
 
 impl From<RateLimiter> for Engine {
     fn from(limiter: RateLimiter) -> Self {
-        Self(Backend::Local(limiter, None))
+        Self(EngineKind::Local(limiter, None))
     }
 }
 
@@ -166,7 +169,7 @@ impl From<RateLimiter> for Engine {
 impl From<RedisLimiter> for Engine {
     fn from(own: RedisLimiter) -> Self {
         let (deciding, policy) = (own.clone(), None);
-        Self(Backend::Redis(
+        Self(EngineKind::Redis(
             OnRedis {
                 own,
                 deciding,

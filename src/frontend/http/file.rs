@@ -16,11 +16,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ipnet::IpNet;
 
 use super::engine::Engine;
-use super::gate::Gate;
 use super::limit::Limit;
 use super::published::Published;
 use super::rule::{ChooseTier, Cost, OWN, Rule};
-use super::rules::{Options, Rules};
+use super::rules::{Options, RuleSet};
 use crate::config::backend::Backend;
 use crate::config::resource::{KeyedBy, Limits};
 use crate::config::{Config, ConfigError, OverrideKey, Reloader, Resource};
@@ -71,50 +70,17 @@ pub(super) struct File {
 #[derive(Default)]
 pub(super) struct InForce {
     config: Option<Config>,
-    kept: Kept,
+    retained: Retained,
 }
 
-/// What lasts from one file to the next beside the limiters.
+/// The state that survives a reload, apart from the limiters.
 #[derive(Default)]
-struct Kept {
-    /// By resource.
+struct Retained {
+    /// The permits of each resource, by its id.
     in_flight: HashMap<String, InFlight>,
-    /// By limiter and policy. On Redis a tier has its share of the usage, ready for an outage.
+    /// The tiers, by limiter and policy. On Redis each tier tracks its share of the usage, ready
+    /// for an outage.
     tiers: HashMap<(String, String), Engine>,
-}
-
-impl Gate {
-    /// A gate with the rules of a [config file](crate::config), in this process.
-    /// [`GateBuilder::file`](super::GateBuilder::file) has more options.
-    ///
-    /// ```no_run
-    /// let gate = ringlimit::http::Gate::from_file("limits.toml")?;
-    ///
-    /// // On SIGHUP, on a timer or from a file watcher:
-    /// if let Err(error) = gate.reload() {
-    ///     eprintln!("keeping the old rules: {error}");
-    /// }
-    /// # Ok::<(), ringlimit::http::BuildError>(())
-    /// ```
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, super::BuildError> {
-        Self::builder().file(path).build()
-    }
-
-    /// Reads the gate's file again and [applies](Self::apply) it. On an error nothing changes.
-    pub fn reload(&self) -> Result<(), ConfigError> {
-        let file = self.0.file.as_ref();
-        let (file, path) = (file.zip(file.and_then(|file| file.path.as_deref())))
-            .ok_or_else(|| ConfigError::new("this gate has no file to reload"))?;
-        file.apply(|| file.limiters.read(path), &self.0.rules)
-    }
-
-    /// Puts other rules into force in a gate that was built from a file or a [`Config`]. Usage and
-    /// permits are kept, no request waits, and each sees the old rules or the new ones.
-    pub fn apply(&self, config: &Config) -> Result<(), ConfigError> {
-        let file = (self.0.file.as_ref())
-            .ok_or_else(|| ConfigError::new("this gate was not built from a file"))?;
-        file.apply(|| Ok(config.clone()), &self.0.rules)
-    }
 }
 
 impl File {
@@ -131,13 +97,16 @@ impl File {
                 .iter()
                 .fold(error, |error, path| error.in_file(path))
         })?;
-        let InForce { config: old, kept } = &mut *in_force;
+        let InForce {
+            config: old,
+            retained,
+        } = &mut *in_force;
         self.limiters.apply(&config, &mut || {
             if old.is_some() {
-                published.replace(self.rules(&config, old.as_ref(), kept));
+                published.replace(self.rules(&config, old.as_ref(), retained));
             }
         });
-        published.replace(self.rules(&config, None, kept));
+        published.replace(self.rules(&config, None, retained));
         *old = Some(config);
         Ok(())
     }
@@ -153,15 +122,16 @@ impl File {
             .filter(|limiter| !limiter.is_local())
             .map(Engine::name);
         if let Some(name) = on_redis.find(|name| config.resource(name).is_some()) {
-            return Err(ConfigError::new(super::BuildError::SharedName(
+            return Err(ConfigError::new(super::error::BuildError::SharedName(
                 name.to_owned(),
             )));
         }
         self.limiters.check(config)
     }
 
-    /// With `old`, the limiters still have that file's policies.
-    fn rules(&self, config: &Config, old: Option<&Config>, kept: &mut Kept) -> Rules {
+    /// Builds the rules of a file. `old` is the previous file, if the limiters still have its
+    /// policies.
+    fn rules(&self, config: &Config, old: Option<&Config>, retained: &mut Retained) -> RuleSet {
         let (gate, mut options) = (&config.gate, self.options.clone());
         options
             .addresses
@@ -175,7 +145,7 @@ impl File {
             .allowed_origins
             .extend_from_slice(&gate.allowed_origins);
 
-        let (earlier, mut rules) = (mem::take(kept), self.rules.clone());
+        let (earlier, mut rules) = (mem::take(retained), self.rules.clone());
         for resource in config.resources() {
             let mut rule = limit(resource).into_rule().expect(VALIDATED).0;
             #[cfg(feature = "cli")]
@@ -186,7 +156,7 @@ impl File {
                 let id = resource.id();
                 let permits = (earlier.in_flight.get(id))
                     .map_or_else(|| InFlight::new(most), |own| own.with_limit(most));
-                kept.in_flight.insert(id.to_owned(), permits.clone());
+                retained.in_flight.insert(id.to_owned(), permits.clone());
                 (permits, format!("{id}/in-flight"))
             });
             rule.choose_tier = self
@@ -203,9 +173,9 @@ impl File {
                 rule: &mut rule,
                 known: HashMap::new(),
                 earlier: &earlier,
-                kept,
+                retained,
             };
-            // One is missing only if code has just removed it from the registry.
+            // A limiter is missing only if code has just removed it from the registry.
             if tiers.limiters.len() == resource.limiters.len() {
                 tiers.add_all(
                     resource,
@@ -215,11 +185,11 @@ impl File {
                 rules.push(Arc::new(rule));
             }
         }
-        Rules::new(rules, options)
+        RuleSet::new(rules, options)
     }
 }
 
-/// All of a resource's limit but its limiters.
+/// A resource's settings as a [`Limit`] that has no limiters yet.
 fn limit(resource: &Resource) -> Limit {
     let rule = &resource.rule;
     let mut limit = Limit::of(Vec::new()).delay(rule.delay.unwrap_or_default());
@@ -239,10 +209,10 @@ fn limit(resource: &Resource) -> Limit {
 
 /// How a tier gets its policies.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Policies {
+enum PolicySource {
     /// From the limiters, with their overrides.
     Own,
-    /// Named outright, until the limiters have them.
+    /// Each request names the policy, because the limiters do not have it yet.
     Pinned,
     Named,
 }
@@ -252,34 +222,35 @@ struct Tiers<'a> {
     limiters: Vec<Engine>,
     rule: &'a mut Rule,
     /// Many overrides have the same limits, and share a tier.
-    known: HashMap<(Policies, Vec<(usize, String)>), usize>,
-    earlier: &'a Kept,
-    kept: &'a mut Kept,
+    known: HashMap<(PolicySource, Vec<(usize, String)>), usize>,
+    earlier: &'a Retained,
+    retained: &'a mut Retained,
 }
 
 impl Tiers<'_> {
-    /// With `old`, the limiters still have that resource's policies.
+    /// Adds the tiers of a resource. `old` is its previous form, if the limiters still have those
+    /// policies.
     fn add_all(&mut self, resource: &Resource, old: Option<&Resource>, options: &Options) {
         let own = resource
             .limits
             .iter()
             .map(|(position, _)| self.limiters[*position].clone());
         self.rule.tiers[OWN] = own.collect();
-        let of_keys = old.map_or(Policies::Own, |_| Policies::Pinned);
+        let of_keys = old.map_or(PolicySource::Own, |_| PolicySource::Pinned);
         if let Some(old) = old {
-            self.rule.default_tier = self.add(&resource.limits, Policies::Pinned);
+            self.rule.default_tier = self.add(&resource.limits, PolicySource::Pinned);
             (old.keys.keys())
                 .for_each(|key| self.rule.keys.insert(key.as_key(), self.rule.default_tier));
         }
         for (name, limits) in &resource.tiers {
-            let tier = self.add(limits, Policies::Named);
+            let tier = self.add(limits, PolicySource::Named);
             self.rule.named_tiers.push((name.clone(), tier));
         }
         let mut networks = Vec::new();
         for (key, limits) in &resource.keys {
             match key {
                 OverrideKey::Ip(address) => {
-                    networks.push((IpNet::from(*address), self.add(limits, Policies::Named)))
+                    networks.push((IpNet::from(*address), self.add(limits, PolicySource::Named)))
                 }
                 _ => {
                     let tier = self.add(limits, of_keys);
@@ -289,14 +260,14 @@ impl Tiers<'_> {
         }
         networks.extend(
             (resource.networks.iter())
-                .map(|(range, limits)| (*range, self.add(limits, Policies::Named))),
+                .map(|(range, limits)| (*range, self.add(limits, PolicySource::Named))),
         );
         self.rule.networks = options.addresses.networks(networks);
     }
 
-    fn add(&mut self, limits: &Limits, policies: Policies) -> usize {
+    fn add(&mut self, limits: &Limits, policies: PolicySource) -> usize {
         let text = |policy: &Policy| {
-            if policies == Policies::Own {
+            if policies == PolicySource::Own {
                 String::new()
             } else {
                 policy.to_string()
@@ -316,15 +287,15 @@ impl Tiers<'_> {
         let engine = |(position, policy): &(usize, Policy)| {
             let limiter = &self.limiters[*position];
             match policies {
-                Policies::Own => limiter.clone(),
-                Policies::Pinned => limiter.pinned(policy.clone()).expect(VALIDATED),
-                Policies::Named => {
+                PolicySource::Own => limiter.clone(),
+                PolicySource::Pinned => limiter.pinned(policy.clone()).expect(VALIDATED),
+                PolicySource::Named => {
                     let id = (limiter.name().to_owned(), policy.to_string());
                     let earlier = self.earlier.tiers.get(&id).cloned();
                     let new = || {
                         earlier.unwrap_or_else(|| limiter.tier(policy.clone()).expect(VALIDATED))
                     };
-                    self.kept.tiers.entry(id).or_insert_with(new).clone()
+                    self.retained.tiers.entry(id).or_insert_with(new).clone()
                 }
             }
         };

@@ -13,18 +13,18 @@ use http::Response;
 use http::request::Parts;
 
 use super::address::{AddressCounts, AddressStats};
-use super::attempt::{Answer, Attempt, charge_alone, engines};
+use super::attempt::{Attempt, LimitDecision, charge_alone, engines};
 use super::client::Client;
 use super::delay::queue_ahead;
 use super::engine::Engine;
-use super::head::Head;
+use super::head::RequestHead;
 use super::key::RequestKey;
 use super::outcome::Outcome;
 use super::published::Published;
 use super::quota::Quota;
-use super::reply::{Refusal, Replies};
+use super::reply::{Refusal, ReplySettings};
 use super::rule::Fault;
-use super::rules::Rules;
+use super::rules::RuleSet;
 use super::settlement::{Clock, Unsettled};
 use crate::Key;
 use crate::frontend::routing::ip::Ip;
@@ -51,16 +51,16 @@ pub(super) struct Shared {
 /// What only code can set.
 #[derive(Default)]
 pub(super) struct Settings {
-    pub(super) replies: Replies,
+    pub(super) replies: ReplySettings,
     pub(super) on_denial: Option<Box<Observer>>,
     pub(super) clock: Option<Clock>,
     pub(super) omits_client: bool,
 }
 
-pub(super) enum Step {
+pub(super) enum Admission {
     Pass,
     Refuse(Box<Response<Bytes>>),
-    /// It is for [`Gate::decide_later`]. Nothing has been charged.
+    /// The request needs [`Gate::decide_later`]. Nothing has been charged.
     Wait(Option<Ip>),
 }
 
@@ -84,20 +84,25 @@ impl Gate {
 
     pub(super) async fn admit_head(
         &self,
-        head: &mut impl Head,
+        head: &mut impl RequestHead,
         peer: Option<Ip>,
     ) -> Result<Quota, Box<Response<Bytes>>> {
         let mut quota = Quota::default();
         match self.decide(head, peer, &mut quota) {
-            Step::Pass => Ok(quota),
-            Step::Refuse(reply) => Err(reply),
-            Step::Wait(address) => self.decide_later(head, address).await,
+            Admission::Pass => Ok(quota),
+            Admission::Refuse(reply) => Err(reply),
+            Admission::Wait(address) => self.decide_later(head, address).await,
         }
     }
 
     /// Fills `quota` if the request passes.
     #[inline(always)]
-    pub(super) fn decide(&self, head: &mut impl Head, peer: Option<Ip>, quota: &mut Quota) -> Step {
+    pub(super) fn decide(
+        &self,
+        head: &mut impl RequestHead,
+        peer: Option<Ip>,
+        quota: &mut Quota,
+    ) -> Admission {
         let (shared, loaded) = (&*self.0, self.0.rules.load());
         let rules = &**loaded.rules();
         let address = peer.map(
@@ -105,7 +110,7 @@ impl Gate {
             |peer| (rules.options.addresses).client(peer, head.headers(), &shared.counts),
         );
         if shared.has_closure {
-            shared.tell(head, Client::new(address, &[], quota));
+            shared.insert_client(head, Client::new(address, &[], quota));
         }
         let (request, now, mut client) = (&*head, shared.now(), None);
         let step = rules.with_matches(
@@ -114,43 +119,45 @@ impl Gate {
             #[inline(always)]
             |matches| {
                 let (one, mut attempt);
-                let answers = if let Some(answer) = charge_alone(matches, now) {
-                    one = [answer];
+                let decisions = if let Some(decided) = charge_alone(matches, now) {
+                    one = [decided];
                     &one[..]
                 } else {
                     if engines(matches).any(|(_, engine)| !engine.is_local())
                         || queue_ahead(matches).is_some()
                     {
-                        return Step::Wait(address);
+                        return Admission::Wait(address);
                     }
                     attempt = Attempt::default();
                     attempt.charge_here(matches, false, now);
                     if attempt.hold(Duration::ZERO).is_some() {
-                        return Step::Wait(address);
+                        return Admission::Wait(address);
                     }
                     shared.keep(&mut attempt, quota);
-                    &attempt.answers
+                    &attempt.decisions
                 };
-                if let Err(reply) = shared.conclude(rules, request, answers, now, quota) {
-                    return Step::Refuse(reply);
+                if let Err(reply) = shared.finish(rules, request, decisions, now, quota) {
+                    return Admission::Refuse(reply);
                 }
                 if !shared.settings.omits_client {
-                    client = Some(Client::new(address, answers, quota));
+                    client = Some(Client::new(address, decisions, quota));
                 }
-                Step::Pass
+                Admission::Pass
             },
         );
-        let step = step.unwrap_or_else(|fault| Step::Refuse(shared.reject(rules, request, &fault)));
+        let step =
+            step.unwrap_or_else(|fault| Admission::Refuse(shared.reject(rules, request, &fault)));
         if let Some(client) = client {
-            shared.tell(head, client);
+            shared.insert_client(head, client);
         }
         step
     }
 
-    /// Each attempt goes by the rules of its own moment.
+    /// Decides a request that has to wait, for Redis or in a queue. Each attempt uses the rules
+    /// that are in force when it starts.
     pub(super) async fn decide_later(
         &self,
-        head: &mut impl Head,
+        head: &mut impl RequestHead,
         address: Option<Ip>,
     ) -> Result<Quota, Box<Response<Bytes>>> {
         let (shared, mut quota) = (&*self.0, Quota::default());
@@ -173,7 +180,8 @@ impl Gate {
                 }
                 #[cfg(feature = "redis")]
                 let remote = super::remote::Remote::new(&matches);
-                // All policies are settled now, so a reload need not wait for the server.
+                // The request has fixed all its policies now, so a reload need not wait for the
+                // server's reply.
                 loaded.release();
                 #[cfg(feature = "redis")]
                 match ahead {
@@ -187,7 +195,10 @@ impl Gate {
                         continue;
                     }
                 }
-                match attempt.hold(waiter.slept).filter(|_| !waiter.is_shut_out) {
+                match attempt
+                    .hold(waiter.slept)
+                    .filter(|_| !waiter.found_queue_full)
+                {
                     Some(hold) => {
                         let (engine, key) = (&hold.matched.engines()[0], hold.matched.key.as_key());
                         queue.get_or_init(|| (engine.clone(), RequestKey::owned(key)));
@@ -195,8 +206,8 @@ impl Gate {
                     }
                     None => {
                         shared.keep(&mut attempt, &mut quota);
-                        shared.conclude(&rules, request, &attempt.answers, now, &mut quota)?;
-                        break Client::new(address, &attempt.answers, &quota);
+                        shared.finish(&rules, request, &attempt.decisions, now, &mut quota)?;
+                        break Client::new(address, &attempt.decisions, &quota);
                     }
                 }
             };
@@ -206,7 +217,7 @@ impl Gate {
                     .await;
             }
         };
-        shared.tell(head, client);
+        shared.insert_client(head, client);
         Ok(quota)
     }
 }
@@ -218,7 +229,7 @@ impl Shared {
     }
 
     #[inline(always)]
-    fn tell(&self, head: &mut impl Head, client: Client) {
+    fn insert_client(&self, head: &mut impl RequestHead, client: Client) {
         if !self.settings.omits_client {
             client.insert_into(head.extensions());
         }
@@ -227,8 +238,8 @@ impl Shared {
     #[cold]
     fn reject(
         &self,
-        rules: &Rules,
-        request: &impl Head,
+        rules: &RuleSet,
+        request: &impl RequestHead,
         fault: &Fault<'_>,
     ) -> Box<Response<Bytes>> {
         if let Fault::NoPeer = fault {
@@ -237,21 +248,24 @@ impl Shared {
         (self.settings.replies).rejection(request, fault, &rules.options.allowed_origins)
     }
 
-    /// Counts the request, and fills in what its response is owed. The error is the refusal.
+    /// Counts the request in the statistics and prepares its quota headers. If it is refused, the
+    /// error is the reply.
     #[inline(always)]
-    fn conclude(
+    fn finish(
         &self,
-        rules: &Rules,
-        request: &impl Head,
-        answers: &[Answer<'_>],
+        rules: &RuleSet,
+        request: &impl RequestHead,
+        decisions: &[LimitDecision<'_>],
         now: Option<Duration>,
         quota: &mut Quota,
     ) -> Result<(), Box<Response<Bytes>>> {
-        let is_allowed = answers.iter().all(|answer| answer.decision.is_allowed());
+        let is_allowed = decisions
+            .iter()
+            .all(|decided| decided.decision.is_allowed());
         let mut would_deny = false;
-        for Answer {
+        for LimitDecision {
             engine, decision, ..
-        } in answers
+        } in decisions
         {
             would_deny |= decision.would_deny();
             // As in `check_all`, a denied request counts only at the limits that it broke.
@@ -259,21 +273,23 @@ impl Shared {
                 engine.count(decision);
             }
         }
-        quota.describe(answers, rules.options.headers, now);
+        quota.describe(decisions, rules.options.headers, now);
         if would_deny
             && let Some((observe, parts)) = self.settings.on_denial.as_ref().zip(request.parts())
         {
-            let denials = answers.iter().filter(|answer| answer.decision.would_deny());
-            denials.for_each(|answer| observe(parts, &answer.outcome()));
+            let denials = decisions
+                .iter()
+                .filter(|decided| decided.decision.would_deny());
+            denials.for_each(|decided| observe(parts, &decided.outcome()));
         }
         if !is_allowed {
-            let (refusal, origins) = (Refusal::new(answers), &rules.options.allowed_origins);
+            let (refusal, origins) = (Refusal::new(decisions), &rules.options.allowed_origins);
             return Err((self.settings.replies).refusal(request, &refusal, quota, origins));
         }
         Ok(())
     }
 
-    /// Hands on the permits, and the charges that are to be settled, if the request has passed.
+    /// If the request has passed, moves its permits and its unsettled charges into `quota`.
     fn keep(&self, attempt: &mut Attempt<'_>, quota: &mut Quota) {
         if !attempt.holds_anything() || !attempt.is_allowed() {
             return;
@@ -285,7 +301,7 @@ impl Shared {
         );
         let unsettled = (!charges.is_empty())
             .then(|| Arc::new(Unsettled::new(charges, self.settings.clock.clone())));
-        quota.hold(attempt.take_slots(), unsettled);
+        quota.hold(attempt.take_held_permits(), unsettled);
     }
 }
 

@@ -3,9 +3,10 @@
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Method, Uri};
 
-pub(super) trait Head {
+pub(super) trait RequestHead {
     fn method(&self) -> &Method;
 
+    /// As the client sent it.
     fn uri(&self) -> &Uri;
 
     fn headers(&self) -> &HeaderMap;
@@ -17,10 +18,21 @@ pub(super) trait Head {
     fn parts(&self) -> Option<&Parts>;
 }
 
-/// Implements [`Head`] for a type that has the fields of [`Parts`].
+/// A nested axum router takes its prefix off a request's URI. A rule for the whole path would then
+/// never match.
+#[inline(always)]
+pub(super) fn original_uri<'a>(uri: &'a Uri, _extensions: &'a Extensions) -> &'a Uri {
+    #[cfg(feature = "axum")]
+    if let Some(axum::extract::OriginalUri(original)) = _extensions.get() {
+        return original;
+    }
+    uri
+}
+
+/// Implements [`RequestHead`] for a type that has the fields of [`Parts`].
 macro_rules! head_with_parts {
     ($type:ty, |$head:ident| $extensions:expr) => {
-        impl super::head::Head for $type {
+        impl super::head::RequestHead for $type {
             #[inline(always)]
             fn method(&self) -> &http::Method {
                 &self.method
@@ -28,7 +40,7 @@ macro_rules! head_with_parts {
 
             #[inline(always)]
             fn uri(&self) -> &http::Uri {
-                &self.uri
+                super::head::original_uri(&self.uri, &self.extensions)
             }
 
             #[inline(always)]
@@ -54,7 +66,7 @@ head_with_parts!(Parts, |head| &mut head.extensions);
 #[cfg(feature = "pingora")]
 head_with_parts!(pingora_http::RequestHeader, |head| head.extensions_mut());
 
-impl<B> Head for http::Request<B> {
+impl<B> RequestHead for http::Request<B> {
     #[inline(always)]
     fn method(&self) -> &Method {
         self.method()
@@ -62,7 +74,7 @@ impl<B> Head for http::Request<B> {
 
     #[inline(always)]
     fn uri(&self) -> &Uri {
-        self.uri()
+        original_uri(self.uri(), self.extensions())
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
-use super::head::Head;
+use super::head::RequestHead;
 use crate::frontend::routing::credential::canonical;
 use crate::frontend::routing::ip::Ip;
 use crate::{Key, KeyRef, OwnedKey};
@@ -63,7 +63,7 @@ impl KeySource {
     #[inline(always)]
     pub(super) fn find<'a>(
         &'a self,
-        request: &'a impl Head,
+        request: &'a impl RequestHead,
     ) -> Result<Option<RequestKey<'a>>, Conflict<'a>> {
         Ok(match self {
             Self::Address => None,
@@ -100,8 +100,9 @@ impl KeyHeader {
         Ok(found.filter(|value| !value.is_empty()))
     }
 
-    /// A server that passes headers on as CGI variables takes `x_api_key` for `x-api-key`. That
-    /// spelling cannot be told from a forgery if an authenticator has set the header.
+    /// Whether `name` is this header. A server that passes headers on as CGI variables takes
+    /// `x_api_key` for `x-api-key`, so that spelling counts too. It does not count for an
+    /// authenticated header, because the authenticator has not checked it.
     #[inline(always)]
     fn is_named(&self, name: &HeaderName) -> bool {
         let (own, other) = (self.name.as_str().as_bytes(), name.as_str().as_bytes());

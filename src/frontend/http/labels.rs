@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::HeaderValue;
 
-use super::attempt::Answer;
+use super::attempt::LimitDecision;
 use super::text::quoted;
 
 const REMEMBERED: usize = 64;
@@ -19,7 +19,7 @@ thread_local! {
 
 #[derive(Default)]
 pub(super) struct Labels {
-    /// What they were made from.
+    /// The limits that these labels were made for.
     limits: Vec<Signature>,
     /// The value of `RateLimit-Policy`, unless no limit is advertised.
     pub(super) policy: Option<HeaderValue>,
@@ -39,12 +39,12 @@ struct Signature {
 
 impl Signature {
     #[inline(always)]
-    fn of(answer: &Answer<'_>) -> Self {
+    fn of(decided: &LimitDecision<'_>) -> Self {
         Self {
-            id: answer.id(),
-            limit: answer.decision.limit(),
-            window: answer.decision.window(),
-            is_advertised: answer.is_advertised(),
+            id: decided.id(),
+            limit: decided.decision.limit(),
+            window: decided.decision.window(),
+            is_advertised: decided.is_advertised(),
         }
     }
 }
@@ -52,8 +52,8 @@ impl Signature {
 impl Labels {
     /// `read` must not call this again.
     #[inline(always)]
-    pub(super) fn with<T>(answers: &[Answer<'_>], read: impl FnOnce(&Self) -> T) -> T {
-        let signatures = || answers.iter().map(Signature::of);
+    pub(super) fn with<T>(decisions: &[LimitDecision<'_>], read: impl FnOnce(&Self) -> T) -> T {
+        let signatures = || decisions.iter().map(Signature::of);
         let hash = signatures().fold(0_u64, |hash, own| {
             (hash ^ own.id ^ u64::from(own.limit) << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         });
@@ -61,12 +61,12 @@ impl Labels {
             #[inline(always)]
             |recent| {
                 let labels = &mut recent[(hash >> 32) as usize % REMEMBERED];
-                if labels.limits.len() != answers.len()
+                if labels.limits.len() != decisions.len()
                     || signatures()
                         .zip(&labels.limits)
                         .any(|(own, known)| own != *known)
                 {
-                    *labels = Self::new(answers);
+                    *labels = Self::new(decisions);
                 }
                 read(labels)
             },
@@ -74,9 +74,9 @@ impl Labels {
     }
 
     #[cold]
-    fn new(answers: &[Answer<'_>]) -> Self {
-        let names = quoted(&Vec::from_iter(answers.iter().map(Answer::name)));
-        let limits = Vec::from_iter(answers.iter().map(Signature::of));
+    fn new(decisions: &[LimitDecision<'_>]) -> Self {
+        let names = quoted(&Vec::from_iter(decisions.iter().map(LimitDecision::name)));
+        let limits = Vec::from_iter(decisions.iter().map(Signature::of));
         let item = |(name, Signature { limit, window, .. }): (&String, &Signature)| {
             let mut item = format!("{name};q={limit}");
             if window.is_zero() {

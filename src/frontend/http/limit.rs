@@ -78,7 +78,7 @@ impl Limit {
         default: &str,
         choose: impl Fn(&Parts) -> &str + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        // It stays in force if it is removed.
+        // This handle keeps the default resource working even if it is removed from the registry.
         let default = registry.resource(default)?;
         Ok(Self::per_request(move |request| {
             let id = choose(request);
@@ -197,10 +197,10 @@ impl Limit {
         let statuses = statuses.into_iter().map(|code| status(code.into()));
         match statuses.collect::<Result<Vec<_>, _>>() {
             Ok(statuses) if statuses.is_empty() => {
-                return self.noting(BuildError::InvalidRule(EMPTY_LIST.into()));
+                return self.with_error(BuildError::InvalidRule(EMPTY_LIST.into()));
             }
             Ok(statuses) => self.settlement.get_or_insert_default().statuses = Some(statuses),
-            Err(cause) => return self.noting(BuildError::InvalidRule(cause)),
+            Err(cause) => return self.with_error(BuildError::InvalidRule(cause)),
         }
         self
     }
@@ -210,7 +210,7 @@ impl Limit {
     pub fn cost_header(mut self, name: impl AsRef<str>) -> Self {
         match header_name(name.as_ref()) {
             Ok(name) => self.settlement.get_or_insert_default().header = Some(name),
-            Err(error) => return self.noting(error),
+            Err(error) => return self.with_error(error),
         }
         self.settle_in_handler()
     }
@@ -334,8 +334,8 @@ impl Limit {
     fn with_list(mut self, list: List, items: impl IntoIterator<Item: AsRef<str>>) -> Self {
         match (items.into_iter()).try_for_each(|item| self.rule.scope.add(list, item.as_ref())) {
             Ok(()) if self.rule.scope.has(list) || matches!(list, List::ExceptPaths) => self,
-            Ok(()) => self.noting(BuildError::InvalidRule(EMPTY_LIST.into())),
-            Err(cause) => self.noting(BuildError::InvalidRule(cause)),
+            Ok(()) => self.with_error(BuildError::InvalidRule(EMPTY_LIST.into())),
+            Err(cause) => self.with_error(BuildError::InvalidRule(cause)),
         }
     }
 
@@ -347,12 +347,12 @@ impl Limit {
                     is_authenticated,
                 })
             }
-            Err(error) => return self.noting(error),
+            Err(error) => return self.with_error(error),
         }
         self
     }
 
-    fn noting(mut self, error: BuildError) -> Self {
+    fn with_error(mut self, error: BuildError) -> Self {
         self.error.get_or_insert(error);
         self
     }

@@ -28,11 +28,12 @@ mod client;
 mod delay;
 mod engine;
 mod error;
-mod fields;
 #[cfg(feature = "config")]
 mod file;
 #[cfg(feature = "config")]
-mod file_builder;
+mod file_api;
+#[cfg(feature = "config")]
+mod file_settings;
 mod forwarded;
 mod gate;
 mod head;
@@ -46,6 +47,7 @@ mod outcome;
 mod pingora;
 mod published;
 mod quota;
+mod quota_headers;
 #[cfg(feature = "redis")]
 mod remote;
 #[cfg(feature = "cli")]

@@ -10,9 +10,9 @@ use pingora_core::protocols::http::HttpTask;
 use pingora_http::ResponseHeader;
 use pingora_proxy::Session;
 
-use super::fields::ResponseHeaders;
 use super::gate::Gate;
 use super::quota::Quota;
+use super::quota_headers::ResponseHeaders;
 use super::reply::Reply;
 
 /// A refused request that declares a longer body costs less to hang up on than to read.

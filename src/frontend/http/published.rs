@@ -1,25 +1,25 @@
-//! The rules that a gate's requests find.
+//! How a gate's present rules reach its requests, and how a reload replaces them.
 
 use std::sync::Arc;
 
 #[cfg(feature = "config")]
 use arc_swap::{ArcSwap, Guard};
 
-use super::rules::Rules;
+use super::rules::RuleSet;
 
 pub(super) enum Published {
-    Fixed(Arc<Rules>),
+    Fixed(Arc<RuleSet>),
     #[cfg(feature = "config")]
     Reloadable(ArcSwap<InUse>),
 }
 
-/// The `Arc` around this counts the requests that may still read a limiter's policy on behalf of
-/// these rules. One that waits for Redis holds only the rules.
+/// A request holds the `Arc` around this for as long as it may read a limiter's policy, so that a
+/// reload can wait for it. While it waits for Redis, it holds only the inner `Arc`.
 #[cfg(feature = "config")]
-pub(super) struct InUse(pub(super) Arc<Rules>);
+pub(super) struct InUse(pub(super) Arc<RuleSet>);
 
 pub(super) enum Loaded<'a> {
-    Fixed(&'a Arc<Rules>),
+    Fixed(&'a Arc<RuleSet>),
     #[cfg(feature = "config")]
     Reloadable(Guard<Arc<InUse>>),
 }
@@ -34,10 +34,11 @@ impl Published {
         }
     }
 
-    /// Returns once no request is being decided by the old rules. None of those waits for anything,
-    /// unless a closure of the user's blocks, so after a second it stops waiting.
+    /// Publishes new rules, and returns once no request is being decided by the old ones. Such a
+    /// request never waits, unless a user's closure blocks. For that case, this stops waiting after
+    /// a second.
     #[cfg(feature = "config")]
-    pub(super) fn replace(&self, rules: Rules) {
+    pub(super) fn replace(&self, rules: RuleSet) {
         use std::time::{Duration, Instant};
 
         if let Self::Reloadable(published) = self {
@@ -48,7 +49,8 @@ impl Published {
             while Arc::strong_count(&old) > 1 && started.elapsed() < Duration::from_secs(1) {
                 std::thread::sleep(Duration::from_micros(50));
             }
-            // With the release by which a request lets go: its decisions come before what follows.
+            // This pairs with the `Release` by which a request drops its `Arc`, so its decisions
+            // come before the reload's next step.
             std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         }
     }
@@ -59,7 +61,7 @@ impl Loaded<'_> {
     pub(super) fn release(self) {}
 
     #[inline(always)]
-    pub(super) fn rules(&self) -> &Arc<Rules> {
+    pub(super) fn rules(&self) -> &Arc<RuleSet> {
         match self {
             Self::Fixed(rules) => rules,
             #[cfg(feature = "config")]

@@ -1,4 +1,4 @@
-//! What an admitted request's response is owed.
+//! What an admitted request holds until its response has ended.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use http::HeaderMap;
 use http::response::Parts;
 
 use super::Headers;
-use super::attempt::{Answer, Slot};
-use super::fields::{Fields, ResponseHeaders};
+use super::attempt::{HeldPermit, LimitDecision};
+use super::quota_headers::{QuotaHeaders, ResponseHeaders};
 use super::settlement::Unsettled;
 
 /// What an admitted request holds until its response has ended: the quota headers to send, the
@@ -18,12 +18,12 @@ use super::settlement::Unsettled;
 /// In Pingora, keep one for each gate in the request's `CTX`.
 #[derive(Default)]
 pub struct Quota {
-    fields: Option<Fields>,
+    quota_headers: Option<QuotaHeaders>,
     held: Option<Box<Held>>,
 }
 
 struct Held {
-    slots: Vec<Slot>,
+    slots: Vec<HeldPermit>,
     unsettled: Option<Arc<Unsettled>>,
 }
 
@@ -46,7 +46,8 @@ impl Quota {
         self.held.as_ref()?.unsettled.as_ref()
     }
 
-    /// Says whether it still has to see the body end.
+    /// Settles the charges that depend on the response's head. True if the quota must be kept until
+    /// the body ends.
     pub(super) fn settle(&self, response: &Parts) -> bool {
         self.held.as_ref().is_some_and(|held| {
             let awaits_trailers = held
@@ -63,7 +64,7 @@ impl Quota {
         self.held.is_some()
     }
 
-    pub(super) fn hold(&mut self, slots: Vec<Slot>, unsettled: Option<Arc<Unsettled>>) {
+    pub(super) fn hold(&mut self, slots: Vec<HeldPermit>, unsettled: Option<Arc<Unsettled>>) {
         self.held = Some(Box::new(Held { slots, unsettled }));
     }
 
@@ -71,20 +72,20 @@ impl Quota {
     #[inline(always)]
     pub(super) fn describe(
         &mut self,
-        answers: &[Answer<'_>],
+        decisions: &[LimitDecision<'_>],
         headers: Headers,
         now: Option<Duration>,
     ) {
-        Fields::fill(&mut self.fields, answers, headers, now);
+        QuotaHeaders::fill(&mut self.quota_headers, decisions, headers, now);
     }
 
     /// Adds the headers, once.
     #[inline(always)]
     pub(super) fn write_to(&mut self, headers: &mut impl ResponseHeaders) {
-        if self.fields.is_some()
-            && let Some(fields) = self.fields.take()
+        if self.quota_headers.is_some()
+            && let Some(quota_headers) = self.quota_headers.take()
         {
-            fields.write_to(headers);
+            quota_headers.write_to(headers);
         }
     }
 }
@@ -92,7 +93,7 @@ impl Quota {
 impl fmt::Debug for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Quota")
-            .field("fields", &self.fields)
+            .field("fields", &self.quota_headers)
             .finish_non_exhaustive()
     }
 }

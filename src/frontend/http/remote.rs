@@ -8,20 +8,20 @@ use std::ptr;
 use std::time::Duration;
 
 use super::attempt::{Attempt, engines};
-use super::engine::{Backend, Engine};
+use super::engine::{Engine, EngineKind};
 use super::rule::Match;
 use super::settlement::Reserved;
-use crate::redis::Ask;
+use crate::redis::RedisRequest;
 use crate::{Key, KeyRef};
 
 /// A request's limits on Redis, under the policies that they had when this was made.
-pub(super) struct Remote<'a>(Vec<(&'a Match<'a>, &'a Engine, Ask)>);
+pub(super) struct Remote<'a>(Vec<(&'a Match<'a>, &'a Engine, RedisRequest)>);
 
 impl<'a> Remote<'a> {
     pub(super) fn new(matches: &'a [Match<'a>]) -> Self {
         let ask = |(matched, engine): (&'a Match<'a>, &'a Engine)| match &engine.0 {
-            Backend::Redis(redis) => {
-                let ask = Ask::new(
+            EngineKind::Redis(redis) => {
+                let ask = RedisRequest::new(
                     &redis.deciding,
                     redis.policy.as_ref(),
                     matched.key.as_key(),
@@ -29,7 +29,7 @@ impl<'a> Remote<'a> {
                 );
                 Some((matched, engine, ask))
             }
-            Backend::Local(..) => None,
+            EngineKind::Local(..) => None,
         };
         let mut asks = Vec::from_iter(engines(matches).filter_map(ask));
         asks.sort_by_key(|(matched, ..)| {
@@ -48,7 +48,8 @@ impl<'a> Remote<'a> {
         sort(attempt);
     }
 
-    /// Goes on from the charges in this process, and gives all back if the request is refused.
+    /// Charges the limits on Redis, after those in this process. If the request is refused, all its
+    /// charges are refunded.
     pub(super) async fn charge(&self, attempt: &mut Attempt<'a>, now: Option<Duration>) {
         let mut rest = &self.0[..];
         while let [(matched, engine, ask), later @ ..] = rest
@@ -58,7 +59,8 @@ impl<'a> Remote<'a> {
                 .iter()
                 .all(|(matched, ..)| matched.settlement().is_none())
                 && let Some(decisions) =
-                    Ask::decide_together(&Vec::from_iter(rest.iter().map(|(.., ask)| ask))).await
+                    RedisRequest::decide_together(&Vec::from_iter(rest.iter().map(|(.., ask)| ask)))
+                        .await
             {
                 for (&(matched, engine, _), decision) in rest.iter().zip(decisions) {
                     attempt.add(matched, engine, decision);
@@ -89,12 +91,13 @@ impl<'a> Remote<'a> {
     }
 }
 
-/// Puts the answers in the order of the gate's limits, which is that of their places in memory.
+/// Puts the decisions in the order of the gate's limits. Matches and limiters each lie in an array
+/// in that order, so their addresses give it.
 fn sort(attempt: &mut Attempt<'_>) {
-    (attempt.answers).sort_by_key(|answer| {
+    (attempt.decisions).sort_by_key(|decided| {
         (
-            ptr::from_ref(answer.matched),
-            answer.engine.map(ptr::from_ref),
+            ptr::from_ref(decided.matched),
+            decided.engine.map(ptr::from_ref),
         )
     });
 }

@@ -19,7 +19,7 @@ use super::forwarded::hops_in;
 use super::gate::Gate;
 use super::key::RequestKey;
 use super::rule::{Match, Matches};
-use super::rules::Rules;
+use super::rules::RuleSet;
 use crate::config::Config;
 use crate::config::resource::KeyedBy;
 use crate::frontend::routing::ip::Ip;
@@ -113,7 +113,7 @@ pub struct Route {
 
 /// One resource's part of a request.
 #[derive(Clone, Copy)]
-pub struct Charge<'a> {
+pub struct LoggedCharge<'a> {
     /// Its limits.
     pub route: Route,
     /// Its key.
@@ -124,7 +124,7 @@ pub struct Charge<'a> {
 
 /// A file's rules, with limiters of their own.
 pub struct Replay {
-    rules: Arc<Rules>,
+    rules: Arc<RuleSet>,
     registry: Arc<Registry>,
     config: Config,
     clients: Clients,
@@ -224,11 +224,11 @@ impl Replay {
     pub fn decide(
         &self,
         time: Duration,
-        charges: &[Charge<'_>],
+        charges: &[LoggedCharge<'_>],
         mut denies: impl FnMut(usize, bool),
     ) -> bool {
         let mut matches = Matches::new();
-        for &Charge { route, key, .. } in charges {
+        for &LoggedCharge { route, key, .. } in charges {
             matches.push(Match {
                 rule: &self.rules.rules[route.resource as usize],
                 tier: route.tier as usize,
@@ -241,14 +241,19 @@ impl Replay {
         let mut attempt = Attempt::default();
         attempt.charge_here(&matches, false, Some(time));
         let position = |matched: &Match<'_>| matches.element_offset(matched).unwrap_or_default();
-        for answers in attempt
-            .answers
+        for decisions in attempt
+            .decisions
             .chunk_by(|one, other| std::ptr::eq(one.matched, other.matched))
         {
-            if answers.iter().any(|answer| answer.decision.would_deny()) {
+            if decisions
+                .iter()
+                .any(|decided| decided.decision.would_deny())
+            {
                 denies(
-                    position(answers[0].matched),
-                    !answers.iter().all(|answer| answer.decision.is_allowed()),
+                    position(decisions[0].matched),
+                    !decisions
+                        .iter()
+                        .all(|decided| decided.decision.is_allowed()),
                 );
             }
         }

@@ -11,12 +11,12 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use super::address::NO_PEER;
-use super::attempt::Answer;
-use super::fields::ResponseHeaders;
-use super::head::Head;
+use super::attempt::LimitDecision;
+use super::head::RequestHead;
 use super::key::Conflict;
 use super::labels::Labels;
 use super::quota::Quota;
+use super::quota_headers::ResponseHeaders;
 use super::rule::Fault;
 use super::text::{Pieces, join, number, whole_seconds};
 use crate::Denial;
@@ -54,12 +54,12 @@ pub(super) type Reply = Response<Bytes>;
 
 /// Makes a gate's own replies.
 #[derive(Default)]
-pub(super) struct Replies {
+pub(super) struct ReplySettings {
     pub(super) body: Option<Box<MakeBody>>,
     pub(super) edit_headers: Option<Box<EditHeaders>>,
 }
 
-impl Replies {
+impl ReplySettings {
     #[inline(always)]
     pub(super) fn has_closure(&self) -> bool {
         self.body.is_some() || self.edit_headers.is_some()
@@ -67,7 +67,7 @@ impl Replies {
 
     pub(super) fn refusal(
         &self,
-        request: &impl Head,
+        request: &impl RequestHead,
         refusal: &Refusal<'_>,
         quota: &mut Quota,
         origins: &[HeaderValue],
@@ -92,7 +92,7 @@ impl Replies {
     /// The reply to a request that cannot be counted.
     pub(super) fn rejection(
         &self,
-        request: &impl Head,
+        request: &impl RequestHead,
         fault: &Fault<'_>,
         origins: &[HeaderValue],
     ) -> Box<Reply> {
@@ -125,10 +125,16 @@ impl Replies {
         self.finish(request, reply, origins)
     }
 
-    /// A browser hides a reply from a page of another origin unless CORS allows it, and the service
-    /// that would say so is never reached. Without credentials any page may read a refusal, which
-    /// says nothing of a user. With them, only pages from `origins` may.
-    fn finish(&self, request: &impl Head, mut reply: Reply, origins: &[HeaderValue]) -> Box<Reply> {
+    /// Adds CORS headers. A browser hides a reply from a page of another origin unless CORS allows
+    /// it, and a refused request never reaches the service that would allow it. A refusal says
+    /// nothing about a user, so any page may read one to a request without credentials. With
+    /// credentials, only pages from `origins` may.
+    fn finish(
+        &self,
+        request: &impl RequestHead,
+        mut reply: Reply,
+        origins: &[HeaderValue],
+    ) -> Box<Reply> {
         let headers = reply.headers_mut();
         if let Some(origin) = request.headers().get(ORIGIN) {
             if origins.contains(origin) {
@@ -152,17 +158,17 @@ impl Replies {
 
 /// Why a request is refused, for [`GateBuilder::body`](super::GateBuilder::body).
 pub struct Refusal<'a> {
-    answers: &'a [Answer<'a>],
+    decisions: &'a [LimitDecision<'a>],
 }
 
 impl<'a> Refusal<'a> {
-    pub(super) fn new(answers: &'a [Answer<'a>]) -> Self {
-        Self { answers }
+    pub(super) fn new(decisions: &'a [LimitDecision<'a>]) -> Self {
+        Self { decisions }
     }
 
     /// 429 if the client broke a limit. 503 if a limiter is at its key cap, or fails closed.
     pub fn status(&self) -> StatusCode {
-        if self.denials().all(|(_, answer)| answer.is_server_fault()) {
+        if self.denials().all(|(_, decided)| decided.is_server_fault()) {
             StatusCode::SERVICE_UNAVAILABLE
         } else {
             StatusCode::TOO_MANY_REQUESTS
@@ -172,7 +178,7 @@ impl<'a> Refusal<'a> {
     /// The longest wait among the broken limits. `None` for a 503, or if the cost never fits.
     pub fn retry_after(&self) -> Option<Duration> {
         let mut longest = None;
-        for (_, Answer { decision, .. }) in self.denials() {
+        for (_, LimitDecision { decision, .. }) in self.denials() {
             if decision.denial() == Some(Denial::NeverFits) {
                 return None;
             }
@@ -183,11 +189,11 @@ impl<'a> Refusal<'a> {
 
     /// The names of the limits that refused.
     pub fn limits(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.denials().map(|(_, answer)| answer.name())
+        self.denials().map(|(_, decided)| decided.name())
     }
 
-    fn denials(&self) -> impl Iterator<Item = (usize, &'a Answer<'a>)> + use<'a> {
-        (self.answers.iter().enumerate()).filter(|(_, answer)| !answer.decision.is_allowed())
+    fn denials(&self) -> impl Iterator<Item = (usize, &'a LimitDecision<'a>)> + use<'a> {
+        (self.decisions.iter().enumerate()).filter(|(_, decided)| !decided.decision.is_allowed())
     }
 
     fn problem(&self) -> Bytes {
@@ -195,7 +201,7 @@ impl<'a> Refusal<'a> {
             StatusCode::TOO_MANY_REQUESTS => QUOTA_EXCEEDED,
             _ => REDUCED_CAPACITY,
         };
-        Labels::with(self.answers, |labels| {
+        Labels::with(self.decisions, |labels| {
             let mut json = Pieces::new();
             for (index, _) in self.denials() {
                 json.extend([(separator, None), (&*labels.names[index], None)]);
@@ -248,7 +254,7 @@ fn reply(status: StatusCode, content_type: HeaderValue, body: Bytes) -> Reply {
 /// Over HTTP/2, neither hyper nor Pingora leaves the body out of a reply to `HEAD`.
 #[inline]
 fn http_reply(
-    request: &impl Head,
+    request: &impl RequestHead,
     status: StatusCode,
     content_type: HeaderValue,
     body: Bytes,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::address::Addresses;
 use super::engine::Engine;
-use super::head::Head;
+use super::head::RequestHead;
 use super::key::{Conflict, FromRequest, KeySource, RequestKey};
 use super::settlement::Settlement;
 use crate::frontend::routing::ip::Ip;
@@ -44,7 +44,7 @@ pub(super) struct Rule {
     pub(super) choose_tier: Option<ChooseTier>,
     pub(super) keys: KeyTiers,
     pub(super) networks: Networks<usize>,
-    /// With the name that a refusal gives it.
+    /// The limit on requests in flight, and the name that a refusal gives it.
     pub(super) in_flight: Option<(InFlight, String)>,
     pub(super) delay: Duration,
     pub(super) settlement: Option<Arc<Settlement>>,
@@ -84,7 +84,7 @@ impl KeyTiers {
 pub(super) struct Match<'a> {
     pub(super) rule: &'a Rule,
     pub(super) tier: usize,
-    /// In place of the tier's limiters.
+    /// A limiter that a closure has chosen. It is asked in place of the tier's limiters.
     pub(super) chosen: Option<Engine>,
     pub(super) key: RequestKey<'a>,
     pub(super) cost: u32,
@@ -95,7 +95,7 @@ pub(super) struct Match<'a> {
 pub(super) type Matches<'a> = SmallVec<[Match<'a>; FEW]>;
 
 impl Match<'_> {
-    /// At least one.
+    /// The limiters to ask. There is at least one.
     #[inline(always)]
     pub(super) fn engines(&self) -> &[Engine] {
         match &self.chosen {
@@ -121,7 +121,7 @@ impl Match<'_> {
 
 /// Why a request cannot be counted.
 pub(super) enum Fault<'a> {
-    /// It goes by its client's address, and the server gave none.
+    /// The request is keyed by its client's address, but the server gave none.
     NoPeer,
     Conflict(Conflict<'a>),
 }
@@ -132,7 +132,7 @@ impl Rule {
     #[inline(always)]
     pub(super) fn apply<'a>(
         &'a self,
-        request: &'a impl Head,
+        request: &'a impl RequestHead,
         client: Option<Ip>,
         addresses: &Addresses,
         chosen: Option<Engine>,
@@ -147,7 +147,7 @@ impl Rule {
         }
         let key = match self.key.find(request) {
             Ok(Some(key)) => key,
-            // A shadow limit refuses nothing.
+            // A shadow limit must refuse nothing, so it does not reject conflicting headers either.
             Err(conflict) if !self.is_shadow() => return Err(Fault::Conflict(conflict)),
             _ => {
                 let engines = || chosen.iter().chain(&self.tiers[OWN]);
@@ -207,7 +207,7 @@ impl Rule {
 
     /// An override that code has set on a limiter comes before the tier that a closure names.
     #[inline(always)]
-    fn tier_of(&self, request: &impl Head, key: &RequestKey<'_>) -> usize {
+    fn tier_of(&self, request: &impl RequestHead, key: &RequestKey<'_>) -> usize {
         let named = (self.choose_tier.as_ref())
             .and_then(|choose| self.named_tier(choose(request.parts()?)?));
         match named.unwrap_or(self.default_tier) {

@@ -6,7 +6,7 @@ use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderValue, Method};
 
 use super::address::Addresses;
-use super::head::Head;
+use super::head::RequestHead;
 use super::key::RequestKey;
 use super::rule::{Fault, Match, Matches, Rule};
 use crate::Key;
@@ -22,13 +22,13 @@ pub(super) struct Options {
     pub(super) allowed_origins: Vec<HeaderValue>,
 }
 
-pub(super) struct Rules {
+pub(super) struct RuleSet {
     pub(super) rules: Vec<Arc<Rule>>,
     index: Index,
     pub(super) options: Options,
 }
 
-impl Rules {
+impl RuleSet {
     pub(super) fn new(rules: Vec<Arc<Rule>>, options: Options) -> Self {
         Self {
             index: Index::new(rules.iter().map(|rule| &rule.scope)),
@@ -42,7 +42,7 @@ impl Rules {
     #[inline(always)]
     pub(super) fn with_matches<'a, T>(
         &'a self,
-        request: &'a impl Head,
+        request: &'a impl RequestHead,
         client: Option<Ip>,
         then: impl FnOnce(&[Match<'a>]) -> T,
     ) -> Result<T, Fault<'a>> {
@@ -50,7 +50,7 @@ impl Rules {
         let (one, many);
         let matches = match self
             .index
-            .find(request.uri(), request.headers(), &mut buffer)
+            .find(|| request.uri(), request.headers(), &mut buffer)
         {
             &[position]
                 if let rule = &*self.rules[position]
@@ -72,14 +72,14 @@ impl Rules {
     /// All that a request is to be charged by the rules at the positions that `is_wanted` picks.
     pub(super) fn matches_among<'a>(
         &'a self,
-        request: &'a impl Head,
+        request: &'a impl RequestHead,
         client: Option<Ip>,
         is_wanted: impl Fn(usize) -> bool,
     ) -> Result<Matches<'a>, Fault<'a>> {
         let mut buffer = Found::new();
         let found = self
             .index
-            .find(request.uri(), request.headers(), &mut buffer);
+            .find(|| request.uri(), request.headers(), &mut buffer);
         self.list(
             &Found::from_iter(
                 found
@@ -96,7 +96,7 @@ impl Rules {
     fn list<'a>(
         &'a self,
         positions: &[usize],
-        request: &'a impl Head,
+        request: &'a impl RequestHead,
         client: Option<Ip>,
     ) -> Result<Matches<'a>, Fault<'a>> {
         let (mut matches, announced) = (Matches::new(), announced_method(request));
@@ -125,7 +125,7 @@ impl Rules {
 
 /// The method that a CORS preflight asks about, if the request is one.
 #[inline(always)]
-fn announced_method(request: &impl Head) -> Option<&[u8]> {
+fn announced_method(request: &impl RequestHead) -> Option<&[u8]> {
     if request.method() != Method::OPTIONS || !request.headers().contains_key(ORIGIN) {
         return None;
     }

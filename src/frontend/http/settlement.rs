@@ -18,7 +18,7 @@ pub(super) struct Settlement {
     pub(super) statuses: Option<Vec<u16>>,
     pub(super) header: Option<HeaderName>,
     pub(super) closure: Option<CostOf>,
-    /// Whether the handler may name the cost. A limit that only counts statuses is not for that.
+    /// Whether the handler may set the cost. It may not under a limit that only counts statuses.
     pub(super) takes_cost: bool,
 }
 
@@ -54,7 +54,8 @@ pub(super) enum Reserved {
 }
 
 impl Reserved {
-    /// If that fails the charge stays, as there is nobody left to tell.
+    /// Changes the charge to `cost`. If that fails the charge stays, since the response no longer
+    /// depends on it.
     pub(super) fn settle(self, cost: u32, now: Option<Duration>) {
         match (self, now) {
             (Self::Local(limiter, held), Some(now)) => _ = limiter.at(now).settle(held, cost),
@@ -78,7 +79,8 @@ impl Unsettled {
         Self { charges, clock }
     }
 
-    /// Says whether any are left for the trailers.
+    /// Settles the charges that the response's head decides. True if some are waiting for a
+    /// trailer.
     pub(super) fn settle_by_response(&self, response: &Parts) -> bool {
         self.settle(|settlement| settlement.cost_of(response))
     }

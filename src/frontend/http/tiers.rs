@@ -1,4 +1,4 @@
-//! From the tiers that code gives a limit to those of its rule.
+//! Turns the tiers that code has given a `Limit` into those of its rule.
 
 use std::time::Duration;
 

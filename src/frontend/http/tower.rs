@@ -15,8 +15,8 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::body::Watched;
-use super::gate::{Gate, Step};
+use super::body::GuardedBody;
+use super::gate::{Admission, Gate};
 use super::quota::Quota;
 use super::reply::Reply;
 use crate::frontend::routing::ip::Ip;
@@ -83,13 +83,14 @@ where
             self.gate.decide(&mut request, peer, &mut quota)
         };
         let state = match step {
-            Step::Pass => State::Admitted {
+            Admission::Pass => State::Admitted {
                 response: self.inner.call(request),
                 quota,
             },
-            Step::Refuse(reply) => State::Refused { reply },
-            Step::Wait(address) => {
-                // It is this instance that was polled ready, and not its clone.
+            Admission::Refuse(reply) => State::Refused { reply },
+            Admission::Wait(address) => {
+                // The request must go to the instance that was polled ready, so the clone stays
+                // behind in its place.
                 let (gate, clone) = (self.gate.clone(), self.inner.clone());
                 let (mut head, body) = request.into_parts();
                 let held = Some(Box::new((mem::replace(&mut self.inner, clone), body)));
@@ -104,14 +105,14 @@ where
 }
 
 impl<S> GateService<S> {
-    /// Closures take a request's head without its body.
+    /// Splits the request for the decision, because closures take its head without its body.
     #[inline(never)]
     fn decide_apart<In>(
         &self,
         request: Request<In>,
         peer: Option<Ip>,
         quota: &mut Quota,
-    ) -> (Step, Request<In>) {
+    ) -> (Admission, Request<In>) {
         let (mut head, body) = request.into_parts();
         let step = self.gate.decide(&mut head, peer, quota);
         (step, Request::from_parts(head, body))
@@ -147,7 +148,7 @@ fn peer(extensions: &Extensions) -> Option<Ip> {
     peer.map(Ip::from)
 }
 
-type Decided = Pin<Box<dyn Future<Output = Result<(Parts, Quota), Box<Reply>>> + Send>>;
+type PendingDecision = Pin<Box<dyn Future<Output = Result<(Parts, Quota), Box<Reply>>> + Send>>;
 
 pin_project! {
     /// The response of a [`GateService`]. Nothing is boxed unless the request has to wait.
@@ -168,7 +169,7 @@ pin_project! {
     {
         Admitted { #[pin] response: S::Future, quota: Quota },
         Refused { reply: Box<Reply> },
-        Waiting { decided: Decided, held: Option<Box<(S, In)>> },
+        Waiting { decided: PendingDecision, held: Option<Box<(S, In)>> },
     }
 }
 
@@ -205,7 +206,7 @@ where
     Response::from_parts(
         head,
         if must_watch {
-            Body::new(Watched { body, quota })
+            Body::new(GuardedBody { body, quota })
         } else {
             Body::new(body)
         },

@@ -57,7 +57,8 @@ const LIVE_BYTES: &str = "ringlimit_live_bytes";
 #[derive(Debug)]
 pub struct Publisher {
     source: Source,
-    /// By the start of the statistics and not by name, since a resource that is added again counts from 0.
+    /// What was last published, by the id of the statistics' start. A name would not do, because a
+    /// resource that is added again counts from 0.
     published: Mutex<HashMap<u64, (Arc<str>, Stats)>>,
 }
 
@@ -104,7 +105,8 @@ impl Publisher {
             .iter()
             .map(|reading| previous.remove(&reading.start))
             .collect();
-        // First, because a new resource may have taken over the name.
+        // Zero the gauges of removed resources first, because a new resource may have taken over
+        // the name.
         for (resource, _) in previous.into_values() {
             gauge!(LIVE_KEYS, "resource" => Arc::clone(&resource)).set(0);
             gauge!(LIVE_BYTES, "resource" => resource).set(0);

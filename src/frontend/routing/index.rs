@@ -61,18 +61,19 @@ impl Index {
         index
     }
 
-    /// The positions, in order. `buffer` holds them unless they are the same for every request.
+    /// The positions of the scopes that have this host and path, in order. They are written to
+    /// `buffer`, unless they are the same for every request.
     #[inline(always)]
-    pub(crate) fn find<'a>(
+    pub(crate) fn find<'a, 'u>(
         &'a self,
-        uri: &Uri,
+        uri: impl FnOnce() -> &'u Uri,
         headers: &HeaderMap,
         buffer: &'a mut Found,
     ) -> &'a [usize] {
         if !self.is_selective {
             return &self.any_host.any_path;
         }
-        self.select(uri, headers, buffer);
+        self.select(uri(), headers, buffer);
         buffer
     }
 
@@ -96,7 +97,8 @@ impl Index {
         }
     }
 
-    /// Servers disagree on which of several hosts counts, so all do here.
+    /// A request may name several hosts, and servers disagree on which counts. So it matches the
+    /// scopes of all of them.
     fn find_by_host(&self, uri: &Uri, headers: &HeaderMap, path: &[u8], found: &mut Found) {
         let lines = headers.get_all(HOST).iter().map(|line| line.as_bytes());
         let mut seen = SmallVec::<[&Routes; 4]>::new();
@@ -134,7 +136,8 @@ impl Routes {
 }
 
 impl Exceptions {
-    /// Every reading must be excepted too, or `/static/../login` would pass as a static file.
+    /// A path is excepted only if all its readings are. Otherwise `/static/../login` would pass as
+    /// a static file.
     fn has(&self, path: &[u8]) -> bool {
         let mut is_excepted = self.as_written.matches(path);
         if is_excepted {

@@ -130,7 +130,7 @@ impl Segment {
         }
     }
 
-    /// What all that it matches starts with, and ends with.
+    /// The prefix and the suffix that every match of this segment has.
     fn ends(&self) -> (&[u8], &[u8]) {
         match self {
             Self::Literal(name) => (name, name),

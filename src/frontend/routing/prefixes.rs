@@ -84,7 +84,7 @@ impl<A: Copy + Ord + Default> Runs<A> {
         runs
     }
 
-    /// Of several runs with one start, a search finds the last.
+    /// Starts a run. If several have the same start, a search finds the last of them.
     fn push(&mut self, start: A, winner: Option<u32>) {
         self.starts.push(start);
         self.winners.push(winner);

@@ -38,7 +38,7 @@ const STEPS: [Step; 8] = [
 /// A byte that some step may change.
 const ODD: u8 = 1;
 const CAPITAL: u8 = 2;
-/// A byte that is odd after a slash. It is the bit below [`SLASH`].
+/// A byte that some step may change if it follows a slash. This must be the bit below [`SLASH`].
 const AFTER_SLASH: u8 = 4;
 const SLASH: u8 = 8;
 
@@ -57,8 +57,8 @@ static KINDS: [u8; 256] = {
     kinds
 };
 
-/// Calls `visit` with each reading of a path, in lower case and with no trailing slash, unless
-/// that is all of what follows another: `/v1//` has a rest for `/v1/{*rest}`.
+/// Calls `visit` with each reading of a path, in lower case and with no trailing slash. A path that
+/// ends in two slashes is also read with them, because a router takes `/v1//` for `/v1/{*rest}`.
 #[inline]
 pub(crate) fn for_each_reading(path: &[u8], mut visit: impl FnMut(&[u8])) {
     let (mut seen, mut previous) = (0, 0);
@@ -85,7 +85,7 @@ fn trimmed(path: &[u8]) -> &[u8] {
     (path.strip_suffix(b"/").filter(|rest| !rest.ends_with(b"/"))).unwrap_or(path)
 }
 
-/// At most one for each choice of steps, and mostly two.
+/// The distinct results of all choices of steps. There are mostly two.
 #[cold]
 fn readings(path: &[u8]) -> Vec<Vec<u8>> {
     let mut readings = vec![path.to_vec()];

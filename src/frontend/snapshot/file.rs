@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::Cause;
+use super::error::Cause;
 use super::record::Record;
 use crate::clock;
 

@@ -15,14 +15,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod error;
 mod file;
 mod record;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+pub use self::error::{Cause, Error};
 use self::file::{Contents, Writer};
-use self::record::{Record, Terms};
+use self::record::{Record, SavedPolicy};
 use crate::store::saved::{Export, SavedRules};
 use crate::{RateLimiter, Registry};
 
@@ -35,48 +36,6 @@ pub struct Report {
     /// The keys that it could not: under a custom strategy or a changed one, past the key cap, or
     /// of a resource that is gone.
     pub skipped: usize,
-}
-
-/// Why a save or a restore failed. It has changed nothing.
-#[derive(Debug, thiserror::Error)]
-#[error("snapshot {path:?}: {cause}")]
-#[non_exhaustive]
-pub struct Error {
-    /// The file.
-    pub path: PathBuf,
-    /// What went wrong with it.
-    pub cause: Cause,
-}
-
-/// See [`Error`].
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Cause {
-    /// The file could not be read or written.
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    /// It is some other kind of file.
-    #[error("this is not a ringlimit snapshot")]
-    NotASnapshot,
-    /// Its format has this version, which only a later release reads.
-    #[error("format version {0} needs a later release of ringlimit")]
-    UnknownVersion(u32),
-    /// It has been cut short or altered.
-    #[error("the file is damaged: {0}")]
-    Damaged(&'static str),
-    /// It has a calendar window that this build or this system cannot follow.
-    #[error(transparent)]
-    Calendar(crate::Error),
-    /// It has nothing for the limiter of this name.
-    #[error("it has no limiter named {0:?}")]
-    OtherLimiter(String),
-}
-
-impl Error {
-    /// Whether there is no such file, as at a first start.
-    pub fn is_not_found(&self) -> bool {
-        matches!(&self.cause, Cause::Io(error) if error.kind() == io::ErrorKind::NotFound)
-    }
 }
 
 impl RateLimiter {
@@ -134,13 +93,13 @@ fn save(path: &Path, limiters: &[RateLimiter]) -> Result<Report, Cause> {
         file.push(&Record::Limiter(limiter.name()))?;
         let mut last_policy = None;
         for key in limiter.store().keys().flatten() {
-            // The pin ends before the write, as a slow disk must not hold up the freeing of memory.
+            // Unpin before writing, so that a slow disk does not hold up the freeing of memory.
             let exported = limiter.store().pinned(|store| match store.export(&key) {
                 Export::Usage(policy, usage) => {
                     let is_new = last_policy.as_ref() != Some(policy);
                     Some((
                         is_new
-                            .then(|| Terms::of(last_policy.insert(policy.clone())))
+                            .then(|| SavedPolicy::of(last_policy.insert(policy.clone())))
                             .flatten(),
                         usage,
                     ))

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Cause;
+use super::error::Cause;
 use crate::model::key::compound::{Bytes, read_part, write_part};
 use crate::store::key::HashedKey;
 use crate::store::saved::SavedUsage;
 use crate::{Key, OwnedKey, Policy, Rate, StrategyKind};
 
-/// A key that is held whole, and two tags. This also bounds how deep its tuples nest.
+/// The longest key that is not stored as a digest, plus the two tags around a tuple. This also
+/// bounds how deep tuples can nest.
 const MAX_KEY_BYTES: usize = 66;
 
 const STRATEGIES: [StrategyKind; 3] = [
@@ -23,14 +24,14 @@ const STRATEGIES: [StrategyKind; 3] = [
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record<'a> {
     Limiter(&'a str),
-    Policy(Terms),
+    Policy(SavedPolicy),
     /// The key as a part of a tuple, or no bytes for the resource as a whole.
     Key(&'a [u8], SavedUsage),
 }
 
-/// As much of a policy as gives usage its meaning.
+/// The parts of a policy that are needed to interpret saved usage.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct SavedPolicy {
     strategy: u8,
     limit: u32,
     burst: u32,
@@ -39,7 +40,7 @@ pub(super) struct Terms {
     calendar: Option<(bool, String)>,
 }
 
-impl Terms {
+impl SavedPolicy {
     /// `None` for a custom strategy.
     pub(super) fn of(policy: &Policy) -> Option<Self> {
         Some(Self {

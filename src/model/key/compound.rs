@@ -32,13 +32,15 @@ pub(crate) type Bytes = SmallVec<[u8; 128]>;
 /// Longer strings and tuples are held as a digest.
 pub(crate) const MAX_VERBATIM: usize = 64;
 
-/// It is the same in every process, so it has to resist collisions with no secret.
+/// The digest of a long string. It must be the same in every process, so it has no secret key and
+/// needs a cryptographic hash to resist collisions.
 #[cold]
 pub(crate) fn string_digest(bytes: &[u8]) -> u128 {
     first_half(Sha256::digest(bytes).into())
 }
 
-/// Another function, so that no string has the same digest.
+/// The digest of a long tuple. It uses another hash function, so that no string has the same digest
+/// as a tuple.
 #[cold]
 pub(crate) fn tuple_digest(parts: &dyn Parts) -> u128 {
     let mut bytes = Bytes::new();
@@ -117,7 +119,7 @@ pub(crate) trait Parts: Sync {
         words.put(&bytes);
     }
 
-    /// Its value, if this is no tuple but stands for a key that a limiter holds as a digest.
+    /// The digest, if this stands for a key that a limiter has listed by its digest.
     fn digest(&self) -> Option<u128> {
         None
     }
@@ -127,7 +129,7 @@ pub(crate) trait Parts: Sync {
 #[derive(Clone, Copy)]
 pub struct Compound<'a>(pub(crate) &'a dyn Parts);
 
-// A key is only read.
+// A key is only ever read, so a panic cannot leave it broken.
 impl UnwindSafe for Compound<'_> {}
 impl RefUnwindSafe for Compound<'_> {}
 

@@ -9,17 +9,20 @@ use tokio::time::{Instant, timeout};
 use super::health::{Cause, Health};
 use crate::redis::script::{Item, Items, Reply};
 
+/// The most calls that wait for the router, and again for each server.
+pub(super) const MAX_WAITING: usize = 16_384;
+
 type Receiver = oneshot::Receiver<Result<Reply, Failure>>;
 
 /// Why a call has no reply in time.
 pub(in crate::redis) struct Failure {
     pub(in crate::redis) cause: Cause,
-    /// Where its reply may still come. `None` if it certainly did not run.
+    /// The channel on which a late reply may still come. `None` if the call certainly did not run.
     late: Option<Receiver>,
 }
 
 /// What became of a call in the end.
-pub(in crate::redis) enum Fate {
+pub(in crate::redis) enum CallResult {
     Ran(Reply),
     DidNotRun,
     /// Its connection broke before the reply.
@@ -42,21 +45,21 @@ impl Failure {
     }
 
     /// Waits for as long as a reply can come.
-    pub(in crate::redis) async fn fate(mut self) -> Fate {
+    pub(in crate::redis) async fn final_result(mut self) -> CallResult {
         while let Some(late) = self.late {
             match late.await {
-                Ok(Ok(reply)) => return Fate::Ran(reply),
+                Ok(Ok(reply)) => return CallResult::Ran(reply),
                 Ok(Err(failure)) => self = failure,
-                Err(_) => return Fate::Unknown,
+                Err(_) => return CallResult::Unknown,
             }
         }
-        Fate::DidNotRun
+        CallResult::DidNotRun
     }
 }
 
 /// The caller's end of a call.
 pub(in crate::redis) enum Pending {
-    /// With a time to wait, unless the router runs whenever the caller does.
+    /// The call was sent. It has a timeout of its own only if the router is on another runtime.
     Sent(Receiver, Option<Duration>),
     NotSent(Cause),
 }
@@ -68,23 +71,25 @@ impl Pending {
 
     /// The reply, if it comes in time.
     ///
-    /// The router keeps that time, as only it can tell a silent server from a busy one. The timer
-    /// here is for a router on another runtime that is not running. It runs twice, since an application that has been
-    /// stalled finds the first one expired though its reply is waiting to be read.
+    /// The router enforces the timeout, because only it can tell a silent server from a busy one.
+    /// The timer here is a backstop for a router on another runtime that has stopped running. It is
+    /// given two rounds: if the whole application was stalled, the first expires although the reply
+    /// is waiting to be read.
     pub(in crate::redis) async fn reply(self, health: &Health) -> Result<Reply, Failure> {
-        let (mut receiver, patience) = match self {
-            Self::Sent(receiver, patience) => (receiver, patience),
+        let (mut receiver, max_wait) = match self {
+            Self::Sent(receiver, max_wait) => (receiver, max_wait),
             Self::NotSent(cause) => {
-                // A loop of calls that fail at once must still let the router recover.
+                // Yield now and then, so that a loop of calls that fail at once lets the router
+                // reconnect.
                 tokio::task::coop::consume_budget().await;
                 return Err(Failure::not_run(cause));
             }
         };
-        let Some(patience) = patience else {
+        let Some(max_wait) = max_wait else {
             return receiver.await.unwrap_or_else(|_| Err(Failure::lost()));
         };
         for _ in 0..2 {
-            if let Ok(outcome) = timeout(patience, &mut receiver).await {
+            if let Ok(outcome) = timeout(max_wait, &mut receiver).await {
                 return outcome.unwrap_or_else(|_| Err(Failure::lost()));
             }
         }
@@ -93,13 +98,13 @@ impl Pending {
         Err(Failure { cause, late })
     }
 
-    pub(in crate::redis) async fn fate(self) -> Fate {
+    pub(in crate::redis) async fn final_result(self) -> CallResult {
         match self {
             Self::Sent(receiver, _) => {
                 let (cause, late) = (Cause::Late, Some(receiver));
-                Failure { cause, late }.fate().await
+                Failure { cause, late }.final_result().await
             }
-            Self::NotSent(_) => Fate::DidNotRun,
+            Self::NotSent(_) => CallResult::DidNotRun,
         }
     }
 }
@@ -113,17 +118,18 @@ pub(super) struct Call {
     pub(super) deadline: Option<Instant>,
     /// Its caller has been told that it is late, so it is not to be sent again.
     is_late: bool,
-    /// Its slot is migrating, when keys that share a script must be on the same side.
+    /// Its Cluster slot is migrating. The keys of one script must then all be on the same node, so
+    /// it is sent in a script run of its own.
     pub(super) goes_alone: bool,
-    /// It follows an `ASK`.
+    /// The server answered `ASK`, so it must be sent after `ASKING`.
     pub(super) asks: bool,
-    /// It met a server without the script.
+    /// The server answered `NOSCRIPT`, so it must be sent with the script's source.
     pub(super) needs_source: bool,
     pub(super) redirections: u8,
 }
 
 impl Call {
-    pub(super) fn new(shard: usize, items: Items, patience: Option<Duration>) -> (Self, Pending) {
+    pub(super) fn new(shard: usize, items: Items, max_wait: Option<Duration>) -> (Self, Pending) {
         let (reply, receiver) = oneshot::channel();
         let call = Self {
             shard,
@@ -136,7 +142,7 @@ impl Call {
             needs_source: false,
             redirections: 0,
         };
-        (call, Pending::Sent(receiver, patience))
+        (call, Pending::Sent(receiver, max_wait))
     }
 
     /// Whether nobody waits for it to be sent.
@@ -152,7 +158,7 @@ impl Call {
         let _ = self.reply.send(Ok(reply));
     }
 
-    /// For a call that certainly did not run.
+    /// Tells the caller that the call certainly did not run.
     pub(super) fn fail(self, cause: Cause) {
         let _ = self.reply.send(Err(Failure::not_run(cause)));
     }

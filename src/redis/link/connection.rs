@@ -1,5 +1,5 @@
-//! One socket to a server. It does its work only while its owner drives it, so the owner knows
-//! when all that has arrived has been read.
+//! One socket to a server. It reads and writes only while its owner polls it, so the owner knows
+//! when every reply that has arrived has been read.
 
 use std::future::poll_fn;
 use std::io::ErrorKind;
@@ -96,7 +96,8 @@ impl Connection {
         .await
     }
 
-    /// With no command out, any input means that the server is closing the connection.
+    /// Whether the socket has input. With no command in flight, that means that the server is
+    /// closing the connection.
     pub(super) fn has_unasked_input(&self) -> bool {
         let is_quiet = |error: std::io::Error| error.kind() == ErrorKind::WouldBlock;
         (self.socket.as_ref()).is_some_and(|socket| !socket.peek(&mut [0]).is_err_and(is_quiet))

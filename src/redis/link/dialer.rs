@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::health::Health;
-use super::layout::Layout;
 use super::tls::{Certificates, Tls};
+use super::topology::Topology;
 use super::url::{Address, Url, redirect_target};
 use crate::redis::error::Error;
 use crate::redis::keys::{SHARDS, own_key};
@@ -20,7 +20,8 @@ const HANDSHAKE: Duration = Duration::from_secs(2);
 /// A builder's settings for connecting.
 #[derive(Clone)]
 pub(in crate::redis) struct Settings {
-    /// The first, whose credentials and TLS setting serve for every node, and further seeds.
+    /// The first URL gives the credentials and the TLS setting for every node. The others are
+    /// further seeds.
     pub(in crate::redis) urls: Vec<String>,
     pub(in crate::redis) certificates: Certificates,
     /// A user's name, which may be empty, and a password.
@@ -30,17 +31,17 @@ pub(in crate::redis) struct Settings {
 }
 
 /// A connection to a server that is not known to be a replica.
-pub(super) struct Contact {
+pub(super) struct Dialed {
     pub(super) address: Address,
     pub(super) connection: Connection,
     pub(super) round_trip: Duration,
     /// `None` if the server is no part of a Cluster.
-    pub(super) layout: Option<Layout>,
+    pub(super) topology: Option<Topology>,
 }
 
 /// A server, and the shards on which a write has succeeded there.
 pub(super) struct Primary {
-    pub(super) contact: Contact,
+    pub(super) dialed: Dialed,
     pub(super) shards: Vec<usize>,
 }
 
@@ -56,8 +57,8 @@ pub(in crate::redis) struct Dialer {
     pub(super) health: Health,
 }
 
-/// Whether an error says that its server cannot act as a primary now. Its name may lead to
-/// another by the next dial.
+/// Whether an error says that the server cannot act as a primary now. By the next dial, its host
+/// name may lead to the new primary.
 pub(super) fn is_not_primary(error: &str) -> bool {
     ["READONLY", "MASTERDOWN", "LOADING"]
         .iter()
@@ -108,36 +109,36 @@ impl Dialer {
     pub(super) async fn dial_every_primary(&self) -> Result<Vec<Primary>, Error> {
         let mut unproven = vec![(self.dial_any_seed().await?, Vec::from_iter(0..SHARDS))];
         let mut primaries = Vec::new();
-        while let Some((mut contact, shards)) = unproven.pop() {
+        while let Some((mut dialed, shards)) = unproven.pop() {
             let failed = |address: &Address, cause| Error::Connect {
                 address: address.to_string(),
                 cause,
             };
-            let tried = self.in_time(self.try_writes(&mut contact, &shards)).await;
-            let mut elsewhere = tried.map_err(|cause| failed(&contact.address, cause))?;
+            let tried = self.in_time(self.try_writes(&mut dialed, &shards)).await;
+            let mut elsewhere = tried.map_err(|cause| failed(&dialed.address, cause))?;
             if primaries.len() > SHARDS {
                 return Err(failed(
-                    &contact.address,
+                    &dialed.address,
                     "the Cluster's nodes disagree".to_owned(),
                 ));
             }
             let is_here = |shard: &usize| elsewhere.iter().all(|(_, moved)| moved != shard);
             let shards = shards.into_iter().filter(is_here).collect();
-            primaries.push(Primary { contact, shards });
+            primaries.push(Primary { dialed, shards });
 
             elsewhere.sort_by_key(|(address, _)| address.to_string());
             for moved in elsewhere.chunk_by(|a, b| a.0 == b.0) {
                 let (address, shard) = &moved[0];
-                let contact = self.dial(address, *shard).await;
+                let dialed = self.dial(address, *shard).await;
                 let shards = moved.iter().map(|&(_, shard)| shard).collect();
-                unproven.push((contact.map_err(|cause| failed(address, cause))?, shards));
+                unproven.push((dialed.map_err(|cause| failed(address, cause))?, shards));
             }
         }
         Ok(primaries)
     }
 
     /// Connects to a server that probably holds `shard` or, with Sentinels, to their primary.
-    pub(super) async fn dial(&self, address: &Address, shard: usize) -> Result<Contact, String> {
+    pub(super) async fn dial(&self, address: &Address, shard: usize) -> Result<Dialed, String> {
         if self.service.is_none() {
             return self.in_time(self.handshake(address.clone(), shard)).await;
         }
@@ -146,7 +147,7 @@ impl Dialer {
             // A Sentinel that is cut off from the others may name a primary that is gone.
             let cause = match self.ask_sentinel(sentinel).await {
                 Ok(primary) => match self.in_time(self.handshake(primary.clone(), shard)).await {
-                    Ok(contact) => return Ok(contact),
+                    Ok(dialed) => return Ok(dialed),
                     Err(cause) => format!("its primary {primary}: {cause}"),
                 },
                 Err(cause) => cause,
@@ -173,7 +174,7 @@ impl Dialer {
         .await
     }
 
-    async fn dial_any_seed(&self) -> Result<Contact, Error> {
+    async fn dial_any_seed(&self) -> Result<Dialed, Error> {
         let mut failures = Vec::new();
         let tries = if self.service.is_some() {
             1
@@ -182,8 +183,9 @@ impl Dialer {
         };
         for (index, address) in self.seeds[..tries].iter().enumerate() {
             let cause = match self.dial(address, 0).await {
-                Ok(contact) if index == 0 || contact.layout.is_some() => return Ok(contact),
-                // Replicas that chose different lone servers would each get the whole limit.
+                Ok(dialed) if index == 0 || dialed.topology.is_some() => return Ok(dialed),
+                // If processes fell back to different standalone servers, each of those would give
+                // out the whole limit.
                 Ok(_) => "only a node of a Cluster can be a seed".to_owned(),
                 Err(cause) => cause,
             };
@@ -193,9 +195,10 @@ impl Dialer {
         Err(failures.swap_remove(0))
     }
 
-    async fn handshake(&self, address: Address, shard: usize) -> Result<Contact, String> {
+    async fn handshake(&self, address: Address, shard: usize) -> Result<Dialed, String> {
         let mut connection = self.open(&address, &self.login).await?;
-        // A missing password shows best on a short command.
+        // Start with a `PING`. A server that wants a password answers that with a clear error, but
+        // may close the connection on a long command.
         let (mut ping, started) = (Pipeline::new(), Instant::now());
         ping.cmd("PING");
         succeeded(ask(&mut connection, ping).await?.swap_remove(0))?;
@@ -208,27 +211,29 @@ impl Dialer {
             .add_command(script::probe(&key));
         let mut replies = ask(&mut connection, commands).await?.into_iter();
         let slots = replies.next().unwrap_or(Value::Nil);
-        // Any other error leaves some calls that work, and each of the rest reports it.
+        // After any other error some calls may still work, so the connection is kept. The calls
+        // that fail report the error themselves.
         if let Some(error) = replies
             .filter_map(|reply| succeeded(reply).err())
             .find(|e| is_not_primary(e))
         {
             return Err(error);
         }
-        Ok(Contact {
-            layout: slots
+        Ok(Dialed {
+            topology: slots
                 .as_sequence()
-                .map(|slots| Layout::new(slots, &address)),
+                .map(|slots| Topology::new(slots, &address)),
             address,
             connection,
             round_trip,
         })
     }
 
-    /// Gives the shards that the server says are elsewhere.
+    /// Tries a write on each shard. Returns the shards that the server redirects, with their
+    /// addresses.
     async fn try_writes(
         &self,
-        contact: &mut Contact,
+        dialed: &mut Dialed,
         shards: &[usize],
     ) -> Result<Vec<(Address, usize)>, String> {
         let mut probes = Pipeline::new();
@@ -236,7 +241,7 @@ impl Dialer {
             probes.add_command(script::probe(&own_key(&self.prefix, shard, "probe")));
         }
         let mut elsewhere = Vec::new();
-        for (reply, &shard) in ask(&mut contact.connection, probes)
+        for (reply, &shard) in ask(&mut dialed.connection, probes)
             .await?
             .into_iter()
             .zip(shards)
@@ -247,7 +252,7 @@ impl Dialer {
             match error.split_once(' ') {
                 Some(("MOVED", details)) => {
                     let unknown = || format!("it knows no address for a primary ({error})");
-                    let target = redirect_target(&contact.address, details).ok_or_else(unknown)?;
+                    let target = redirect_target(&dialed.address, details).ok_or_else(unknown)?;
                     elsewhere.push((target, shard));
                 }
                 // The slot is migrating, and calls will follow it.

@@ -11,17 +11,18 @@ use smallvec::smallvec;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
-use super::call::{Call, Fate};
+use super::call::{Call, CallResult};
 use crate::redis::keys::own_key;
-use crate::redis::script::{Action, Item, Order};
+use crate::redis::script::{Action, Instruction, Item};
 
 /// The pause between announcements is a millisecond for each store, so that a large fleet costs the
 /// server no more than a small one, within these bounds. `fleet.lua` counts them over two seconds.
 const MIN_PAUSE_MILLIS: u32 = 200;
 const MAX_PAUSE_MILLIS: u32 = 1_000;
 
-/// The highest of this many counts holds. After an outage the server has forgotten the fleet, and
-/// each store would otherwise take itself for the only one until the others are back.
+/// The fleet's size is the highest of this many recent counts. After an outage the server has
+/// forgotten the fleet, and each store would otherwise take itself for the only one until the
+/// others are back.
 const REMEMBERED: usize = 50;
 
 const SHARD: usize = 0;
@@ -49,8 +50,8 @@ impl Fleet {
     }
 
     /// Waits until this store has been counted, and any others have had time to hear of it.
-    pub(super) async fn joined(&self, patience: Duration) {
-        let _ = tokio::time::timeout(patience, self.has_count.notified()).await;
+    pub(super) async fn joined(&self, max_wait: Duration) {
+        let _ = tokio::time::timeout(max_wait, self.has_count.notified()).await;
         if self.counted.load(Relaxed) > self.least {
             sleep(self.pause() * 5 / 4).await;
         }
@@ -62,19 +63,20 @@ impl Fleet {
         // The last period in which the server has counted this store.
         let mut period = 0;
         while let Some(calls) = router.upgrade() {
-            let order = Order {
+            let instruction = Instruction {
                 action: Action::Announce,
                 bound: period,
-                ..Order::default()
+                ..Instruction::default()
             };
-            let item = Item::without_rules(self.key.clone(), order);
+            let item = Item::without_rules(self.key.clone(), instruction);
             let (call, pending) = Call::new(SHARD, smallvec![item], None);
-            // It waits for room, so that a flood of calls does not hide this store from the others.
+            // Wait for room in the queue instead of failing, so that a flood of calls does not hide
+            // this store from the others.
             if calls.send(call).await.is_err() {
                 return;
             }
             drop(calls);
-            if let Fate::Ran(reply) = pending.fate().await {
+            if let CallResult::Ran(reply) = pending.final_result().await {
                 period = reply.reports[0].at;
                 counts.truncate(REMEMBERED - 1);
                 counts.push_front(reply.reports[0].used.try_into().unwrap_or(u32::MAX));

@@ -4,17 +4,17 @@
 //! because it resends after an I/O error, when the script may have run.
 
 mod batch;
+mod batch_connection;
 mod call;
 mod connection;
 mod dialer;
 mod fleet;
 mod fork;
 mod health;
-mod layout;
-mod line;
 mod node;
 mod router;
 mod tls;
+mod topology;
 mod url;
 
 use std::mem;
@@ -27,8 +27,8 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use self::call::Call;
-pub(super) use self::call::{Failure, Fate, Pending};
+use self::call::{Call, MAX_WAITING};
+pub(super) use self::call::{CallResult, Failure, Pending};
 use self::dialer::Primary;
 pub(super) use self::dialer::{Dialer, Settings};
 use self::fleet::Fleet;
@@ -39,9 +39,6 @@ pub(super) use self::tls::Certificates;
 use super::error::Error;
 use super::script::Items;
 
-/// The most calls that wait for the router, and again for each server.
-const MAX_WAITING: usize = 16_384;
-
 pub(super) struct Link {
     dialer: Arc<Dialer>,
     fleet: Arc<Fleet>,
@@ -50,7 +47,7 @@ pub(super) struct Link {
     starting: Mutex<()>,
 }
 
-/// The way to one router.
+/// A handle to one router task.
 struct Inbox {
     calls: mpsc::Sender<Call>,
     /// The breaker: a bit for each shard whose server is down.
@@ -77,7 +74,8 @@ impl Inbox {
         Handle::try_current().is_ok_and(|current| Some(current.id()) == own)
     }
 
-    /// A fork leaves the router's thread behind, and closes nothing.
+    /// Whether the router is running. In the child of a fork it is not, although its channel still
+    /// looks open.
     fn has_router(&self) -> bool {
         self.forks == fork::count() && !self.calls.is_closed()
     }
@@ -126,7 +124,7 @@ impl Link {
         self.inbox.load().down.load(Relaxed) == u64::MAX
     }
 
-    /// Runs a task beside the router, if there is one.
+    /// Runs a task on the router's runtime. `None` if no router is running.
     pub(super) fn spawn(
         &self,
         task: impl Future<Output = ()> + Send + 'static,
@@ -147,8 +145,8 @@ impl Link {
         if inbox.down.load(Relaxed) >> shard & 1 != 0 {
             return Pending::NotSent(Cause::Down);
         }
-        let patience = (!inbox.is_on_this_runtime()).then_some(self.dialer.timeout);
-        let (call, pending) = Call::new(shard, items, patience);
+        let max_wait = (!inbox.is_on_this_runtime()).then_some(self.dialer.timeout);
+        let (call, pending) = Call::new(shard, items, max_wait);
         match inbox.calls.try_send(call) {
             Ok(()) => pending,
             Err(mpsc::error::TrySendError::Closed(_)) => Pending::NotSent(Cause::Down),

@@ -16,24 +16,25 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::MAX_WAITING;
-use super::batch::{Bounce, Dialect, FULL_BATCH};
-use super::call::Call;
-use super::dialer::{Contact, Dialer};
+use super::batch::{CommandOptions, FULL_BATCH, Rejected};
+use super::batch_connection::BatchConnection;
+use super::call::{Call, MAX_WAITING};
+use super::dialer::{Dialed, Dialer};
 use super::health::Cause;
-use super::layout::Layout;
-use super::line::Line;
+use super::topology::Topology;
 use super::url::Address;
 
-/// Up to this many batches leave at once with whatever is waiting, so a lone call is never held.
-/// Behind them, calls gather until one is answered or they fill two batches. The second is kept
-/// back: the server answers all it has read at once, and would idle while those callers resume.
+/// While fewer than this many batches are in flight, waiting calls are sent at once, so a lone call
+/// is never delayed. Beyond that, calls gather until a batch is answered, or until there are enough
+/// for two batches. Only the first of those two is sent. The second is kept so that the server has
+/// work while the callers of the answered batches wake up.
 const EAGER_BATCHES: usize = 2;
 
 /// Calls gather for no longer than this, so that on a slow link none waits for another's reply.
 const MAX_GATHERING: Duration = Duration::from_millis(1);
 
-/// More would only wait in the server's buffer, where they cannot be given up.
+/// The most keys in flight on one connection. More would only wait in the server's buffer, where
+/// they cannot be withdrawn.
 const MAX_KEYS_OUT: usize = 4_096;
 
 /// The pause before dialling again doubles from the first of these to the second.
@@ -49,35 +50,37 @@ const MAX_LINGER: Duration = Duration::from_secs(600);
 type Timer = Option<Pin<Box<Sleep>>>;
 
 enum State {
-    Dialing(BoxFuture<'static, Result<Contact, String>>),
-    Up(Box<Line>),
+    Dialing(BoxFuture<'static, Result<Dialed, String>>),
+    Up(Box<BatchConnection>),
 }
 
 pub(super) enum Event {
-    Connected(Option<Layout>),
-    Bounced(Vec<Bounce>),
+    Connected(Option<Topology>),
+    Rejected(Vec<Rejected>),
     Failed,
 }
 
 pub(super) struct Node {
     pub(super) address: Address,
-    /// One that it probably holds, to try a write on.
+    /// A shard that this server probably holds, on which a new connection tries a write.
     shard: usize,
     dialer: Arc<Dialer>,
     state: State,
-    /// The last connection, whose calls have been given up, and when to stop waiting for them.
-    lingering: Option<(Box<Line>, Pin<Box<Sleep>>)>,
+    /// The previous connection, whose calls have timed out, and the timer that ends the wait for
+    /// their late replies.
+    lingering: Option<(Box<BatchConnection>, Pin<Box<Sleep>>)>,
     waiting: VecDeque<Call>,
     gathering: Timer,
-    /// Set for no later than the next deadline. It is not moved when that call is answered.
-    alarm: Timer,
-    /// Whether the alarm was put off because the application had been stalled.
-    was_put_off: bool,
+    /// Fires no later than the next deadline. It is not reset when that call is answered, so it may
+    /// fire early.
+    deadline_timer: Timer,
+    /// Whether the timer has just been extended because the application was stalled.
+    was_extended: bool,
     late_since: Option<Instant>,
-    /// Failures since a connection last held for a while.
+    /// How many times it has failed since a connection last stayed up for a while.
     failures: u32,
-    /// Whether calls fail at once. They wait for a first connection, and for one that replaces
-    /// an idle one.
+    /// Whether the breaker is open, so that calls fail at once. It stays closed during the first
+    /// dial, and while an idle connection is replaced.
     is_down: bool,
     /// Whether a call came since the last [`tick`](Self::tick).
     was_used: bool,
@@ -88,10 +91,10 @@ impl Node {
         dialer: &Arc<Dialer>,
         address: Address,
         shard: usize,
-        contact: Option<Contact>,
+        dialed: Option<Dialed>,
     ) -> Self {
-        let dial = match contact {
-            Some(contact) => std::future::ready(Ok(contact)).boxed(),
+        let dial = match dialed {
+            Some(dialed) => std::future::ready(Ok(dialed)).boxed(),
             None => dial_after(Duration::ZERO, dialer, &address, shard),
         };
         Self {
@@ -102,8 +105,8 @@ impl Node {
             lingering: None,
             waiting: VecDeque::new(),
             gathering: None,
-            alarm: None,
-            was_put_off: false,
+            deadline_timer: None,
+            was_extended: false,
             late_since: None,
             failures: 0,
             is_down: false,
@@ -131,7 +134,8 @@ impl Node {
         }
     }
 
-    /// Takes the calls that wait here as the owner of their shard, which it may not be.
+    /// Takes out the waiting calls, so that they can be routed again after the topology has
+    /// changed. Those that an `ASK` sent here stay.
     pub(super) fn take_waiting(&mut self) -> VecDeque<Call> {
         let (asking, others) = self.waiting.drain(..).partition(|call| call.asks);
         self.waiting = asking;
@@ -143,26 +147,31 @@ impl Node {
     pub(super) fn tick(&mut self) -> bool {
         let is_idle = !mem::take(&mut self.was_used);
         match &mut self.state {
-            State::Up(line) if !line.is_empty() => return false,
-            State::Up(line) if is_idle && !line.was_closed_while_idle() => {
-                line.send(&mut VecDeque::new(), Dialect::default());
+            State::Up(connection) if !connection.is_empty() => return false,
+            State::Up(connection) if is_idle && !connection.was_closed_while_idle() => {
+                connection.send(&mut VecDeque::new(), CommandOptions::default());
             }
             _ => {}
         }
         is_idle
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, dialect: Dialect) -> Poll<Event> {
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        command_options: CommandOptions,
+    ) -> Poll<Event> {
         self.poll_lingering(cx);
-        // Replies come before the alarm, so that one which is waiting to be read is never late.
+        // Read replies before checking deadlines, so that a reply which has already arrived never
+        // counts as late.
         let event = match self.state {
             State::Dialing(_) => self.poll_dial(cx),
-            State::Up(_) => self.poll_line(cx, dialect),
+            State::Up(_) => self.poll_connection(cx, command_options),
         };
         if event.is_ready() {
             return event;
         }
-        self.poll_alarm(cx)
+        self.poll_deadlines(cx)
     }
 
     pub(super) fn warn(&self, cause: Cause, detail: impl Display) {
@@ -172,7 +181,8 @@ impl Node {
     /// Opens the breaker. Every call here fails at once, and none is sent again.
     pub(super) fn fail(&mut self, cause: impl Display) -> Event {
         self.warn(Cause::Down, cause);
-        if matches!(&self.state, State::Up(line) if line.opened_at.elapsed() > MAX_PAUSE) {
+        if matches!(&self.state, State::Up(connection) if connection.opened_at.elapsed() > MAX_PAUSE)
+        {
             self.failures = 0;
         }
         let pause = (MIN_PAUSE * ((1 << self.failures.min(8)) - 1)).min(MAX_PAUSE);
@@ -184,14 +194,14 @@ impl Node {
         Event::Failed
     }
 
-    /// Leaves the present connection, if there is one.
+    /// Stops using the present connection, if there is one, and dials again after `pause`.
     pub(super) fn redial(&mut self, pause: Duration) {
         let dial = dial_after(pause, &self.dialer, &self.address, self.shard);
-        if let State::Up(mut line) = mem::replace(&mut self.state, State::Dialing(dial))
-            && !line.is_empty()
+        if let State::Up(mut connection) = mem::replace(&mut self.state, State::Dialing(dial))
+            && !connection.is_empty()
         {
-            line.give_up(Cause::Down, |_| true);
-            self.lingering = Some((line, Box::pin(sleep(MAX_LINGER))));
+            connection.give_up(Cause::Down, |_| true);
+            self.lingering = Some((connection, Box::pin(sleep(MAX_LINGER))));
         }
         self.late_since = None;
     }
@@ -201,56 +211,61 @@ impl Node {
             return Poll::Pending;
         };
         let timeout = self.dialer.timeout;
-        let contact = match ready!(dial.poll_unpin(cx)) {
-            // A server that is merely slow stays out until it answers as fast as a call needs.
-            Ok(contact) if self.is_down && contact.round_trip > timeout => {
+        let dialed = match ready!(dial.poll_unpin(cx)) {
+            // The breaker stays open until the server answers within a call's timeout.
+            Ok(dialed) if self.is_down && dialed.round_trip > timeout => {
                 return Poll::Ready(self.fail(format_args!("no answer in {timeout:?}")));
             }
-            Ok(contact) => contact,
+            Ok(dialed) => dialed,
             Err(cause) => return Poll::Ready(self.fail(cause)),
         };
-        self.address = contact.address;
+        self.address = dialed.address;
         if mem::take(&mut self.is_down) {
             log::info!("Redis at {} answers again", self.address);
         }
-        // If the old connection is still whole, its replies have come by now or are about to.
+        // The server answers again. So if the old connection still works, its late replies will
+        // come within one timeout.
         if let Some((_, until)) = &mut self.lingering {
             until.as_mut().reset(Instant::now() + timeout);
         }
-        self.state = State::Up(Line::new(contact.connection).into());
-        Poll::Ready(Event::Connected(contact.layout))
+        self.state = State::Up(BatchConnection::new(dialed.connection).into());
+        Poll::Ready(Event::Connected(dialed.topology))
     }
 
-    fn poll_line(&mut self, cx: &mut Context<'_>, dialect: Dialect) -> Poll<Event> {
-        let State::Up(line) = &mut self.state else {
+    fn poll_connection(
+        &mut self,
+        cx: &mut Context<'_>,
+        command_options: CommandOptions,
+    ) -> Poll<Event> {
+        let State::Up(connection) = &mut self.state else {
             return Poll::Pending;
         };
         let mut answered = Vec::new();
         let ending = loop {
-            if !self.waiting.is_empty() && line.was_closed_while_idle() {
+            if !self.waiting.is_empty() && connection.was_closed_while_idle() {
                 break Some(String::new());
             }
-            let has_gathered = rings(&mut self.gathering, cx).is_some();
-            while is_time_to_send(line, self.waiting.len(), has_gathered) {
-                line.send(&mut self.waiting, dialect);
+            let has_gathered = take_expired(&mut self.gathering, cx).is_some();
+            while is_time_to_send(connection, self.waiting.len(), has_gathered) {
+                connection.send(&mut self.waiting, command_options);
             }
             // The next batches leave before any caller is woken, to keep the server busy.
-            match line.poll(cx) {
+            match connection.poll(cx) {
                 Poll::Ready(Ok(batch)) => answered.push(batch),
                 Poll::Ready(Err(cause)) => break Some(cause),
                 Poll::Pending if self.waiting.is_empty() || self.gathering.is_some() => break None,
                 Poll::Pending => self.gathering = Some(Box::pin(sleep(MAX_GATHERING))),
             }
         };
-        let (is_idle, age) = (line.is_empty(), line.opened_at.elapsed());
+        let (is_idle, age) = (connection.is_empty(), connection.opened_at.elapsed());
 
-        let mut bounces = Vec::new();
+        let mut rejections = Vec::new();
         for (batch, values) in answered {
             let took = batch.sent_at.elapsed();
             self.dialer.health.count_round_trip(took);
             let late_since = self.late_since.unwrap_or(batch.sent_at + took);
             self.late_since = (took > self.dialer.timeout).then_some(late_since);
-            bounces.extend(batch.answer(values));
+            rejections.extend(batch.answer(values));
         }
         let is_too_slow = self
             .late_since
@@ -260,55 +275,58 @@ impl Node {
             Some(_) if is_idle => self.redial(MIN_PAUSE.saturating_sub(age)),
             Some(cause) => drop(self.fail(cause)),
             None if is_too_slow => drop(self.fail("every reply is late")),
-            None if bounces.is_empty() => return Poll::Pending,
+            None if rejections.is_empty() => return Poll::Pending,
             None => {}
         }
-        Poll::Ready(Event::Bounced(bounces))
+        Poll::Ready(Event::Rejected(rejections))
     }
 
     fn poll_lingering(&mut self, cx: &mut Context<'_>) {
-        while let Some((line, until)) = &mut self.lingering {
-            match line.poll(cx) {
+        while let Some((connection, until)) = &mut self.lingering {
+            match connection.poll(cx) {
                 Poll::Ready(Ok((batch, values))) => {
                     let not_run = batch
                         .answer(values)
                         .into_iter()
-                        .flat_map(|bounce| bounce.calls);
+                        .flat_map(|rejected| rejected.calls);
                     not_run.for_each(|call| call.fail(Cause::Down));
                 }
-                Poll::Pending if !line.is_empty() && until.poll_unpin(cx).is_pending() => return,
+                Poll::Pending if !connection.is_empty() && until.poll_unpin(cx).is_pending() => {
+                    return;
+                }
                 _ => self.lingering = None,
             }
         }
     }
 
-    fn poll_alarm(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+    fn poll_deadlines(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
         let timeout = self.dialer.timeout;
         loop {
-            if self.alarm.is_none() {
-                self.alarm = self.next_deadline().map(|at| Box::pin(sleep_until(at)));
+            if self.deadline_timer.is_none() {
+                self.deadline_timer = self.next_deadline().map(|at| Box::pin(sleep_until(at)));
             }
-            let Some(set_for) = rings(&mut self.alarm, cx) else {
+            let Some(set_for) = take_expired(&mut self.deadline_timer, cx) else {
                 return Poll::Pending;
             };
             let now = Instant::now();
-            // After a stall of the application, the server has not had its time yet.
-            self.was_put_off = !self.was_put_off && now > set_for + timeout / 4 + MAX_GATHERING;
-            if self.was_put_off {
-                self.alarm = Some(Box::pin(sleep(timeout)));
+            // If the timer fired very late, the application itself was stalled, and its calls may
+            // only just have been sent. Give the server one more timeout.
+            self.was_extended = !self.was_extended && now > set_for + timeout / 4 + MAX_GATHERING;
+            if self.was_extended {
+                self.deadline_timer = Some(Box::pin(sleep(timeout)));
                 continue;
             }
 
             let mut cause = (Cause::Down, "it has not accepted a connection in time");
-            if let State::Up(line) = &mut self.state {
+            if let State::Up(connection) = &mut self.state {
                 // A little under the timeout, as a call's time starts before it is sent.
-                if line
+                if connection
                     .silent_since()
                     .is_some_and(|since| now - since >= timeout * 9 / 10)
                 {
                     return Poll::Ready(self.fail(format_args!("no answer in {timeout:?}")));
                 }
-                if line.give_up(Cause::Late, |deadline| deadline <= now) {
+                if connection.give_up(Cause::Late, |deadline| deadline <= now) {
                     self.warn(Cause::Late, format_args!("a reply took over {timeout:?}"));
                 }
                 cause = (Cause::Overloaded, "calls come faster than it answers them");
@@ -322,7 +340,7 @@ impl Node {
 
     fn next_deadline(&self) -> Option<Instant> {
         let (sent, silence) = match &self.state {
-            State::Up(line) => (line.next_deadline(), line.silent_since()),
+            State::Up(connection) => (connection.next_deadline(), connection.silent_since()),
             State::Dialing(_) => (None, None),
         };
         let waiting = self.waiting.front().and_then(|call| call.deadline);
@@ -335,14 +353,14 @@ impl Node {
     }
 }
 
-fn is_time_to_send(line: &Line, waiting: usize, has_gathered: bool) -> bool {
-    let (batches, keys) = line.load();
+fn is_time_to_send(connection: &BatchConnection, waiting: usize, has_gathered: bool) -> bool {
+    let (batches, keys) = connection.load();
     let is_eager = batches < EAGER_BATCHES || has_gathered;
     keys < MAX_KEYS_OUT && waiting >= if is_eager { 1 } else { 2 * FULL_BATCH }
 }
 
 /// Clears a timer that has expired, and gives the time that it was set for.
-fn rings(timer: &mut Timer, cx: &mut Context<'_>) -> Option<Instant> {
+fn take_expired(timer: &mut Timer, cx: &mut Context<'_>) -> Option<Instant> {
     let expired = timer.take_if(|sleep| sleep.poll_unpin(cx).is_ready());
     expired.map(|sleep| sleep.deadline())
 }
@@ -352,7 +370,7 @@ fn dial_after(
     dialer: &Arc<Dialer>,
     address: &Address,
     shard: usize,
-) -> BoxFuture<'static, Result<Contact, String>> {
+) -> BoxFuture<'static, Result<Dialed, String>> {
     let (dialer, address) = (Arc::clone(dialer), address.clone());
     Box::pin(async move {
         if !pause.is_zero() {

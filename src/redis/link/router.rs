@@ -16,19 +16,19 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::batch::{ANOTHER_WINDOW, Bounce, Dialect};
+use super::batch::{ANOTHER_WINDOW, CommandOptions, Rejected};
 use super::call::Call;
 use super::dialer::{Dialer, Primary, is_not_primary};
 use super::health::Cause;
-use super::layout::Layout;
 use super::node::{Event, Node};
+use super::topology::Topology;
 use super::url::{Address, redirect_target};
 use crate::redis::keys::SHARDS;
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// The pause between requests for the layout, while a node is down.
-const SURVEY_PAUSE: Duration = Duration::from_millis(200);
+/// The pause between requests for the Cluster's topology, while a node is down.
+const REFRESH_PAUSE: Duration = Duration::from_millis(200);
 
 /// The pause before a call on several keys tries a migrating slot again.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
@@ -41,9 +41,9 @@ const SIDE_KEYS_FOR: Duration = Duration::from_secs(600);
 
 const CALLS_PER_TURN: usize = 256;
 
-enum Chore {
+enum Job {
     Tick,
-    Surveyed(Option<Layout>),
+    Refreshed(Option<Topology>),
     /// What a Sentinel says is the primary, if it answered.
     AskedSentinel(Option<Address>),
     Retry(Vec<Call>),
@@ -58,13 +58,13 @@ pub(super) struct Router {
     owners: [usize; SHARDS],
     /// A bit for each shard whose node is down.
     down: Arc<AtomicU64>,
-    dialect: Dialect,
+    command_options: CommandOptions,
     side_keys_until: Instant,
-    /// Whom to ask for the layout, in turn.
+    /// The nodes to ask for the topology, in turn.
     members: Vec<Address>,
-    surveys: usize,
-    is_surveying: bool,
-    chores: FuturesUnordered<BoxFuture<'static, Chore>>,
+    refreshes: usize,
+    is_refreshing: bool,
+    jobs: FuturesUnordered<BoxFuture<'static, Job>>,
 }
 
 impl Router {
@@ -75,14 +75,14 @@ impl Router {
         primaries: Vec<Primary>,
     ) -> Self {
         let (mut nodes, mut owners) = (Vec::new(), [0; SHARDS]);
-        for Primary { contact, shards } in primaries {
+        for Primary { dialed, shards } in primaries {
             shards.iter().for_each(|&shard| owners[shard] = nodes.len());
-            let (address, shard) = (contact.address.clone(), shards.first().map_or(0, |&s| s));
-            nodes.push(Node::new(&dialer, address, shard, Some(contact)));
+            let (address, shard) = (dialed.address.clone(), shards.first().map_or(0, |&s| s));
+            nodes.push(Node::new(&dialer, address, shard, Some(dialed)));
         }
-        let dialect = Dialect {
+        let command_options = CommandOptions {
             by_shard: nodes.len() > 1,
-            ..Dialect::default()
+            ..CommandOptions::default()
         };
         if nodes.is_empty() {
             nodes.push(Node::new(&dialer, dialer.seeds[0].clone(), 0, None));
@@ -95,17 +95,17 @@ impl Router {
             received: Vec::new(),
             owners,
             down,
-            dialect,
+            command_options,
             side_keys_until: Instant::now(),
-            surveys: 0,
-            is_surveying: false,
-            chores: FuturesUnordered::new(),
+            refreshes: 0,
+            is_refreshing: false,
+            jobs: FuturesUnordered::new(),
         }
     }
 
     /// Runs until the last limiter is gone.
     pub(super) async fn run(mut self) {
-        self.after(TICK, Chore::Tick);
+        self.after(TICK, Job::Tick);
         poll_fn(|cx| self.poll(cx)).await;
     }
 
@@ -124,34 +124,34 @@ impl Router {
             }
             let mut progressed = received.is_ready();
             for node in 0..self.nodes.len() {
-                while let Poll::Ready(event) = self.nodes[node].poll(cx, self.dialect) {
+                while let Poll::Ready(event) = self.nodes[node].poll(cx, self.command_options) {
                     progressed = true;
                     match event {
-                        Event::Bounced(bounces) => {
-                            bounces
+                        Event::Rejected(rejections) => {
+                            rejections
                                 .into_iter()
-                                .for_each(|bounce| self.follow(node, bounce));
-                            self.adopt(None);
+                                .for_each(|rejected| self.follow(node, rejected));
+                            self.apply_topology(None);
                         }
-                        Event::Connected(layout) => {
-                            self.adopt(layout);
+                        Event::Connected(topology) => {
+                            self.apply_topology(topology);
                             let waiting = self.nodes[node].take_waiting();
                             self.route(waiting);
                         }
-                        Event::Failed => self.adopt(None),
+                        Event::Failed => self.apply_topology(None),
                     }
                 }
             }
-            while let Poll::Ready(Some(chore)) = self.chores.poll_next_unpin(cx) {
+            while let Poll::Ready(Some(job)) = self.jobs.poll_next_unpin(cx) {
                 progressed = true;
-                match chore {
-                    Chore::Tick => self.tick(),
-                    Chore::Retry(calls) => self.route(calls),
-                    Chore::Surveyed(layout) => {
-                        self.is_surveying = false;
-                        self.adopt(layout);
+                match job {
+                    Job::Tick => self.tick(),
+                    Job::Retry(calls) => self.route(calls),
+                    Job::Refreshed(topology) => {
+                        self.is_refreshing = false;
+                        self.apply_topology(topology);
                     }
-                    Chore::AskedSentinel(primary) => self.follow_sentinel(primary),
+                    Job::AskedSentinel(primary) => self.follow_sentinel(primary),
                 }
             }
             if !progressed {
@@ -166,12 +166,12 @@ impl Router {
         }
     }
 
-    fn follow(&mut self, node: usize, bounce: Bounce) {
-        let Bounce {
+    fn follow(&mut self, node: usize, rejected: Rejected) {
+        let Rejected {
             calls,
             code,
             details,
-        } = bounce;
+        } = rejected;
         let (was_alone, now) = (calls.len() == 1, Instant::now());
         let mut still_wanted = Vec::new();
         for mut call in calls {
@@ -179,7 +179,8 @@ impl Router {
             call.goes_alone |= code == "ASK" || code == "TRYAGAIN";
             call.needs_source |= code == "NOSCRIPT";
             call.asks = (code == "ASK" && was_alone) || (code == "NOSCRIPT" && call.asks);
-            // A migration may outlast any call, so that is given up while there is time to say why.
+            // A migration may outlast the call's deadline. Fail the call just before that, so that
+            // the log can name the cause.
             let is_stuck = code == "TRYAGAIN" && call.is_overdue(now + 2 * MIGRATION_PAUSE);
             if is_stuck || call.redirections > MAX_REDIRECTIONS {
                 (self.nodes[node]).warn(Cause::Refused, format_args!("{code} {details}"));
@@ -204,19 +205,21 @@ impl Router {
                 let target = self.node_at(target, shard);
                 send_to(&mut self.nodes[target], calls);
             }
-            ("TRYAGAIN", _) if was_alone => self.after(MIGRATION_PAUSE, Chore::Retry(calls)),
+            ("TRYAGAIN", _) if was_alone => self.after(MIGRATION_PAUSE, Job::Retry(calls)),
             ("ASK", Some(_)) | ("TRYAGAIN", _) => self.route(calls),
             ("MOVED", Some((target, shard))) => {
-                // They share a slot, or the reply would have been CROSSSLOT.
-                (self.owners[shard], self.dialect.by_shard) = (self.node_at(target, shard), true);
+                // All these calls share a slot, or the error would have been `CROSSSLOT`.
+                (self.owners[shard], self.command_options.by_shard) =
+                    (self.node_at(target, shard), true);
                 self.route(calls);
             }
             ("CROSSSLOT", _) => {
-                self.dialect.by_shard = true;
+                self.command_options.by_shard = true;
                 self.route(calls);
             }
             (ANOTHER_WINDOW, _) => {
-                (self.dialect.with_side_keys, self.side_keys_until) = (true, now + SIDE_KEYS_FOR);
+                (self.command_options.with_side_keys, self.side_keys_until) =
+                    (true, now + SIDE_KEYS_FOR);
                 self.route(calls);
             }
             _ if is_not_primary(&error()) => {
@@ -227,9 +230,9 @@ impl Router {
             }
             _ if calls.is_empty() => {}
             (code, _) => {
-                // A redirection that comes here names a node with no known address.
+                // A `MOVED` or an `ASK` reaches this arm only if its target has no known address.
                 if matches!(code, "CLUSTERDOWN" | "MOVED" | "ASK") {
-                    self.survey();
+                    self.refresh_topology();
                 }
                 self.nodes[node].warn(Cause::Refused, error());
                 calls.into_iter().for_each(|call| call.fail(Cause::Refused));
@@ -237,10 +240,10 @@ impl Router {
         }
     }
 
-    /// Takes in a layout, if there is one, and brings the breaker up to date.
-    fn adopt(&mut self, layout: Option<Layout>) {
-        if let Some(Layout { owners, members }) = layout {
-            self.dialect.by_shard = true;
+    /// Applies a new topology, if there is one, and brings the breaker up to date.
+    fn apply_topology(&mut self, topology: Option<Topology>) {
+        if let Some(Topology { owners, members }) = topology {
+            self.command_options.by_shard = true;
             for (shard, owner) in owners.into_iter().enumerate() {
                 if let Some(owner) = owner {
                     self.owners[shard] = self.node_at(owner, shard);
@@ -254,46 +257,46 @@ impl Router {
         let down = (0..SHARDS).filter(is_down).map(|shard| 1 << shard).sum();
         self.down.store(down, Relaxed);
         if down != 0 {
-            self.survey();
+            self.refresh_topology();
         }
     }
 
-    /// Asks the next member for the layout, to learn of a failover.
-    fn survey(&mut self) {
+    /// Asks the next node for the topology, to learn of a failover.
+    fn refresh_topology(&mut self) {
         let is_down =
             |member: &Address| (self.nodes.iter()).any(|n| n.address == *member && n.is_down());
         let candidates: Vec<_> = self.members.iter().filter(|m| !is_down(m)).collect();
-        if self.is_surveying || candidates.is_empty() || self.dialer.service.is_some() {
+        if self.is_refreshing || candidates.is_empty() || self.dialer.service.is_some() {
             return;
         }
-        (self.is_surveying, self.surveys) = (true, self.surveys.wrapping_add(1));
-        let member = candidates[self.surveys % candidates.len()].clone();
+        (self.is_refreshing, self.refreshes) = (true, self.refreshes.wrapping_add(1));
+        let member = candidates[self.refreshes % candidates.len()].clone();
         let dialer = Arc::clone(&self.dialer);
-        let survey = async move {
-            sleep(SURVEY_PAUSE).await;
-            Chore::Surveyed((dialer.dial(&member, 0).await.ok()).and_then(|contact| contact.layout))
+        let refresh_topology = async move {
+            sleep(REFRESH_PAUSE).await;
+            Job::Refreshed((dialer.dial(&member, 0).await.ok()).and_then(|dialed| dialed.topology))
         };
-        self.chores.push(survey.boxed());
+        self.jobs.push(refresh_topology.boxed());
     }
 
     /// After a failover the old primary may take writes for some seconds more, which are then lost.
     /// So a Sentinel is asked at each tick, and the next one if that does not answer.
     fn ask_sentinel(&mut self) {
-        if self.dialer.service.is_some() && !mem::replace(&mut self.is_surveying, true) {
-            let (dialer, turn) = (Arc::clone(&self.dialer), self.surveys);
+        if self.dialer.service.is_some() && !mem::replace(&mut self.is_refreshing, true) {
+            let (dialer, turn) = (Arc::clone(&self.dialer), self.refreshes);
             let question = async move {
                 let sentinel = &dialer.seeds[turn % dialer.seeds.len()];
-                Chore::AskedSentinel(dialer.ask_sentinel(sentinel).await.ok())
+                Job::AskedSentinel(dialer.ask_sentinel(sentinel).await.ok())
             };
-            self.chores.push(question.boxed());
+            self.jobs.push(question.boxed());
         }
     }
 
     fn follow_sentinel(&mut self, primary: Option<Address>) {
-        self.is_surveying = false;
+        self.is_refreshing = false;
         let node = &mut self.nodes[0];
         if primary.as_ref() != Some(&node.address) {
-            self.surveys = self.surveys.wrapping_add(1);
+            self.refreshes = self.refreshes.wrapping_add(1);
             if primary.is_some() && node.is_up() {
                 node.redial(Duration::ZERO);
             }
@@ -309,7 +312,8 @@ impl Router {
         })
     }
 
-    /// Lets go of idle nodes that hold no shard.
+    /// Runs once a second. It drops idle nodes that hold no shard, and asks a Sentinel for the
+    /// primary.
     fn tick(&mut self) {
         for node in (0..self.nodes.len()).rev() {
             if self.nodes[node].tick() && !self.owners.contains(&node) {
@@ -317,12 +321,12 @@ impl Router {
                 (self.owners.iter_mut()).for_each(|owner| *owner -= usize::from(*owner > node));
             }
         }
-        self.dialect.with_side_keys &= Instant::now() < self.side_keys_until;
+        self.command_options.with_side_keys &= Instant::now() < self.side_keys_until;
         self.ask_sentinel();
-        self.after(TICK, Chore::Tick);
+        self.after(TICK, Job::Tick);
     }
 
-    fn after(&mut self, pause: Duration, chore: Chore) {
-        self.chores.push(sleep(pause).map(|()| chore).boxed());
+    fn after(&mut self, pause: Duration, job: Job) {
+        self.jobs.push(sleep(pause).map(|()| job).boxed());
     }
 }

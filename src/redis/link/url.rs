@@ -74,8 +74,8 @@ impl Url {
     }
 }
 
-/// The address of a node that `known` names. One that gives no host is on the same host, and `?`
-/// stands for a node whose host the Cluster does not know.
+/// The address of a node that the server at `known` has announced. An empty host means the same
+/// host as `known`, and `?` means that the Cluster does not know the host.
 pub(super) fn beside(known: &Address, host: &str, port: u16) -> Option<Address> {
     match (host, known) {
         ("?", _) => None,

@@ -16,12 +16,12 @@ local micros = time[2] % 1000
 local millis = time[1] * 1000 + (time[2] - micros) / 1000
 
 ---@type Rules[]
-local rulebook = {}
+local rule_sets = {}
 for index = 2, #ARGV do
   local is_shadow, shape, at, since, capacity, span, per_milli, per_nano, least_pace, most_pace, lockout =
     unpack(RULES, ARGV[index])
   local is_live = at < 0
-  rulebook[index - 1] = {
+  rule_sets[index - 1] = {
     is_shadow = is_shadow == 1,
     now = is_live and millis or at,
     nanos = is_live and micros * 1000 or 0,
@@ -40,12 +40,13 @@ for index = 2, #ARGV do
     slack = math.ceil(span / 32),
   }
   if #ARGV[index] > RULES_BYTES then
-    local rules, bounds = rulebook[index - 1], { unpack('<dddd', ARGV[index], RULES_BYTES + 1) }
+    local rules, bounds = rule_sets[index - 1], { unpack('<dddd', ARGV[index], RULES_BYTES + 1) }
     if rules.now < bounds[1] or rules.now >= bounds[4] then
       return redis.error_reply("ERR the server's clock is over a whole calendar window from the client's")
     end
     local window = rules.now < bounds[2] and 1 or rules.now < bounds[3] and 2 or 3
     rules.starts_at, rules.span = bounds[window], bounds[window + 1]
+    rules.most_pace = max(most_pace, rules.span)
   end
 end
 
@@ -56,8 +57,8 @@ local key_count = #keys / (1 + companions)
 -- A key that is locked out has, for its lineage, the negative of the time that is left.
 local numbers = { millis, micros * 1000 }
 
--- The call that is running has the keys `first` to `last`. Its items lie from `current` up to
--- `position`, and serve the keys through `served`.
+-- The running call has the keys `first` to `last`. Its items lie in ARGV[1] from the offset
+-- `current` up to `position`, and cover the keys up to `served`.
 local first, last, current, position, served = 1, 0, 2, 2, 0
 
 ---Runs an item on some of its keys.
@@ -69,7 +70,7 @@ local first, last, current, position, served = 1, 0, 2, 2, 0
 ---@return boolean passes for the last key
 local function run_item(at, from, to, most, is_joined)
   local action, _, _, prefetches, chosen, repeats, mark, cost, need, charged_at = unpack(ITEM, items, at)
-  local rules, numbers = rulebook[chosen] or NOTHING, numbers
+  local rules, numbers = rule_sets[chosen] or NOTHING, numbers
   local is_log, passed = rules.shape ~= 0, 1
   local decide = is_log and decide_log or decide_tally
   if action == CHARGE and charged_at > 0 then
@@ -77,7 +78,7 @@ local function run_item(at, from, to, most, is_joined)
   end
   local is_request = action == CHARGE
   if action > most then action = most end
-  -- A key that this gives no value for, or an error, is read again by itself.
+  -- If MGET fails, or has no value for a key, that key is read again by itself.
   local values = prefetches == 1 and redis.pcall('MGET', spread(keys, from, to)) or NOTHING
   for index = from, to do
     if not is_joined then first, last = index, index end
@@ -87,7 +88,7 @@ local function run_item(at, from, to, most, is_joined)
       local lock_key = keys[2 * key_count + index]
       local left = (tonumber(call('GET', lock_key)) or 0) - rules.now
       passed, held_by, used, newest_at, frees_at =
-        decide(key, nil, rules, left > 0 and min(action, ADOPT) or action, cost, need, mark, 1)
+        decide(key, nil, rules, left > 0 and min(action, CONVERT) or action, cost, need, mark, 1)
       local could_fit = need * (rules.per_milli == 0 and 1 or rules.span) <= rules.capacity
       if left <= 0 and is_request and passed == 0 and could_fit then
         left = rules.lockout
@@ -128,7 +129,7 @@ local function run_calls()
       last = served
       local passes = true
       for index = first, last do
-        passes = run_item(current + (index - first) * ITEM_BYTES, index, index, ADOPT, true) and passes
+        passes = run_item(current + (index - first) * ITEM_BYTES, index, index, CONVERT, true) and passes
       end
       for index = first, passes and last or 0 do
         run_item(current + (index - first) * ITEM_BYTES, index, index, CHARGE, true)
@@ -138,13 +139,13 @@ local function run_calls()
 end
 
 -- A call that fails, for lack of memory say, must not hide what became of the others.
-local trouble = ''
+local last_error = ''
 for _ = 1, key_count do
   local ok, cause = pcall(run_calls)
   if ok then break end
   cause = type(cause) == 'table' and cause.err or tostring(cause)
   local status = cause == ANOTHER_WINDOW and MET_ANOTHER_WINDOW or FAILED
-  if status == FAILED then trouble = cause end
+  if status == FAILED then last_error = cause end
   for slot = first * 5 - 2, last * 5 + 2 do numbers[slot] = status end
 end
-return pack('<' .. string.rep('d', #numbers), spread(numbers)) .. trouble
+return pack('<' .. string.rep('d', #numbers), spread(numbers)) .. last_error

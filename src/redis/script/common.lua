@@ -10,9 +10,9 @@ if #ARGV == 0 then return '' end
 local call, pack, unpack, spread = redis.call, struct.pack, struct.unpack, unpack
 local sub, max, min, floor = string.sub, math.max, math.min, math.floor
 
----What to do with a key. ADOPT is a peek that also stores a change of policy.
+---What to do with a key. CONVERT is a peek that also stores a change of policy.
 ---@alias Action 0|1|2|3|4|5
-local PEEK, ADOPT, CHARGE, REFUND, RESET, ANNOUNCE = 0, 1, 2, 3, 4, 5
+local PEEK, CONVERT, CHARGE, REFUND, RESET, ANNOUNCE = 0, 1, 2, 3, 4, 5
 
 ---One policy at one time.
 ---@class Rules

@@ -16,7 +16,8 @@ local function still_counts(used, at, now, span, per_milli)
   if per_milli == 0 then
     return at >= now - now % span and used or 0
   end
-  -- A product too large to be exact is larger than any debt.
+  -- The product may be too large to be exact, but it is then larger than any debt, so the result is
+  -- still right.
   local left = now > at and used - (now - at) * per_milli or used
   return left > 0 and left or 0
 end
@@ -49,6 +50,21 @@ local function tally_ends_at(at, used, span, per_milli)
   return per_milli == 0 and at - at % span + span or at + math.ceil(used / per_milli)
 end
 
+---The pace of a stored tally. That of a calendar window is its end, so that of two such windows
+---the one that ends later counts as the longer.
+---@param rules Rules
+---@param at integer
+---@param span integer
+---@param per_milli integer
+---@return number
+local function tally_pace(rules, at, span, per_milli)
+  if not rules.starts_at then return span / max(per_milli, 1) end
+  -- A late request finds a later window of its own calendar.
+  if at >= rules.span then return rules.span end
+  -- Of two windows that end together, the one that began earlier is the longer.
+  return at < rules.starts_at and span + 1 or span
+end
+
 ---@param key string
 ---@param rules Rules
 ---@param at integer
@@ -75,9 +91,10 @@ local function open_tally(key, value, rules, action)
     -- A late request is decided in the key's own calendar window.
     rules = setmetatable({ span = span }, { __index = rules })
   elseif rules.starts_at and max(at, rules.since) < rules.starts_at then
+    require_side_key(rules, tally_pace(rules, at, span, per_milli))
     return 0, 0, 0, rules
   elseif span ~= rules.span or per_milli ~= rules.per_milli then
-    require_side_key(rules, span / max(per_milli, 1))
+    require_side_key(rules, tally_pace(rules, at, span, per_milli))
     local changed_at = max(at, rules.since)
     at, used = changed_at, still_counts(used, at, changed_at, span, per_milli)
     if per_milli ~= 0 then
@@ -134,7 +151,8 @@ local function refund_tally(key, rules, wanted, charged_at, mark)
   local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
   local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0
   local returned = min(wanted, still_counts(used, at, now, span, per_milli) - this_milli)
-  -- A lineage shows that a request is of this window. Without one, its time must.
+  -- A matching lineage proves that the charge belongs to this window. Without a lineage, the time
+  -- of the charge has to.
   if per_milli == 0 and mark == 0 and charged_at < (rules.starts_at or now - now % span) then return 0 end
   if returned <= 0 then return 0 end
   store_tally(key, rules, at, used - returned, lineage)

@@ -2,7 +2,7 @@
 -- not grow with the fleet, and one that is gone drops out after two periods.
 
 -- A period's number, the stores counted in it, and those counted in the one before.
-local ROLL, PERIOD_MILLIS = '<I6I4I4', 2000
+local FLEET_FORMAT, PERIOD_MILLIS = '<I6I4I4', 2000
 
 ---@param key string
 ---@param now integer
@@ -11,12 +11,12 @@ local ROLL, PERIOD_MILLIS = '<I6I4I4', 2000
 local function announce(key, now, counted_in)
   local period, value = floor(now / PERIOD_MILLIS), call('GET', key)
   local stored, current, previous = 0, 0, 0
-  if value then stored, current, previous = unpack(ROLL, value) end
+  if value then stored, current, previous = unpack(FLEET_FORMAT, value) end
   if stored ~= period then current, previous = 0, stored == period - 1 and current or 0 end
   if counted_in ~= period or current == 0 then
     -- A new store adds to both, as the others may not all have been counted in this period yet.
     current, previous = current + 1, counted_in == 0 and previous + 1 or previous
-    call('SET', key, pack(ROLL, period, current, previous), 'PX', text(2 * PERIOD_MILLIS))
+    call('SET', key, pack(FLEET_FORMAT, period, current, previous), 'PX', text(2 * PERIOD_MILLIS))
   end
   return max(current, previous), period
 end

@@ -94,7 +94,8 @@ end
 local function store_log(rules, entries, renews, added)
   local value
   if #entries + (added and width or 0) <= ROOM then
-    -- In one call, as making a string is among the dearest things that Lua does.
+    -- Pack the whole value in one call, because making a string is one of the slowest things that
+    -- Lua does.
     value = added and pack(short_format, shape, latest, lineage, base, entries, latest, added)
       or pack(HEADER, shape, latest, lineage, base) .. entries
   else
@@ -153,7 +154,7 @@ end
 ---@param rules Rules
 ---@param new_shape integer
 ---@param changed_at integer
-local function adopt_log(rules, new_shape, changed_at)
+local function convert_log(rules, new_shape, changed_at)
   load_all()
   local first, _, expired = seek(1, changed_at - min(window, rules.span), false, 0)
   local entries, times, totals = slice(first, count), {}, {}
@@ -206,7 +207,7 @@ local function open_log(key, value, rules, action)
     at = max(at, changed_at)
     return at, max(at - rules.span, changed_at - window)
   end
-  adopt_log(rules, new_shape, changed_at)
+  convert_log(rules, new_shape, changed_at)
   return open_log(key, nil, rules, PEEK)
 end
 
@@ -245,7 +246,7 @@ local function decide_log(key, value, rules, action, cost, need, mark, repeats)
   elseif need == 0 and action == CHARGE and used + cost >= total_span then
     -- A charge past the limit widens the totals, and stops at the largest that there is.
     if total_bytes < 4 then
-      adopt_log(rules, shape - total_bytes + 4, latest)
+      convert_log(rules, shape - total_bytes + 4, latest)
       return decide_log(key, nil, rules, action, cost, need, mark, repeats)
     end
     cost = total_span - 1 - used

@@ -6,7 +6,7 @@ use redis::Cmd;
 use smallvec::SmallVec;
 
 use super::keys::{COMPANIONS, UserKey, companion};
-use super::rules::{Report, Rules, ServerTime, local_millis};
+use super::rules::{Rules, ServerTime, UsageReport, local_millis};
 
 const SOURCE: &str = concat!(
     include_str!("common.lua"),
@@ -27,7 +27,7 @@ const MAX_SHORT_LOG: u32 = 128;
 
 const REPORT_BYTES: usize = 40;
 
-/// The statuses that are not a count of calls, as in batch.lua.
+/// A report's status is a count of admitted calls, or one of these. They match `batch.lua`.
 const FAILED: f64 = -1.0;
 const MET_ANOTHER_WINDOW: f64 = -2.0;
 
@@ -36,8 +36,8 @@ const MET_ANOTHER_WINDOW: f64 = -2.0;
 pub(super) enum Action {
     #[default]
     Peek = 0,
-    /// A peek that also stores a change of policy.
-    Adopt = 1,
+    /// A peek that also converts the stored state to the present policy.
+    Convert = 1,
     Charge = 2,
     Refund = 3,
     Reset = 4,
@@ -46,11 +46,11 @@ pub(super) enum Action {
 
 /// An action with its arguments.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Order {
+pub(super) struct Instruction {
     pub(super) action: Action,
     /// The units to charge, or the most to refund in the strategy's measure.
     pub(super) amount: u64,
-    /// The units that must be free, so 0 to charge whatever the limit.
+    /// How many units must be free for the charge to be made. With 0 it is made whatever the limit.
     pub(super) bound: u64,
     /// The lineage to give the usage if it has none, or the one that a refund must find.
     pub(super) lineage: u32,
@@ -58,32 +58,37 @@ pub(super) struct Order {
     pub(super) charged_at: Option<u64>,
 }
 
-/// An order for one key.
+/// An instruction for one key.
 pub(super) struct Item {
     pub(super) key: Vec<u8>,
     pub(super) rules: Option<Arc<Rules>>,
     /// The caller's time, if the server's is not to be used.
     pub(super) at: Option<u64>,
-    pub(super) order: Order,
+    pub(super) instruction: Instruction,
 }
 
 impl Item {
-    pub(super) fn new(key: &UserKey, rules: Arc<Rules>, at: Option<u64>, order: Order) -> Self {
+    pub(super) fn new(
+        key: &UserKey,
+        rules: Arc<Rules>,
+        at: Option<u64>,
+        instruction: Instruction,
+    ) -> Self {
         Self {
             key: rules.namespace.key(key),
             rules: Some(rules),
             at,
-            order,
+            instruction,
         }
     }
 
-    pub(super) fn without_rules(key: Vec<u8>, order: Order) -> Self {
+    pub(super) fn without_rules(key: Vec<u8>, instruction: Instruction) -> Self {
         let (rules, at) = (None, None);
         Self {
             key,
             rules,
             at,
-            order,
+            instruction,
         }
     }
 
@@ -92,7 +97,7 @@ impl Item {
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        self.has_rules_of(other) && self.order == other.order
+        self.has_rules_of(other) && self.instruction == other.instruction
     }
 
     fn has_rules_of(&self, other: &Self) -> bool {
@@ -107,13 +112,14 @@ pub(super) type Items = SmallVec<[Item; 1]>;
 /// The server's time, and a report for each item of a call.
 pub(super) struct Reply {
     pub(super) now: ServerTime,
-    pub(super) reports: SmallVec<[Report; 1]>,
+    pub(super) reports: SmallVec<[UsageReport; 1]>,
 }
 
 impl Reply {
-    /// The reply to one of the [repeats](is_repeat) that this answers, of which the first is 0.
+    /// The reply for the `nth` of the [repeated](is_repeat) calls that this answers, counting from
+    /// 0.
     pub(super) fn for_repeat(&self, nth: u32) -> Self {
-        let own = |report: &Report| Report {
+        let own = |report: &UsageReport| UsageReport {
             passed: u32::from(nth < report.passed),
             earlier: nth.min(report.passed),
             ..*report
@@ -140,7 +146,7 @@ pub(super) fn probe(key: &[u8]) -> Cmd {
 /// Whether two calls charge one unit to the same key in the same way. The script then decides
 /// them in one step, so a busy key costs the server no more than any other.
 pub(super) fn is_repeat<C: AsRef<[Item]>>(first: &C, second: &C) -> bool {
-    const ONE_UNIT: Order = Order {
+    const ONE_UNIT: Instruction = Instruction {
         action: Action::Charge,
         amount: 1,
         bound: 1,
@@ -148,7 +154,9 @@ pub(super) fn is_repeat<C: AsRef<[Item]>>(first: &C, second: &C) -> bool {
         charged_at: None,
     };
     match (first.as_ref(), second.as_ref()) {
-        ([a], [b]) => a.key == b.key && a.order == ONE_UNIT && a.is_like(b) && !a.has_lockout(),
+        ([a], [b]) => {
+            a.key == b.key && a.instruction == ONE_UNIT && a.is_like(b) && !a.has_lockout()
+        }
         _ => false,
     }
 }
@@ -163,7 +171,8 @@ pub(super) fn command<C: AsRef<[Item]>>(
         .map(|repeats| (repeats[0].as_ref(), repeats.len()))
         .collect();
     let items = || steps.iter().flat_map(|&(items, _)| items);
-    let with_locks = items().any(|item| item.order.action == Action::Reset || item.has_lockout());
+    let with_locks =
+        items().any(|item| item.instruction.action == Action::Reset || item.has_lockout());
     let companions = &COMPANIONS[..if with_locks { 2 } else { with_side_keys.into() }];
     let (key_count, key_bytes) = (
         items().count(),
@@ -188,35 +197,38 @@ pub(super) fn command<C: AsRef<[Item]>>(
         ([first], [second]) => a.1 == b.1 && first.is_like(second),
         _ => false,
     };
-    let mut rulebook = SmallVec::<[(&Item, &Rules); 4]>::new();
+    let mut rule_sets = SmallVec::<[(&Item, &Rules); 4]>::new();
     let mut packed = Vec::with_capacity(64);
     packed.push(companions.len() as u8);
     for run in steps.chunk_by(are_alike) {
         let (items, repeats) = run[0];
         for item in items {
-            let known = rulebook
+            let known = rule_sets
                 .iter()
                 .position(|(other, _)| other.has_rules_of(item));
-            let chosen = known.unwrap_or(rulebook.len());
-            rulebook.extend(
+            let chosen = known.unwrap_or(rule_sets.len());
+            rule_sets.extend(
                 item.rules
                     .as_deref()
                     .filter(|_| known.is_none())
                     .map(|rules| (item, rules)),
             );
-            let order = item.order;
-            packed.extend([order.action as u8, items.len() as u8]);
+            let instruction = item.instruction;
+            packed.extend([instruction.action as u8, items.len() as u8]);
             packed.extend((run.len() as u16).to_le_bytes());
             packed.push((companions.is_empty() && may_prefetch(run)).into());
             packed.extend((chosen as u16 + 1).to_le_bytes());
             packed.extend((repeats as u16).to_le_bytes());
-            packed.extend(order.lineage.to_le_bytes());
-            let (amount, bound) = (order.amount as f64, order.bound as f64);
-            pack_numbers(&mut packed, [amount, bound, or_negative(order.charged_at)]);
+            packed.extend(instruction.lineage.to_le_bytes());
+            let (amount, bound) = (instruction.amount as f64, instruction.bound as f64);
+            pack_numbers(
+                &mut packed,
+                [amount, bound, or_negative(instruction.charged_at)],
+            );
         }
     }
     command.arg(&packed[..]);
-    for (item, rules) in rulebook {
+    for (item, rules) in rule_sets {
         packed.clear();
         pack_rules(&mut packed, rules, item.at);
         command.arg(&packed[..]);
@@ -224,7 +236,8 @@ pub(super) fn command<C: AsRef<[Item]>>(
     command
 }
 
-/// Whether a run's values can all be read first: they are short, and no key comes twice.
+/// Whether one `MGET` can read all the keys of a run first. Their values must be short, and no key
+/// may come twice.
 fn may_prefetch(run: &[(&[Item], usize)]) -> bool {
     let is_short =
         |rules: &Arc<Rules>| rules.counter().is_some() || rules.policy.limit() <= MAX_SHORT_LOG;
@@ -247,7 +260,8 @@ fn pack_rules(packed: &mut Vec<u8>, rules: &Rules, at: Option<u64>) {
     let since = match (rules.since.is_live, at) {
         (false, _) => rules.since.millis as f64,
         (true, None) => -1.0 - local_millis().saturating_sub(rules.since.millis) as f64,
-        // On the caller's time line the moment is unknown: each key changes at its newest charge.
+        // The update was made on the live clock, which says nothing about the caller's time. So
+        // each key converts as of its newest charge.
         (true, Some(_)) => 0.0,
     };
     pack_numbers(packed, [shape as f64, or_negative(at), since]);
@@ -275,7 +289,7 @@ fn pack_numbers<const N: usize>(packed: &mut Vec<u8>, numbers: [f64; N]) {
 }
 
 /// What became of a call and its repeats.
-pub(super) enum Step {
+pub(super) enum StepResult {
     Ran(Reply),
     Failed,
     /// It must be sent again, with side keys.
@@ -283,12 +297,12 @@ pub(super) enum Step {
 }
 
 /// The script's reply to a batch, read one step at a time.
-pub(super) struct Replies<'a> {
+pub(super) struct BatchReply<'a> {
     now: ServerTime,
     rest: &'a [u8],
 }
 
-impl<'a> Replies<'a> {
+impl<'a> BatchReply<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Option<Self> {
         let (time, rest) = bytes.split_at_checked(16)?;
         let [millis, nanos] = unpack_numbers(time).map(|number| number as u64);
@@ -297,17 +311,17 @@ impl<'a> Replies<'a> {
         Some(Self { now, rest })
     }
 
-    pub(super) fn next(&mut self, items: usize) -> Step {
+    pub(super) fn next(&mut self, items: usize) -> StepResult {
         let Some(bytes) = self.rest.split_off(..items * REPORT_BYTES) else {
-            return Step::Failed;
+            return StepResult::Failed;
         };
         let mut reports = SmallVec::new();
         for report in bytes.chunks(REPORT_BYTES) {
             let [status, lineage, used, at, frees_at] = unpack_numbers(report);
             match status {
-                FAILED => return Step::Failed,
-                MET_ANOTHER_WINDOW => return Step::MetAnotherWindow,
-                passed => reports.push(Report {
+                FAILED => return StepResult::Failed,
+                MET_ANOTHER_WINDOW => return StepResult::MetAnotherWindow,
+                passed => reports.push(UsageReport {
                     passed: passed as u32,
                     lineage: lineage as u32,
                     earlier: 0,
@@ -319,10 +333,10 @@ impl<'a> Replies<'a> {
             }
         }
         let now = self.now;
-        Step::Ran(Reply { now, reports })
+        StepResult::Ran(Reply { now, reports })
     }
 
-    /// Once every step is read: why the last one that failed did.
+    /// The error of the last step that failed. Call it after reading all the steps.
     pub(super) fn last_error(self) -> String {
         String::from_utf8_lossy(self.rest).into_owned()
     }

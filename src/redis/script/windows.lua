@@ -16,7 +16,7 @@ local function describe(key, rules)
     return floor(found / 64), newest_at + floor(found / 64)
   end
   local at, used, span, per_milli = unpack(TALLY, value)
-  return span / max(per_milli, 1), tally_ends_at(at, used, span, per_milli)
+  return tally_pace(rules, at, span, per_milli), tally_ends_at(at, used, span, per_milli)
 end
 
 ---How much of a key's state counts under these rules.

@@ -67,7 +67,7 @@ pub(super) struct Reader<'a, D: Destination> {
 }
 
 /// One file while it is being read.
-struct Reading<P> {
+struct OpenFile<P> {
     format: Format,
     chosen: Chosen<P>,
     style: TimeStyle,
@@ -124,7 +124,7 @@ impl<'a, D: Destination> Reader<'a, D> {
         );
 
         let (directives, source) = Default::default();
-        let mut reading = Reading {
+        let mut file = OpenFile {
             format,
             chosen,
             style,
@@ -132,8 +132,8 @@ impl<'a, D: Destination> Reader<'a, D> {
             source,
         };
         // From a pool thread, handing out work costs no trip through the scheduler.
-        rayon::scope(|_| self.read_blocks(blocks, &mut reading))?;
-        let Reading { chosen, source, .. } = reading;
+        rayon::scope(|_| self.read_blocks(blocks, &mut file))?;
+        let OpenFile { chosen, source, .. } = file;
         if source.requests == 0 {
             return Err(Problem::NoRequests(source.first_skipped.into_iter().next()));
         }
@@ -148,7 +148,7 @@ impl<'a, D: Destination> Reader<'a, D> {
     fn read_blocks(
         &mut self,
         mut blocks: Blocks<impl Read + Send>,
-        reading: &mut Reading<D::Plan>,
+        file: &mut OpenFile<D::Plan>,
     ) -> Result<(), Problem> {
         let round = vec![Block::default(); self.batches.len()];
         let (mut current, mut next) = (round.clone(), round);
@@ -156,7 +156,7 @@ impl<'a, D: Destination> Reader<'a, D> {
         while filled != 0 {
             let (fetched, taken) = rayon::join(
                 || blocks.fill(&mut next),
-                || self.take(&current[..filled], reading),
+                || self.take(&current[..filled], file),
             );
             filled = taken.and(fetched)?;
             std::mem::swap(&mut current, &mut next);
@@ -165,14 +165,14 @@ impl<'a, D: Destination> Reader<'a, D> {
         Ok(())
     }
 
-    fn take(&mut self, blocks: &[Block], reading: &mut Reading<D::Plan>) -> Result<(), Problem> {
-        let Reading {
+    fn take(&mut self, blocks: &[Block], file: &mut OpenFile<D::Plan>) -> Result<(), Problem> {
+        let OpenFile {
             format,
             chosen,
             style,
             directives,
             source,
-        } = reading;
+        } = file;
         let at_starts = Vec::from_iter(blocks.iter().map(|block| {
             let at_start = directives.clone();
             format.follow(block.text(), directives);
@@ -180,27 +180,27 @@ impl<'a, D: Destination> Reader<'a, D> {
         }));
         let destination = &*self.destination;
         let read_one = |((batch, block), directives): ((_, &Block), _)| {
-            let (last_date, tally) = Default::default();
+            let (last_date, counts) = Default::default();
             let mut sink = Sink {
                 destination,
                 chosen,
                 style,
                 batch,
                 last_date,
-                tally,
+                counts,
             };
-            (format.read(block.text(), directives, &chosen.wanted, &mut sink)).map(|()| sink.tally)
+            (format.read(block.text(), directives, &chosen.wanted, &mut sink)).map(|()| sink.counts)
         };
-        let tallies: Vec<_> = (self.batches.par_iter_mut().zip(blocks).zip(&at_starts))
+        let all_counts: Vec<_> = (self.batches.par_iter_mut().zip(blocks).zip(&at_starts))
             .map(read_one)
             .collect();
 
-        for (tally, block) in tallies.into_iter().zip(blocks) {
+        for (counts, block) in all_counts.into_iter().zip(blocks) {
             let locate = |offset| block.locate(offset, format.framing());
-            let tally = tally
+            let counts = counts
                 .map_err(locate)
                 .map_err(|(line, text)| Problem::BrokenJson { line, text })?;
-            for &(offset, reason) in tally
+            for &(offset, reason) in counts
                 .first_skips
                 .iter()
                 .take(LISTED_SKIPS - source.first_skipped.len())
@@ -208,9 +208,9 @@ impl<'a, D: Destination> Reader<'a, D> {
                 let (line, text) = locate(offset);
                 source.first_skipped.push(Skip { line, reason, text });
             }
-            source.skipped_lines += tally.skipped;
-            source.requests += tally.requests;
-            self.requests += tally.requests;
+            source.skipped_lines += counts.skipped;
+            source.requests += counts.requests;
+            self.requests += counts.requests;
         }
         if self.requests > MAX_REQUESTS {
             return Err(Problem::TooManyRequests);

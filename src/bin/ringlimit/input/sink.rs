@@ -1,6 +1,6 @@
 //! Where a format's records go: each gets its time here, and becomes a request or a skipped line.
 
-use super::fields::{Chooser, Layout};
+use super::fields::{Chooser, Interpretation};
 use super::format::sample::Records;
 use super::problem::{Problem, Reason};
 use super::text::time::{LastDate, TimeStyle};
@@ -37,12 +37,12 @@ pub struct Chosen<P> {
     pub time: usize,
     /// All the fields that are read, the time among them.
     pub wanted: Vec<usize>,
-    pub layout: Layout,
+    pub layout: Interpretation,
 }
 
 /// What became of one block's records.
 #[derive(Default)]
-pub struct Tally {
+pub struct BlockCounts {
     pub requests: u64,
     pub skipped: u64,
     /// Offsets into the block.
@@ -55,7 +55,7 @@ pub struct Sink<'s, D: Destination> {
     pub style: &'s TimeStyle,
     pub batch: &'s mut D::Batch,
     pub last_date: LastDate,
-    pub tally: Tally,
+    pub counts: BlockCounts,
 }
 
 impl<D: Destination> Records for Sink<'_, D> {
@@ -71,16 +71,16 @@ impl<D: Destination> Records for Sink<'_, D> {
             None => Err(Reason::NoTime),
         };
         match pushed {
-            Ok(()) => self.tally.requests += 1,
+            Ok(()) => self.counts.requests += 1,
             Err(reason) => self.skip(offset, reason),
         }
     }
 
     #[cold]
     fn skip(&mut self, offset: usize, reason: Reason) {
-        self.tally.skipped += 1;
-        if self.tally.first_skips.len() < LISTED_SKIPS {
-            self.tally.first_skips.push((offset, reason));
+        self.counts.skipped += 1;
+        if self.counts.first_skips.len() < LISTED_SKIPS {
+            self.counts.first_skips.push((offset, reason));
         }
     }
 }

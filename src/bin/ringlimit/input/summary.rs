@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::fields::Layout;
+use super::fields::Interpretation;
 use super::problem::Skip;
 use crate::printable::{counted, grouped};
 
@@ -11,7 +11,7 @@ pub struct Source {
     pub(super) name: String,
     /// An empty file has none.
     #[serde(flatten)]
-    pub layout: Option<Layout>,
+    pub layout: Option<Interpretation>,
     pub(super) requests: u64,
     pub skipped_lines: u64,
     pub(super) first_skipped: Vec<Skip>,

@@ -36,20 +36,20 @@ fn read(
     };
     let mut reader = Reader::new(options, &mut reading, &progress, block_bytes..=block_bytes);
     let source = reader.read(text).map_err(|problem| problem.to_string())?;
-    let mut parts = Vec::new();
-    for part in reading.traffic.parts() {
-        let (mut requests, mut user) = (vec![Default::default(); part.requests()], 0);
-        part.for_each_history(|history| {
+    let mut partitions = Vec::new();
+    for partition in reading.traffic.partitions() {
+        let (mut requests, mut user) = (vec![Default::default(); partition.requests()], 0);
+        partition.for_each_history(|history| {
             for (request, &position) in history.iter().zip(history.positions()) {
                 requests[position as usize] =
-                    (part.key(user).to_vec(), request.millis, request.cost);
+                    (partition.key(user).to_vec(), request.millis, request.cost);
             }
             user += 1;
         });
-        parts.push(requests);
+        partitions.push(requests);
     }
     let in_order = (reading.traffic.input_order())
-        .map(|(part, position)| std::mem::take(&mut parts[part][position]));
+        .map(|(partition, position)| std::mem::take(&mut partitions[partition][position]));
     Ok((in_order.collect(), source.notes().collect()))
 }
 

@@ -15,7 +15,7 @@ use self::sufficient::Question;
 pub use self::sufficient::UNREACHABLE;
 pub use self::timeline::Timeline;
 use crate::progress::Progress;
-use crate::traffic::{Part, Traffic};
+use crate::traffic::{Partition, Traffic};
 
 /// How much of the outcome to keep.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Outcome<'a> {
     pub traffic: &'a Traffic,
     pub limits: &'a Limits,
     pub timeline: Timeline,
-    parts: Vec<PartOutcome>,
+    partitions: Vec<PartOutcome>,
 }
 
 /// What happened to one user.
@@ -51,10 +51,10 @@ pub fn run<'a>(
     progress.begin_deciding(traffic.requests());
     let timeline = Timeline::covering(traffic.span());
     let new_judges = || limits.policies.iter().map(Judge::new).collect::<Vec<_>>();
-    let parts = (traffic.parts().par_iter())
-        .map_init(new_judges, |judges, part| {
-            let outcome = PartOutcome::new(part, limits, judges, timeline, detail);
-            progress.advance(part.requests() as u64);
+    let partitions = (traffic.partitions().par_iter())
+        .map_init(new_judges, |judges, partition| {
+            let outcome = PartOutcome::new(partition, limits, judges, timeline, detail);
+            progress.advance(partition.requests() as u64);
             outcome
         })
         .collect();
@@ -62,28 +62,30 @@ pub fn run<'a>(
         traffic,
         limits,
         timeline,
-        parts,
+        partitions,
     }
 }
 
 impl Outcome<'_> {
     pub fn users(&self) -> impl Iterator<Item = User<'_>> {
         let (limits, windows) = (self.limits.policies.len(), self.limits.windows.len());
-        (self.parts.iter().zip(self.traffic.parts())).flat_map(move |(outcome, part)| {
-            (0..part.users()).map(move |user| User {
-                key: part.key(user),
-                requests: outcome.requests[user],
-                denied: &outcome.denied[user * limits..][..limits],
-                sufficient: &outcome.sufficient[user * windows..][..windows],
-            })
-        })
+        (self.partitions.iter().zip(self.traffic.partitions())).flat_map(
+            move |(outcome, partition)| {
+                (0..partition.users()).map(move |user| User {
+                    key: partition.key(user),
+                    requests: outcome.requests[user],
+                    denied: &outcome.denied[user * limits..][..limits],
+                    sufficient: &outcome.sufficient[user * windows..][..windows],
+                })
+            },
+        )
     }
 
     /// For each step of the timeline, how many requests a limit denied and how many it allowed.
     pub fn steps(&self, limit: usize) -> Vec<[u64; 2]> {
         let mut steps = vec![[0; 2]; self.timeline.steps];
-        for part in &self.parts {
-            for (sum, counts) in steps.iter_mut().zip(&part.steps[limit]) {
+        for partition in &self.partitions {
+            for (sum, counts) in steps.iter_mut().zip(&partition.steps[limit]) {
                 *sum = [sum[0] + counts[0], sum[1] + counts[1]];
             }
         }
@@ -94,8 +96,9 @@ impl Outcome<'_> {
     /// This needs [`Detail::EachRequest`].
     pub fn decisions(&self) -> impl Iterator<Item = &[bool]> {
         let limits = self.limits.policies.len();
-        (self.traffic.input_order())
-            .map(move |(part, position)| &self.parts[part].allowed[position * limits..][..limits])
+        (self.traffic.input_order()).map(move |(partition, position)| {
+            &self.partitions[partition].allowed[position * limits..][..limits]
+        })
     }
 }
 
@@ -110,7 +113,7 @@ struct PartOutcome {
 
 impl PartOutcome {
     fn new(
-        part: &Part,
+        partition: &Partition,
         limits: &Limits,
         judges: &mut [Judge<'_>],
         timeline: Timeline,
@@ -118,16 +121,16 @@ impl PartOutcome {
     ) -> Self {
         let count = judges.len();
         let mut outcome = Self {
-            requests: Vec::with_capacity(part.users()),
-            denied: Vec::with_capacity(part.users() * count),
-            sufficient: Vec::with_capacity(part.users() * limits.windows.len()),
+            requests: Vec::with_capacity(partition.users()),
+            denied: Vec::with_capacity(partition.users() * count),
+            sufficient: Vec::with_capacity(partition.users() * limits.windows.len()),
             allowed: match detail {
                 Detail::EachUser => Vec::new(),
-                Detail::EachRequest => vec![false; part.requests() * count],
+                Detail::EachRequest => vec![false; partition.requests() * count],
             },
             steps: vec![vec![[0; 2]; timeline.steps]; count],
         };
-        part.for_each_history(|history| {
+        partition.for_each_history(|history| {
             outcome.requests.push(history.positions().len() as u32);
             for (limit, judge) in judges.iter_mut().enumerate() {
                 let (steps, mut denied) = (&mut outcome.steps[limit], 0);

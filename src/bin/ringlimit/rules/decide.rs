@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use rayon::prelude::*;
-use ringlimit::http::replay::Charge;
+use ringlimit::http::replay::LoggedCharge;
 use serde::Serialize;
 
 use super::reading::{Account, Reading, UNSETTLED};
@@ -64,7 +64,7 @@ pub fn decide(reading: Reading<'_>, progress: &Progress) -> Outcome {
         charges.extend(entries.iter().map(|entry| {
             let (route, key) = &accounts[entry.account as usize];
             let settles_at = Some(entry.settles_at).filter(|&cost| cost != UNSETTLED);
-            Charge {
+            LoggedCharge {
                 route: *route,
                 key,
                 settles_at,

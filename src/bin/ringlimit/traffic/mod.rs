@@ -1,24 +1,24 @@
 //! Requests in memory.
 //!
-//! Keys are hashed into parts, so that threads share nothing and a part's requests stay in cache
+//! Keys are hashed into partitions, so that threads share nothing and a partition's requests stay in cache
 //! while they are sorted and decided. A request takes 13 bytes, and 4 more if it has a cost.
 
 mod name;
-mod part;
+mod partition;
 
 use ahash::RandomState;
 use rayon::prelude::*;
 
 use self::name::Name;
-use self::part::{Entry, join_spans};
-pub use self::part::{History, Part, Request};
+use self::partition::{Entry, join_spans};
+pub use self::partition::{History, Partition, Request};
 
-const PARTS: usize = 64;
+const PARTITIONS: usize = 64;
 
 pub struct Traffic {
     hasher: RandomState,
-    parts: Vec<Part>,
-    /// The part of each request, in input order.
+    partitions: Vec<Partition>,
+    /// The partition of each request, in input order.
     route: Vec<u8>,
 }
 
@@ -26,7 +26,7 @@ impl Traffic {
     pub fn new() -> Self {
         Self {
             hasher: RandomState::new(),
-            parts: (0..PARTS).map(|_| Part::new()).collect(),
+            partitions: (0..PARTITIONS).map(|_| Partition::new()).collect(),
             route: Vec::new(),
         }
     }
@@ -41,9 +41,9 @@ impl Traffic {
     }
 
     pub fn append(&mut self, batches: &[&mut Batch]) {
-        (self.parts.par_iter_mut().enumerate()).for_each(|(number, part)| {
+        (self.partitions.par_iter_mut().enumerate()).for_each(|(number, partition)| {
             for batch in batches {
-                part.append(&batch.entries[number], &batch.spill);
+                partition.append(&batch.entries[number], &batch.spill);
             }
         });
         for batch in batches {
@@ -55,23 +55,26 @@ impl Traffic {
         self.route.len() as u64
     }
 
-    pub fn parts(&self) -> &[Part] {
-        &self.parts
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
     }
 
     /// The earliest and the latest time.
     pub fn span(&self) -> Option<(u64, u64)> {
-        let spans = self.parts.iter().filter_map(|part| part.span);
+        let spans = self
+            .partitions
+            .iter()
+            .filter_map(|partition| partition.span);
         spans.reduce(join_spans)
     }
 
-    /// Each request's part and its position there, in input order.
+    /// Each request's partition and its position there, in input order.
     pub fn input_order(&self) -> impl Iterator<Item = (usize, usize)> {
-        let mut seen = [0; PARTS];
-        self.route.iter().map(move |&part| {
-            let part = usize::from(part);
-            seen[part] += 1;
-            (part, seen[part] - 1)
+        let mut seen = [0; PARTITIONS];
+        self.route.iter().map(move |&partition| {
+            let partition = usize::from(partition);
+            seen[partition] += 1;
+            (partition, seen[partition] - 1)
         })
     }
 }
@@ -80,7 +83,7 @@ impl Traffic {
 pub struct Batch {
     hasher: RandomState,
     spill: Vec<u8>,
-    entries: [Vec<Entry>; PARTS],
+    entries: [Vec<Entry>; PARTITIONS],
     route: Vec<u8>,
 }
 
@@ -92,14 +95,14 @@ impl Batch {
             Some(number) => self.hasher.hash_one(number),
             None => self.hasher.hash_one(key),
         };
-        let part = (hash >> 32) as usize % PARTS;
-        self.entries[part].push(Entry {
+        let partition = (hash >> 32) as usize % PARTITIONS;
+        self.entries[partition].push(Entry {
             millis,
             cost,
             hash: hash as u32,
             name,
         });
-        self.route.push(part as u8);
+        self.route.push(partition as u8);
     }
 
     pub fn clear(&mut self) {

@@ -13,7 +13,7 @@ pub use self::client::ClientFields;
 
 /// How a file was read, in words for the user.
 #[derive(PartialEq, Eq, Serialize)]
-pub struct Layout {
+pub struct Interpretation {
     pub format: String,
     pub key: String,
     pub time: String,
@@ -26,8 +26,8 @@ pub struct Layout {
 }
 
 impl Chooser<'_> {
-    pub fn layout(&self, key: Option<usize>, time: usize) -> Layout {
-        Layout {
+    pub fn layout(&self, key: Option<usize>, time: usize) -> Interpretation {
+        Interpretation {
             format: self.format.name.to_owned(),
             key: key.map_or("none".to_owned(), |key| self.label(key)),
             time: self.label(time),
@@ -38,7 +38,7 @@ impl Chooser<'_> {
     }
 }
 
-impl fmt::Display for Layout {
+impl fmt::Display for Interpretation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (key: {}, time: {}", self.format, self.key, self.time)?;
         if let Some(cost) = &self.cost {

@@ -10,7 +10,7 @@
 use memchr::{memchr, memchr_iter, memchr2};
 
 use super::sample::{Field, Records, SAMPLE_RECORDS};
-use super::words::{NUMBERED, Part, words};
+use super::words::{NUMBERED, RequestPart, words};
 use crate::input::bytes::lines::lines;
 use crate::input::options::Options;
 use crate::input::problem::Reason;
@@ -24,9 +24,9 @@ const NAMED: [(&str, Place); 12] = [
     ("vhost", Place::VirtualHost),
     ("user", Place::User),
     ("time", Place::Time),
-    ("request", Place::Request(Part::Whole)),
-    ("method", Place::Request(Part::Method)),
-    ("path", Place::Request(Part::Path)),
+    ("request", Place::Request(RequestPart::Whole)),
+    ("method", Place::Request(RequestPart::Method)),
+    ("path", Place::Request(RequestPart::Path)),
     ("status", Place::AfterTime(1)),
     ("bytes", Place::AfterTime(2)),
     ("referer", Place::AfterTime(3)),
@@ -41,7 +41,7 @@ enum Place {
     VirtualHost,
     User,
     Time,
-    Request(Part),
+    Request(RequestPart),
     AfterTime(usize),
 }
 

@@ -9,7 +9,7 @@
 //! that list names the client.
 
 use super::words::Place::{Request, Word as At};
-use super::words::{Layout, Part, Word};
+use super::words::{Layout, RequestPart, Word};
 
 pub static DEFAULT: Layout = Layout {
     name: "Envoy log",
@@ -18,9 +18,9 @@ pub static DEFAULT: Layout = Layout {
     fields: &[
         ("client", At(8)),
         ("time", At(0)),
-        ("request", Request(1, Part::Whole)),
-        ("method", Request(1, Part::Method)),
-        ("path", Request(1, Part::Path)),
+        ("request", Request(1, RequestPart::Whole)),
+        ("method", Request(1, RequestPart::Method)),
+        ("path", Request(1, RequestPart::Path)),
         ("status", At(2)),
         ("bytes", At(5)),
         ("agent", At(9)),
@@ -35,9 +35,9 @@ pub static ISTIO: Layout = Layout {
     fields: &[
         ("client", At(19)),
         ("time", At(0)),
-        ("request", Request(1, Part::Whole)),
-        ("method", Request(1, Part::Method)),
-        ("path", Request(1, Part::Path)),
+        ("request", Request(1, RequestPart::Whole)),
+        ("method", Request(1, RequestPart::Method)),
+        ("path", Request(1, RequestPart::Path)),
         ("status", At(2)),
         ("bytes", At(8)),
         ("forwarded-for", At(11)),

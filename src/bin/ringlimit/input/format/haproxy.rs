@@ -6,7 +6,7 @@
 //! ```
 
 use super::words::Place::{Quoted, Socket, Word as At};
-use super::words::{Layout, Part, Word};
+use super::words::{Layout, RequestPart, Word};
 
 pub static HTTP: Layout = Layout {
     name: "HAProxy log",
@@ -19,9 +19,9 @@ pub static HTTP: Layout = Layout {
         ("backend", At(3)),
         ("status", At(5)),
         ("bytes", At(6)),
-        ("request", Quoted(Part::Whole)),
-        ("method", Quoted(Part::Method)),
-        ("path", Quoted(Part::Path)),
+        ("request", Quoted(RequestPart::Whole)),
+        ("method", Quoted(RequestPart::Method)),
+        ("path", Quoted(RequestPart::Path)),
     ],
 };
 

@@ -7,7 +7,7 @@
 //! ```
 
 use super::words::Place::{self, Request, Socket, Word as At};
-use super::words::{Layout, Part, Word};
+use super::words::{Layout, RequestPart, Word};
 
 /// Its first time is that of the response. All but its oldest logs also say when the request came.
 pub static APPLICATION: Layout = Layout {
@@ -55,9 +55,9 @@ const fn fields(first_time: usize, time: usize) -> [(&'static str, Place); 8] {
         ("time", At(time)),
         ("status", At(first_time + 7)),
         ("bytes", At(first_time + 10)),
-        ("request", Request(request, Part::Whole)),
-        ("method", Request(request, Part::Method)),
-        ("path", Request(request, Part::Path)),
+        ("request", Request(request, RequestPart::Whole)),
+        ("method", Request(request, RequestPart::Method)),
+        ("path", Request(request, RequestPart::Path)),
         ("agent", At(request + 1)),
     ]
 }

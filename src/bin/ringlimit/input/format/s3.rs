@@ -5,7 +5,7 @@
 //! ```
 
 use super::words::Place::{Request, Word as At};
-use super::words::{Layout, Part};
+use super::words::{Layout, RequestPart};
 
 pub static LAYOUT: Layout = Layout {
     name: "S3 log",
@@ -25,9 +25,9 @@ pub static LAYOUT: Layout = Layout {
         ("time", At(2)),
         ("bucket", At(1)),
         ("user", At(4)),
-        ("request", Request(8, Part::Whole)),
-        ("method", Request(8, Part::Method)),
-        ("path", Request(8, Part::Path)),
+        ("request", Request(8, RequestPart::Whole)),
+        ("method", Request(8, RequestPart::Method)),
+        ("path", Request(8, RequestPart::Path)),
         ("status", At(9)),
         ("bytes", At(11)),
         ("referer", At(15)),

@@ -52,7 +52,8 @@ impl Directives {
 
 fn starts_line(text: &[u8], at: usize) -> bool {
     let mut before = text[..at].iter().rev();
-    (before.find(|byte| **byte == b'\n' || !byte.is_ascii_whitespace())).is_none_or(|&byte| byte == b'\n')
+    (before.find(|byte| **byte == b'\n' || !byte.is_ascii_whitespace()))
+        .is_none_or(|&byte| byte == b'\n')
 }
 
 impl W3c {

@@ -28,20 +28,20 @@ pub enum Place {
     /// An address that is always followed by a port.
     Socket(usize),
     /// A part of a request line such as `GET /a HTTP/1.1`.
-    Request(usize, Part),
+    Request(usize, RequestPart),
     /// The same, in the first word that is in quotes.
-    Quoted(Part),
+    Quoted(RequestPart),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum RequestPart {
     Whole,
     Method,
     /// With no query. It has a scheme and a host if the log does.
     Path,
 }
 
-impl Part {
+impl RequestPart {
     #[inline]
     pub fn of(self, request: &[u8]) -> &[u8] {
         let mut words = request.split(|&byte| byte == b' ');

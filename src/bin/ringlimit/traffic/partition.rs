@@ -10,7 +10,7 @@ pub struct Request {
     pub cost: u32,
 }
 
-/// A request on its way into a part.
+/// A request on its way into a partition.
 pub(super) struct Entry {
     pub(super) millis: u64,
     pub(super) cost: u32,
@@ -24,7 +24,7 @@ pub(super) fn join_spans(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
 
 /// The requests of a share of the users, in input order.
 #[derive(Default)]
-pub struct Part {
+pub struct Partition {
     /// Each key's hash and user number.
     index: HashTable<(u32, u32)>,
     names: Vec<Name>,
@@ -36,7 +36,7 @@ pub struct Part {
     pub(super) span: Option<(u64, u64)>,
 }
 
-impl Part {
+impl Partition {
     /// Lists this large get pages of their own, which cost nothing until they are written and
     /// leave no holes in the heap when they grow.
     pub(super) fn new() -> Self {
@@ -147,7 +147,7 @@ pub struct History<'a> {
 }
 
 impl History<'_> {
-    /// Where the requests stand in their part.
+    /// Where the requests stand in their partition.
     pub fn positions(&self) -> &[u32] {
         self.positions
     }

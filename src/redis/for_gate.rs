@@ -1,5 +1,6 @@
-//! The parts of a decision that a gate puts together itself. It fixes a request's rules before
-//! the request waits for anything, asks again while it holds the request, and counts it once.
+//! What a gate needs of a Redis limiter beyond its public API. A gate fixes a request's policy
+//! before the request waits for anything, may ask several times while it delays the request, and
+//! counts it only once.
 
 use std::sync::Arc;
 
@@ -20,16 +21,16 @@ use crate::model::policy::Policy;
 
 /// A policy made ready for one limiter.
 #[derive(Clone)]
-pub(crate) struct Prepared(Arc<Rules>);
+pub(crate) struct PreparedPolicy(Arc<Rules>);
 
-impl Prepared {
+impl PreparedPolicy {
     pub(crate) fn policy(&self) -> &Policy {
         &self.0.policy
     }
 }
 
 /// One charge of a gate's request.
-pub(crate) struct Ask {
+pub(crate) struct RedisRequest {
     pub(crate) limiter: RedisLimiter,
     key: UserKey,
     cost: u32,
@@ -37,11 +38,11 @@ pub(crate) struct Ask {
     rules: Option<Arc<Rules>>,
 }
 
-impl Ask {
-    /// With no policy given, the one that the key has now.
+impl RedisRequest {
+    /// If `policy` is `None`, the request takes the key's present policy.
     pub(crate) fn new(
         limiter: &RedisLimiter,
-        policy: Option<&Prepared>,
+        policy: Option<&PreparedPolicy>,
         key: KeyRef<'_>,
         cost: u32,
     ) -> Self {
@@ -63,10 +64,10 @@ impl Ask {
     pub(crate) async fn decide_together(asks: &[&Self]) -> Option<Decisions> {
         let first = asks.first()?;
         let joins = |(index, ask): (usize, &&Self)| {
-            let is_twin = |other: &&Self| other.limiter.name() == ask.limiter.name();
+            let is_duplicate = |other: &&Self| other.limiter.name() == ask.limiter.name();
             Arc::ptr_eq(&ask.limiter.shared.store, &first.limiter.shared.store)
                 && ask.key.bytes == first.key.bytes
-                && !asks[..index].iter().any(is_twin)
+                && !asks[..index].iter().any(is_duplicate)
         };
         if asks.len() > MAX_JOINED || !asks.iter().enumerate().all(joins) {
             return None;
@@ -94,7 +95,7 @@ impl Ask {
 
 impl RedisLimiter {
     /// A policy that requests can name before it becomes the limiter's own.
-    pub(crate) fn prepare(&self, policy: Policy) -> Result<Prepared, Error> {
+    pub(crate) fn prepare(&self, policy: Policy) -> Result<PreparedPolicy, Error> {
         let Shared {
             store,
             name,
@@ -102,7 +103,9 @@ impl RedisLimiter {
             ..
         } = &*self.shared;
         let rules = Rules::new(&store.prefix, name, policy, Time::given_or_now(self.at))?;
-        Ok(Prepared(Arc::new(rules.after(&policies.default.load()))))
+        Ok(PreparedPolicy(Arc::new(
+            rules.after(&policies.default.load()),
+        )))
     }
 
     /// A limiter on the same usage under another policy, with a share of its own for an outage.

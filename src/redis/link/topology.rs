@@ -6,14 +6,14 @@ use super::url::{Address, beside};
 use crate::redis::keys::{SHARDS, slot_of};
 
 /// A Cluster as one of its nodes sees it.
-pub(super) struct Layout {
+pub(super) struct Topology {
     /// For each shard, its primary if it has one.
     pub(super) owners: Vec<Option<Address>>,
     /// Primaries and replicas.
     pub(super) members: Vec<Address>,
 }
 
-impl Layout {
+impl Topology {
     /// Reads the reply of `CLUSTER SLOTS`: ranges, each with its primary and then its replicas.
     pub(super) fn new(ranges: &[Value], asked: &Address) -> Self {
         let node = |node: &Value| {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Headers;
-use super::attempt::Answer;
+use super::attempt::LimitDecision;
 use super::labels::Labels;
 use super::text::{Pieces, join, number, whole_seconds};
 
@@ -17,7 +17,7 @@ const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 
 #[derive(Debug)]
-pub(super) enum Fields {
+pub(super) enum QuotaHeaders {
     Ietf {
         policy: HeaderValue,
         state: Option<HeaderValue>,
@@ -29,7 +29,7 @@ pub(super) enum Fields {
     },
 }
 
-/// The headers of a response. One whose map is full goes out without the quota.
+/// The headers of a response. If its map is full, the response goes out without quota headers.
 pub(super) trait ResponseHeaders {
     fn add(&mut self, name: HeaderName, value: HeaderValue);
 
@@ -49,24 +49,25 @@ impl ResponseHeaders for HeaderMap {
     }
 }
 
-impl Fields {
+impl QuotaHeaders {
     /// `now` gives the Unix time, if the gate has a clock of its own.
     #[inline(always)]
     pub(super) fn fill(
         fields: &mut Option<Self>,
-        answers: &[Answer<'_>],
+        decisions: &[LimitDecision<'_>],
         headers: Headers,
         now: Option<Duration>,
     ) {
         match headers {
-            Headers::Ietf => ietf(fields, answers),
-            Headers::Legacy => *fields = legacy(answers, Duration::ZERO),
-            Headers::LegacyUnixTime => *fields = legacy(answers, now.unwrap_or_else(unix_time)),
+            Headers::Ietf => ietf(fields, decisions),
+            Headers::Legacy => *fields = legacy(decisions, Duration::ZERO),
+            Headers::LegacyUnixTime => *fields = legacy(decisions, now.unwrap_or_else(unix_time)),
             Headers::None => {}
         }
     }
 
-    /// What the origin said of its own limits is never loosened.
+    /// Adds the headers. If the origin has sent quota headers too, the client never sees more quota
+    /// than the origin allows.
     pub(super) fn write_to(self, headers: &mut impl ResponseHeaders) {
         match self {
             Self::Ietf { policy, state } => {
@@ -75,7 +76,7 @@ impl Fields {
                     headers.add(STATE, state);
                 }
             }
-            // These are not lists, so only the tighter of the two quotas can stand.
+            // The legacy headers hold one value each, so keep the origin's if it has less left.
             Self::Legacy {
                 limit,
                 remaining,
@@ -96,15 +97,19 @@ impl Fields {
 /// A refusal gives the state of the broken limits alone, because `Retry-After` must not point
 /// earlier than any time that the state names.
 #[inline(never)]
-fn ietf(fields: &mut Option<Fields>, answers: &[Answer<'_>]) {
-    let is_allowed = answers.iter().all(|answer| answer.decision.is_allowed());
-    Labels::with(answers, |labels| {
+fn ietf(fields: &mut Option<QuotaHeaders>, decisions: &[LimitDecision<'_>]) {
+    let is_allowed = decisions
+        .iter()
+        .all(|decided| decided.decision.is_allowed());
+    Labels::with(decisions, |labels| {
         let Some(policy) = labels.policy.clone() else {
             return;
         };
         let mut pieces = Pieces::new();
-        for (answer @ Answer { decision, .. }, start) in answers.iter().zip(&labels.states) {
-            if answer.is_advertised() && (is_allowed || !decision.is_allowed()) {
+        for (decided @ LimitDecision { decision, .. }, start) in
+            decisions.iter().zip(&labels.states)
+        {
+            if decided.is_advertised() && (is_allowed || !decision.is_allowed()) {
                 let start = if pieces.is_empty() {
                     &start[", ".len()..]
                 } else {
@@ -118,7 +123,7 @@ fn ietf(fields: &mut Option<Fields>, answers: &[Answer<'_>]) {
         }
         let state =
             (!pieces.is_empty()).then(|| HeaderValue::from_maybe_shared(join(&pieces)).ok());
-        *fields = Some(Fields::Ietf {
+        *fields = Some(QuotaHeaders::Ietf {
             policy,
             state: state.flatten(),
         });
@@ -126,11 +131,11 @@ fn ietf(fields: &mut Option<Fields>, answers: &[Answer<'_>]) {
 }
 
 #[inline]
-fn legacy(answers: &[Answer<'_>], now: Duration) -> Option<Fields> {
-    let advertised = answers.iter().filter(|answer| answer.is_advertised());
-    let tightest = (advertised.map(|answer| &answer.decision))
+fn legacy(decisions: &[LimitDecision<'_>], now: Duration) -> Option<QuotaHeaders> {
+    let advertised = decisions.iter().filter(|decided| decided.is_advertised());
+    let tightest = (advertised.map(|decided| &decided.decision))
         .min_by_key(|d| (d.is_allowed(), d.remaining(), Reverse(d.reset_after())))?;
-    Some(Fields::Legacy {
+    Some(QuotaHeaders::Legacy {
         limit: tightest.limit(),
         remaining: tightest.remaining(),
         reset: whole_seconds(now.saturating_add(tightest.reset_after())),

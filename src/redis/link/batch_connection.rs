@@ -1,4 +1,4 @@
-//! A connection, and the batches that are out on it.
+//! A connection, with the batches that are in flight on it.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
@@ -9,16 +9,16 @@ use futures_util::stream::FuturesOrdered;
 use redis::Value;
 use tokio::time::Instant;
 
-use super::batch::{Batch, Dialect};
+use super::batch::{Batch, CommandOptions};
 use super::call::Call;
 use super::connection::{Connection, Response};
 use super::health::Cause;
 
-/// After this long with nothing out, the socket is checked before it is written to. The runtime
-/// may not have heard yet that the server has closed it.
+/// After this long with nothing in flight, the socket is checked before it is written to. The
+/// runtime may not have noticed yet that the server has closed it.
 const IDLE: Duration = Duration::from_micros(200);
 
-pub(super) struct Line {
+pub(super) struct BatchConnection {
     connection: Connection,
     /// Oldest first, as are their responses.
     batches: VecDeque<Batch>,
@@ -28,7 +28,7 @@ pub(super) struct Line {
     last_reply_at: Instant,
 }
 
-impl Line {
+impl BatchConnection {
     pub(super) fn new(connection: Connection) -> Self {
         let now = Instant::now();
         Self {
@@ -41,7 +41,7 @@ impl Line {
         }
     }
 
-    /// How many batches are out, and how many keys they have.
+    /// How many batches are in flight, and how many keys they have.
     pub(super) fn load(&self) -> (usize, usize) {
         (self.batches.len(), self.keys)
     }
@@ -57,8 +57,8 @@ impl Line {
     }
 
     /// Sends a batch of the first calls that are waiting.
-    pub(super) fn send(&mut self, waiting: &mut VecDeque<Call>, dialect: Dialect) {
-        let (batch, pipeline) = Batch::take(waiting, dialect);
+    pub(super) fn send(&mut self, waiting: &mut VecDeque<Call>, command_options: CommandOptions) {
+        let (batch, pipeline) = Batch::take(waiting, command_options);
         self.keys += batch.keys;
         self.batches.push_back(batch);
         self.responses.push_back(self.connection.send(pipeline));
@@ -96,7 +96,7 @@ impl Line {
         self.batches.iter().filter_map(|batch| batch.deadline).min()
     }
 
-    /// Gives up the batches whose deadline `is_past`, and says whether there were any.
+    /// Times out the batches whose deadline `is_past`, and says whether there were any.
     pub(super) fn give_up(&mut self, cause: Cause, is_past: impl Fn(Instant) -> bool) -> bool {
         let overdue =
             (self.batches.iter_mut()).filter(|batch| batch.deadline.is_some_and(&is_past));

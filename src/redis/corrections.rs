@@ -1,4 +1,5 @@
-//! What the server has wrong about this process's requests, until it has been told.
+//! Corrections that this process owes the server, for requests that the server did not decide in
+//! time.
 //!
 //! A request that the server did not decide in time is decided here, and that decision stands. If
 //! it was admitted, it is written back. If the server turns out to have charged it too, that is
@@ -19,11 +20,11 @@ use tokio::task::JoinHandle;
 
 use super::error::Error;
 use super::keys::UserKey;
-use super::link::{Fate, Link};
-use super::local::Local;
+use super::link::{CallResult, Link};
+use super::local::LocalLimiter;
 use super::policies::{Override, Policies};
 use super::rules::{Rules, Time};
-use super::script::{Action, Item, Order};
+use super::script::{Action, Instruction, Item};
 use crate::limiter::Reservation;
 
 /// The task pauses this long, and twice as long each time that the server refuses.
@@ -33,18 +34,19 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// The keys that the task corrects at once, which leaves the queue to requests.
 const KEYS_AT_ONCE: usize = 256;
 
-pub(super) struct Ledger {
+pub(super) struct Corrections {
     link: Arc<Link>,
-    /// They change under the book's lock, together with those of `unwritten`.
+    /// They change only under the backlog's lock, together with the policies of `unwritten`.
     policies: Arc<Policies>,
-    /// What has been admitted and not written back, for as long as it counts.
-    pub(super) unwritten: Local,
-    book: Mutex<Book>,
-    /// Whether the book has entries.
+    /// Tracks the units that were admitted here and not yet written back. They expire here as they
+    /// would on the server.
+    pub(super) unwritten: LocalLimiter,
+    backlog: Mutex<Backlog>,
+    /// Whether the backlog has entries. It lets a request skip the lock when there are none.
     is_open: AtomicBool,
 }
 
-struct Book {
+struct Backlog {
     entries: HashMap<Box<[u8]>, Entry, ahash::RandomState>,
     /// How many entries were left when those that had expired were last dropped.
     kept: usize,
@@ -55,11 +57,11 @@ struct Entry {
     key: UserKey,
     /// The caller's time, if the key's requests have had one.
     at: Option<u64>,
-    refunds: Vec<(Arc<Rules>, Order)>,
-    is_on_its_way: bool,
+    refunds: Vec<(Arc<Rules>, Instruction)>,
+    is_in_flight: bool,
 }
 
-impl Ledger {
+impl Corrections {
     pub(super) fn new(
         link: Arc<Link>,
         policies: Arc<Policies>,
@@ -67,9 +69,9 @@ impl Ledger {
     ) -> Result<Self, Error> {
         Ok(Self {
             link,
-            unwritten: Local::new(policies.default.load().counting_policy(), max_keys)?,
+            unwritten: LocalLimiter::new(policies.default.load().counting_policy(), max_keys)?,
             policies,
-            book: Mutex::new(Book {
+            backlog: Mutex::new(Backlog {
                 entries: HashMap::default(),
                 kept: 0,
                 task: None,
@@ -79,13 +81,13 @@ impl Ledger {
     }
 
     pub(super) fn update(&self, rules: &Arc<Rules>, time: Time) {
-        let _book = self.book();
+        let _backlog = self.backlog();
         self.unwritten.update(rules.counting_policy(), time);
         self.policies.default.store(Arc::clone(rules));
     }
 
     pub(super) fn set_override(&self, key: &UserKey, wanted: Option<Override>, time: Time) {
-        let _book = self.book();
+        let _backlog = self.backlog();
         let policy = wanted
             .iter()
             .flatten()
@@ -103,18 +105,18 @@ impl Ledger {
         cost: u32,
         keep: Option<&mut Option<Reservation>>,
     ) {
-        let mut book = self.book();
+        let mut backlog = self.backlog();
         let time = Time::given_or_now(at);
         if cost != 0 && !self.unwritten.spend(key, time, cost, keep).would_deny() {
-            self.entry(&mut book, key, at);
+            self.entry(&mut backlog, key, at);
         }
     }
 
     /// Notes an excess that the server has not recorded.
     pub(super) fn overdrawn(self: &Arc<Self>, key: &UserKey, at: Option<u64>, units: u32) {
-        let mut book = self.book();
+        let mut backlog = self.backlog();
         self.unwritten.overdraw(key, Time::given_or_now(at), units);
-        self.entry(&mut book, key, at);
+        self.entry(&mut backlog, key, at);
     }
 
     /// Notes a charge that the server made for a request that was decided here.
@@ -123,15 +125,15 @@ impl Ledger {
         key: &UserKey,
         at: Option<u64>,
         rules: Arc<Rules>,
-        refund: Order,
+        refund: Instruction,
     ) {
-        (self.entry(&mut self.book(), key, at).refunds).push((rules, refund));
+        (self.entry(&mut self.backlog(), key, at).refunds).push((rules, refund));
     }
 
     /// Drops the corrections of a key that has been reset.
     pub(super) fn forget(&self, key: &UserKey) {
-        let mut book = self.book();
-        book.entries.remove(&key.bytes[..]);
+        let mut backlog = self.backlog();
+        backlog.entries.remove(&key.bytes[..]);
         self.unwritten.reset(key);
     }
 
@@ -139,20 +141,21 @@ impl Ledger {
     #[inline]
     pub(super) fn correct_first(self: &Arc<Self>, key: &UserKey) {
         if self.is_open.load(Relaxed) {
-            self.keep_task_running(&mut self.book());
+            self.keep_task_running(&mut self.backlog());
             if let Some(correction) = self.correct(key) {
                 self.link.spawn(async { _ = correction.await });
             }
         }
     }
 
-    /// A task ends with its runtime, and so do the corrections that were on their way.
-    fn keep_task_running(self: &Arc<Self>, book: &mut Book) {
-        if book.task.take_if(|task| task.is_finished()).is_some() {
-            (book.entries.values_mut()).for_each(|entry| entry.is_on_its_way = false);
+    /// Starts the task if it is not running. A task dies with its runtime, and the corrections that
+    /// it had in flight must then be sent again.
+    fn keep_task_running(self: &Arc<Self>, backlog: &mut Backlog) {
+        if backlog.task.take_if(|task| task.is_finished()).is_some() {
+            (backlog.entries.values_mut()).for_each(|entry| entry.is_in_flight = false);
         }
-        if book.task.is_none() {
-            book.task = self.link.spawn(correct_all(Arc::downgrade(self)));
+        if backlog.task.is_none() {
+            backlog.task = self.link.spawn(correct_all(Arc::downgrade(self)));
         }
     }
 
@@ -162,49 +165,52 @@ impl Ledger {
         if self.link.is_down(key.shard) {
             return None;
         }
-        let Book { entries, .. } = &mut *self.book();
+        let Backlog { entries, .. } = &mut *self.backlog();
         let rules = &self.policies.rules(key);
         let entry = entries.get_mut(&key.bytes[..])?;
-        if mem::replace(&mut entry.is_on_its_way, true) {
+        if mem::replace(&mut entry.is_in_flight, true) {
             return None;
         }
         let (key, at) = (key.clone(), entry.at);
-        let send = |rules: &Arc<Rules>, order| {
-            let item = Item::new(&key, Arc::clone(rules), at, order);
+        let send = |rules: &Arc<Rules>, instruction| {
+            let item = Item::new(&key, Arc::clone(rules), at, instruction);
             self.link.send(key.shard, smallvec![item])
         };
         let refunds: Vec<_> = (entry.refunds.drain(..))
             .map(|refund| (send(&refund.0, refund.1), refund))
             .collect();
         let (units, age) = self.unwritten_usage(&key, at);
-        let order = Order {
+        let instruction = Instruction {
             action: Action::Charge,
             amount: units.into(),
             charged_at: Some(age.as_millis() as u64).filter(|_| rules.counter().is_none()),
-            ..Order::default()
+            ..Instruction::default()
         };
-        let write_back = (units != 0).then(|| send(rules, order));
+        let write_back = (units != 0).then(|| send(rules, instruction));
 
-        let ledger = Arc::clone(self);
+        let corrections = Arc::clone(self);
         Some(async move {
-            // Sent twice, a refund would create quota. A charge can only refuse too much.
+            // A refund that may have run is not sent again, since a second one would create quota.
+            // A charge is, since a second one can only deny too much.
             let mut unsent = Vec::new();
             for (pending, refund) in refunds {
-                unsent.extend(matches!(pending.fate().await, Fate::DidNotRun).then_some(refund));
+                unsent.extend(
+                    matches!(pending.final_result().await, CallResult::DidNotRun).then_some(refund),
+                );
             }
             let is_written = match write_back {
-                Some(pending) => matches!(pending.fate().await, Fate::Ran(_)),
+                Some(pending) => matches!(pending.final_result().await, CallResult::Ran(_)),
                 None => true,
             };
             let all_ran = is_written && unsent.is_empty();
-            ledger.settle(&key, if is_written { units } else { 0 }, unsent);
+            corrections.settle(&key, if is_written { units } else { 0 }, unsent);
             all_ran
         })
     }
 
     /// Takes `written` units off a key, and keeps its entry if anything is left to correct.
-    fn settle(&self, key: &UserKey, written: u32, unsent: Vec<(Arc<Rules>, Order)>) {
-        let Book { entries, .. } = &mut *self.book();
+    fn settle(&self, key: &UserKey, written: u32, unsent: Vec<(Arc<Rules>, Instruction)>) {
+        let Backlog { entries, .. } = &mut *self.backlog();
         let Some(entry) = entries.get_mut(&key.bytes[..]) else {
             return;
         };
@@ -213,7 +219,7 @@ impl Ledger {
             self.unwritten.reset(key);
             let _ = (self.unwritten).spend(key, Time::given_or_now(entry.at), left, None);
         }
-        entry.is_on_its_way = false;
+        entry.is_in_flight = false;
         entry.refunds.extend(unsent);
         if left == 0 && entry.refunds.is_empty() {
             entries.remove(&key.bytes[..]);
@@ -230,47 +236,49 @@ impl Ledger {
 
     fn entry<'b>(
         self: &Arc<Self>,
-        book: &'b mut Book,
+        backlog: &'b mut Backlog,
         key: &UserKey,
         at: Option<u64>,
     ) -> &'b mut Entry {
-        // Each time that the book has doubled, so that a long outage keeps only what still counts.
-        if book.entries.len() > 2 * book.kept + KEYS_AT_ONCE {
-            book.entries.retain(|_, entry| {
+        // Drop expired entries whenever the backlog has doubled, so that a long outage keeps only
+        // what still counts.
+        if backlog.entries.len() > 2 * backlog.kept + KEYS_AT_ONCE {
+            backlog.entries.retain(|_, entry| {
                 let (units, _) = self.unwritten_usage(&entry.key, entry.at);
-                units != 0 || entry.is_on_its_way || !entry.refunds.is_empty()
+                units != 0 || entry.is_in_flight || !entry.refunds.is_empty()
             });
-            book.kept = book.entries.len();
+            backlog.kept = backlog.entries.len();
         }
         self.is_open.store(true, Relaxed);
-        self.keep_task_running(book);
-        let entry = book
+        self.keep_task_running(backlog);
+        let entry = backlog
             .entries
             .entry(key.bytes[..].into())
             .or_insert_with(|| Entry {
                 key: key.clone(),
                 at,
                 refunds: Vec::new(),
-                is_on_its_way: false,
+                is_in_flight: false,
             });
         entry.at = at;
         entry
     }
 
-    /// The keys that can be corrected now. `None` if the book is empty, which ends the task.
+    /// The keys that can be corrected now. `None` if the backlog is empty, which ends the task.
     fn due(&self) -> Option<Vec<UserKey>> {
-        let mut book = self.book();
-        if book.entries.is_empty() {
-            (book.entries, book.kept, book.task) = (HashMap::default(), 0, None);
+        let mut backlog = self.backlog();
+        if backlog.entries.is_empty() {
+            (backlog.entries, backlog.kept, backlog.task) = (HashMap::default(), 0, None);
             self.is_open.store(false, Relaxed);
             return None;
         }
         if self.link.is_all_down() {
             return Some(Vec::new());
         }
-        let is_due = |entry: &&Entry| !entry.is_on_its_way && !self.link.is_down(entry.key.shard);
+        let is_due = |entry: &&Entry| !entry.is_in_flight && !self.link.is_down(entry.key.shard);
         Some(
-            book.entries
+            backlog
+                .entries
                 .values()
                 .filter(is_due)
                 .map(|entry| entry.key.clone())
@@ -278,26 +286,26 @@ impl Ledger {
         )
     }
 
-    fn book(&self) -> MutexGuard<'_, Book> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    fn backlog(&self) -> MutexGuard<'_, Backlog> {
+        self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Runs until the book is empty or the limiter is gone.
-async fn correct_all(ledger: Weak<Ledger>) {
+/// Sends corrections until the backlog is empty or the limiter is gone.
+async fn correct_all(corrections: Weak<Corrections>) {
     let mut pause = MIN_PAUSE;
     loop {
         tokio::time::sleep(pause).await;
-        let Some((keys, ledger)) = ledger
+        let Some((keys, corrections)) = corrections
             .upgrade()
-            .and_then(|ledger| Some((ledger.due()?, ledger)))
+            .and_then(|corrections| Some((corrections.due()?, corrections)))
         else {
             return;
         };
-        // A look through the book that finds nothing due is not worth making often.
-        let mut is_stuck = keys.is_empty() && !ledger.link.is_all_down();
+        // If nothing in the backlog can be sent, wait longer before looking through it again.
+        let mut is_stuck = keys.is_empty() && !corrections.link.is_all_down();
         for keys in keys.chunks(KEYS_AT_ONCE) {
-            let all_ran = join_all(keys.iter().filter_map(|key| ledger.correct(key))).await;
+            let all_ran = join_all(keys.iter().filter_map(|key| corrections.correct(key))).await;
             is_stuck = !all_ran.is_empty() && !all_ran.contains(&true);
             if is_stuck {
                 break;

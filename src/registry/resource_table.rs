@@ -9,23 +9,24 @@ use crate::limiter::{Lease, RateLimiter};
 use crate::model::key::Key;
 use crate::store::key::{HashedKey, KeyHasher};
 
-/// A change copies one section only, so that adding many resources stays cheap.
+/// The table is split into sections, and a change copies only one of them. That keeps adding many
+/// resources cheap.
 const SECTIONS: usize = 64;
 
 #[derive(Clone)]
-struct Listing {
+struct TableEntry {
     id: HashedKey,
     limiter: RateLimiter,
     lease: Weak<Lease>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Directory {
+pub(crate) struct ResourceTable {
     hasher: KeyHasher,
-    sections: [Arc<HashTable<Listing>>; SECTIONS],
+    sections: [Arc<HashTable<TableEntry>>; SECTIONS],
 }
 
-impl Directory {
+impl ResourceTable {
     pub(super) fn new() -> Self {
         let empty = Arc::new(HashTable::new());
         Self {
@@ -34,7 +35,7 @@ impl Directory {
         }
     }
 
-    /// The resource's limiter, for use while the table is at hand. Do not keep a clone.
+    /// The resource's limiter. This handle has no lease, so a clone of it must not be kept.
     #[inline(always)]
     pub(crate) fn find(&self, id: &str) -> Option<&RateLimiter> {
         Some(&self.listing(id)?.limiter)
@@ -44,10 +45,10 @@ impl Directory {
         Some(&self.listing(id)?.lease)
     }
 
-    /// The id is not listed yet.
+    /// The id must not be in the table yet.
     pub(super) fn insert(&mut self, id: &str, lease: &Arc<Lease>) {
         let key = self.hasher.hash(&id.as_key());
-        let listing = Listing {
+        let listing = TableEntry {
             id: key,
             limiter: lease.limiter().clone(),
             lease: Arc::downgrade(lease),
@@ -65,7 +66,7 @@ impl Directory {
     }
 
     #[inline(always)]
-    fn listing(&self, id: &str) -> Option<&Listing> {
+    fn listing(&self, id: &str) -> Option<&TableEntry> {
         self.hasher.with_hashed(
             &id.as_key(),
             #[inline(always)]
@@ -80,7 +81,7 @@ impl Directory {
     }
 }
 
-/// From the middle of the hash, as a `HashTable` uses both ends.
+/// Uses the middle bits of the hash, because a `HashTable` uses both ends.
 #[inline(always)]
 fn section_of(id: &HashedKey) -> usize {
     (id.hash >> 32) as usize % SECTIONS

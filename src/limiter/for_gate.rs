@@ -1,11 +1,11 @@
-//! The parts of a decision that a gate puts together itself: it names a tier, asks again while it
-//! holds a request, and counts the request once.
+//! What a gate needs of a limiter beyond its public API. A gate can choose a tier, may ask several
+//! times while it delays a request, and counts each request only once.
 
 use std::sync::Arc;
 
 use super::RateLimiter;
 use super::group::{Charge, decide_all};
-use super::reservation::{Reservation, Terms};
+use super::reservation::{Reservation, ReservationInfo};
 use super::shared::Shared;
 use super::waiter::Queue;
 use crate::model::decision::Decision;
@@ -27,9 +27,9 @@ impl Tier {
     }
 }
 
-/// How a gate asks one limiter.
+/// A gate's request to one limiter in this process.
 #[derive(Clone, Copy)]
-pub(crate) struct Ask<'a> {
+pub(crate) struct LocalRequest<'a> {
     pub(crate) limiter: &'a RateLimiter,
     pub(crate) tier: Option<&'a Tier>,
     /// `None` for a caller's time that is out of range.
@@ -37,13 +37,13 @@ pub(crate) struct Ask<'a> {
     pub(crate) is_reserved: bool,
 }
 
-impl<'a> Ask<'a> {
+impl<'a> LocalRequest<'a> {
     /// Decides a request by itself, with no reservation.
     #[inline(always)]
     pub(crate) fn decide(self, key: impl Key, demand: Demand) -> Decision {
         let shared = &*self.limiter.shared;
         match (self.when, self.tier) {
-            (Some(When::Live), None) => shared.ask_uncounted(key, move || (demand, When::Live)),
+            (Some(When::Live), None) => shared.decide_uncounted(key, move || (demand, When::Live)),
             (Some(when), tier) => decide_in(shared, tier, key.as_key(), demand, when),
             (None, _) => shared.time_out_of_range(),
         }
@@ -58,7 +58,8 @@ impl<'a> Ask<'a> {
         charge
     }
 
-    /// Charges all or none, and gives `keep` the index and the reservation of each that asks for one.
+    /// Charges all or none. For each charge that asked for a reservation, `keep` gets its index and
+    /// the reservation.
     #[inline(always)]
     pub(crate) fn decide_all(
         charges: &[Charge<'_>],
@@ -67,10 +68,10 @@ impl<'a> Ask<'a> {
     ) {
         for (index, ticket) in pinned(|guard| decide_all(charges, decisions, guard)) {
             let Charge { shared, claim, .. } = charges[index];
-            if let Ok(terms) = Terms::new(shared.id, decisions[index], claim.cost) {
+            if let Ok(info) = ReservationInfo::new(shared.id, decisions[index], claim.cost) {
                 keep(
                     index,
-                    Reservation::new(terms, shared.hash(claim.key), ticket),
+                    Reservation::new(info, shared.hash(claim.key), ticket),
                 );
             }
         }
