@@ -80,6 +80,20 @@ mod manual {
     pages! {
         readme: "../README.md";
         strategies: "../docs/strategies.md";
+        keys: "../docs/keys.md";
+        login: "../docs/recipes/login.md";
+        #[cfg(feature = "snapshot")]
+        deploys: "../docs/recipes/deploys.md";
+        #[cfg(feature = "axum")]
+        llm_gateway: "../docs/recipes/llm-gateway.md";
+        #[cfg(feature = "axum")]
+        pacing: "../docs/recipes/pacing.md";
+        #[cfg(all(feature = "axum", feature = "config"))]
+        saas_api: "../docs/recipes/saas-api.md";
+        #[cfg(all(feature = "axum", feature = "config"))]
+        testing: "../docs/recipes/testing.md";
+        #[cfg(all(feature = "http", feature = "config", feature = "redis"))]
+        moving_to_redis: "../docs/recipes/moving-to-redis.md";
         from_governor: "../docs/from-governor.md";
         #[cfg(all(feature = "metrics", feature = "tokio"))]
         operations: "../docs/operations.md";
@@ -89,8 +103,6 @@ mod manual {
         proxies: "../docs/proxies.md";
         #[cfg(all(feature = "axum", feature = "config", feature = "redis"))]
         rules: "../docs/rules.md";
-        #[cfg(feature = "snapshot")]
-        snapshots: "../docs/snapshots.md";
         #[cfg(feature = "redis")]
         redis: "../docs/redis.md";
     }

@@ -29,7 +29,10 @@ pub enum KeyRef<'a> {
 /// Anything that names a user: strings, bytes, integers, IP addresses, and tuples of two to four.
 ///
 /// Looking a key up allocates nothing, unless it is a tuple of over 128 bytes.
-/// Implement the trait to use a type of your own:
+///
+/// To use a type of your own, return the key that it stands for. A limiter sees only that key and
+/// not your type, so two values with the same key share a quota. For a key of several parts, keep
+/// them in a tuple and return that tuple's key.
 ///
 /// ```
 /// use ringlimit::{Key, KeyRef};
@@ -48,7 +51,7 @@ pub enum KeyRef<'a> {
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 pub trait Key {
-    /// The key that this value stands for.
+    /// The key that this value stands for. It must be the same at each call.
     fn as_key(&self) -> KeyRef<'_>;
 }
 
