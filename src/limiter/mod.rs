@@ -317,8 +317,9 @@ impl RateLimiter {
     }
 }
 
-/// Frees a limiter's keys when the registry and all handles have let go of it. Dropping the limiter
-/// is not enough, because an idle thread's cached table of resources keeps it alive.
+/// Frees a limiter's keys once the registry and all handles have let go of it. A request may still
+/// be reading an old table of resources that lists the limiter. Without this, that request would be
+/// the last owner and would have to free them all.
 pub(crate) struct Lease(RateLimiter);
 
 impl Lease {

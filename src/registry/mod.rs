@@ -2,14 +2,11 @@
 
 mod resource_table;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use arc_swap::{ArcSwap, Cache};
-use crossbeam_utils::CachePadded;
-use thread_local::ThreadLocal;
+use arc_swap::ArcSwap;
 
 use self::resource_table::ResourceTable;
 use crate::limiter::{Builder, Lease, RateLimiter};
@@ -19,8 +16,6 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::manual_clock::ManualClock;
 use crate::model::policy::{Policy, StrategyKind};
-
-type CachedTable = Cache<Arc<ArcSwap<ResourceTable>>, Arc<ResourceTable>>;
 
 /// Named resources, each with its own policy.
 ///
@@ -38,9 +33,7 @@ type CachedTable = Cache<Arc<ArcSwap<ResourceTable>>, Arc<ResourceTable>>;
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 pub struct Registry {
-    published: Arc<ArcSwap<ResourceTable>>,
-    /// Saves each request the two atomic writes of loading `published`.
-    caches: ThreadLocal<CachePadded<RefCell<CachedTable>>>,
+    published: ArcSwap<ResourceTable>,
     /// Serialises changes. No request takes it.
     contents: Mutex<Contents>,
     clock: Option<ManualClock>,
@@ -79,8 +72,7 @@ impl Registry {
     /// A registry with no resources.
     pub fn new() -> Self {
         Self {
-            published: Arc::new(ArcSwap::from_pointee(ResourceTable::new())),
-            caches: ThreadLocal::new(),
+            published: ArcSwap::from_pointee(ResourceTable::new()),
             contents: Mutex::default(),
             clock: None,
         }
@@ -171,7 +163,7 @@ impl Registry {
         loop {
             // If the lease has ended, a newer table without it has been published. The next round
             // looks there.
-            if let Some(lease) = self.with_table(|table| table.lease(id).map(Weak::upgrade))? {
+            if let Some(lease) = self.published.load().lease(id)?.upgrade() {
                 return Some(lease.into_handle());
             }
         }
@@ -221,29 +213,7 @@ impl Registry {
 
     #[inline(always)]
     fn with_limiter<T>(&self, id: &str, ask: impl FnOnce(Option<&RateLimiter>) -> T) -> T {
-        self.with_table(|table| ask(table.find(id)))
-    }
-
-    /// Runs `read` on the present table of resources, with no shared write.
-    #[inline(always)]
-    fn with_table<T>(&self, read: impl FnOnce(&ResourceTable) -> T) -> T {
-        let cache = self.caches.get().unwrap_or_else(|| self.new_cache());
-        let mut cache = cache.try_borrow_mut();
-        let uncached;
-        read(match &mut cache {
-            Ok(cache) => cache.load(),
-            // A custom strategy or a key has called back into the registry.
-            Err(_) => {
-                uncached = self.published.load_full();
-                &uncached
-            }
-        })
-    }
-
-    #[cold]
-    fn new_cache(&self) -> &CachePadded<RefCell<CachedTable>> {
-        (self.caches)
-            .get_or(|| CachePadded::new(RefCell::new(Cache::new(Arc::clone(&self.published)))))
+        ask(self.published.load().find(id))
     }
 
     fn list(

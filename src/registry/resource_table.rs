@@ -38,35 +38,35 @@ impl ResourceTable {
     /// The resource's limiter. This handle has no lease, so a clone of it must not be kept.
     #[inline(always)]
     pub(crate) fn find(&self, id: &str) -> Option<&RateLimiter> {
-        Some(&self.listing(id)?.limiter)
+        Some(&self.entry(id)?.limiter)
     }
 
     pub(super) fn lease(&self, id: &str) -> Option<&Weak<Lease>> {
-        Some(&self.listing(id)?.lease)
+        Some(&self.entry(id)?.lease)
     }
 
     /// The id must not be in the table yet.
     pub(super) fn insert(&mut self, id: &str, lease: &Arc<Lease>) {
         let key = self.hasher.hash(&id.as_key());
-        let listing = TableEntry {
+        let entry = TableEntry {
             id: key,
             limiter: lease.limiter().clone(),
             lease: Arc::downgrade(lease),
         };
         let section = Arc::make_mut(&mut self.sections[section_of(&key)]);
-        section.insert_unique(key.hash, listing, |listing| listing.id.hash);
+        section.insert_unique(key.hash, entry, |entry| entry.id.hash);
     }
 
     pub(super) fn remove(&mut self, id: &str) {
         let key = self.hasher.hash(&id.as_key());
         let section = Arc::make_mut(&mut self.sections[section_of(&key)]);
-        if let Ok(entry) = section.find_entry(key.hash, |listing| key.matches(&listing.id)) {
+        if let Ok(entry) = section.find_entry(key.hash, |entry| key.matches(&entry.id)) {
             entry.remove();
         }
     }
 
     #[inline(always)]
-    fn listing(&self, id: &str) -> Option<&TableEntry> {
+    fn entry(&self, id: &str) -> Option<&TableEntry> {
         self.hasher.with_hashed(
             &id.as_key(),
             #[inline(always)]
@@ -74,7 +74,7 @@ impl ResourceTable {
                 self.sections[section_of(&id)].find(
                     id.hash,
                     #[inline(always)]
-                    |listing| id.matches(&listing.id),
+                    |entry| id.matches(&entry.id),
                 )
             },
         )

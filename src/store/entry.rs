@@ -12,7 +12,6 @@
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
-use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -50,26 +49,11 @@ impl<'g> Entry<'g> {
     /// must hold the shard's lock.
     #[inline(always)]
     pub(super) fn all(segment: Segment<'g>, start: usize) -> impl Iterator<Item = (usize, Self)> {
-        // Slots are tested a run at a time, since a branch on each would often be mispredicted.
-        let (run, end) = (
-            segment.slots().min(u64::BITS as usize),
-            start + segment.slots(),
-        );
-        let (mut next_run, mut has_key) = (start, 0_u64);
-        iter::from_fn(move || {
-            while has_key == 0 && next_run < end {
-                let bit =
-                    |offset| u64::from(segment.slot(next_run + offset).tag().has_key()) << offset;
-                has_key = (0..run).map(bit).sum();
-                next_run += run;
-            }
-            (has_key != 0).then(|| {
-                let index = next_run - run + has_key.trailing_zeros() as usize;
-                has_key &= has_key - 1;
-                let slot = segment.slot(index);
-                let tag = slot.tag();
-                (index, Self { segment, slot, tag })
-            })
+        (start..start + segment.slots()).filter_map(move |index| {
+            let slot = segment.slot(index);
+            let tag = slot.tag();
+            tag.has_key()
+                .then_some((index, Self { segment, slot, tag }))
         })
     }
 

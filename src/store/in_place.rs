@@ -1,11 +1,10 @@
 //! Deciding a request on a key's state where it lies, with at most one compare-and-swap.
 
 use super::entry::View;
-use super::frame::{Frame, RetryReason, require};
+use super::frame::{RetryReason, require};
 use super::lockout::Lockout;
 use super::node::{Node, Own};
 use super::receipt::{Charged, Decided, Receipt};
-use super::ring::Ring;
 use super::rules::{Algorithm, Rules};
 use super::slot::Form;
 use super::swap::{Commit, Swap};
@@ -115,11 +114,7 @@ impl<'g> View<'g> {
             return Ok(denial);
         }
         let node = self.node().ok_or(RetryReason::NeedsRewrite)?;
-        node.prefetch();
-        let ring = node.ring();
-        // A plain ring keeps whole ticks. Saying so spares the shifts.
-        let frame = Frame::new(ring.frame.base, ring.frame.value_bits);
-        Ring { frame, ..ring }.attempt(
+        node.ring().attempt(
             log,
             now,
             demand,

@@ -99,11 +99,7 @@ impl<'g> Locked<'g> {
                 segment.set_successor(half, successor);
                 successor.expect_expiry(if is_current { earliest_expiry } else { 0 });
             }
-            match width {
-                Width::Short => self.move_keys(segment, halves, Width::Short),
-                Width::Medium => self.move_keys(segment, halves, Width::Medium),
-                Width::Long => self.move_keys(segment, halves, Width::Long),
-            }
+            self.move_keys(segment, halves, width);
         }
 
         let guard = self.pinned.guard;
@@ -120,8 +116,6 @@ impl<'g> Locked<'g> {
         }
     }
 
-    /// Compiled once for each width.
-    #[inline(always)]
     fn move_keys(&mut self, from: Segment<'g>, halves: [Segment<'g>; 2], width: Width) {
         let (rules, depth) = (halves[0].rules(), halves[0].depth());
         let store = self.pinned.store;

@@ -153,8 +153,6 @@ impl<'g> Segment<'g> {
     /// The key has this segment's width.
     #[inline(always)]
     pub(super) unsafe fn find(self, key: &HashedKey) -> Option<(Slot<'g>, Tag)> {
-        // The header is read next. This way its cache miss overlaps the slot's.
-        prefetch(self.block());
         let mut index = self.home(key.hash);
         loop {
             // SAFETY: as the caller promises, and the index is in range.
@@ -163,8 +161,7 @@ impl<'g> Segment<'g> {
             if slot.holds(tag, key) {
                 return Some((slot, tag));
             }
-            // A longer search is likely to end in an insert.
-            prefetch(self.counts());
+
             if tag.is_empty() {
                 return None;
             }

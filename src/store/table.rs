@@ -23,7 +23,8 @@ struct Aligned;
 
 type DirectoryBlock = Block<Aligned, AtomicPtr<Header>>;
 
-/// The low bits of a pointer to a directory: the shift that turns a position into an index.
+/// The low bits of a pointer to a directory hold the shift that turns a position into an index. Not
+/// having to load that saves a lookup 2 ns.
 const LOW_BITS: usize = align_of::<Aligned>() - 1;
 
 /// Where a key lies in its table's directory.

@@ -128,11 +128,7 @@ impl<'g> Word<'g> {
         commit: impl Commit<'g>,
     ) -> Result<Assessment, RetryReason> {
         self.swap_to(next, commit)?;
-        // A charge is never a denial. Saying so lets the compiler drop the tests for one.
-        Ok(Assessment {
-            denial: None,
-            ..assessment
-        })
+        Ok(assessment)
     }
 
     #[inline(always)]

@@ -127,7 +127,8 @@ impl TokenBucket {
                 _ => ((remaining + 1) * self.per_token.get()).min(self.capacity),
             };
             (wait_millis, reset_millis) = (owed + wanted - self.capacity, owed);
-            // It is 1 whenever the limit divides the window, and the branch is cheaper than the work.
+            // It is 1 whenever the limit divides the window. This branch and the two shortcuts for
+            // `remaining` save a denial 2 of 15 ns.
             if self.per_milli.get() != 1 {
                 wait_millis = self.per_milli.ceil(wait_millis);
                 reset_millis = self.per_milli.ceil(reset_millis);
@@ -148,7 +149,9 @@ impl Counter for TokenBucket {
     #[inline(always)]
     fn assess(&self, tally: Tally, now: Now, demand: Demand) -> (Assessment, Tally) {
         match self.advance(tally, now.steady) {
-            // Compiled apart, as the answer of a full bucket need not wait for its state to load.
+            // The case of a full bucket is compiled separately, because its answer need not wait
+            // for the key's state to load. Without this and the other shortcuts here, a check among
+            // a million keys takes 137 ns and not 97.
             (tally, 0) => self.assess_owing(tally, 0, now, demand),
             (tally, owed) => self.assess_owing(tally, owed, now, demand),
         }

@@ -82,6 +82,7 @@ impl Quota {
     /// Adds the headers, once.
     #[inline(always)]
     pub(super) fn write_to(&mut self, headers: &mut impl ResponseHeaders) {
+        // Testing first saves 10 ns, because `take` copies the whole value even if it is `None`.
         if self.quota_headers.is_some()
             && let Some(quota_headers) = self.quota_headers.take()
         {

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::Headers;
 use super::attempt::LimitDecision;
 use super::labels::Labels;
-use super::text::{Pieces, join, number, whole_seconds};
+use super::text::{Pieces, join, whole_seconds};
 
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const STATE: HeaderName = HeaderName::from_static("ratelimit");
@@ -81,13 +81,13 @@ impl QuotaHeaders {
                 limit,
                 remaining,
                 reset,
-            } => match headers.set(REMAINING, number(remaining.into())) {
+            } => match headers.set(REMAINING, remaining.into()) {
                 Some(origin) if parse(&origin).is_some_and(|left| left <= remaining) => {
                     headers.set(REMAINING, origin);
                 }
                 _ => {
-                    headers.set(LIMIT, number(limit.into()));
-                    headers.set(RESET, number(reset));
+                    headers.set(LIMIT, limit.into());
+                    headers.set(RESET, reset.into());
                 }
             },
         }

@@ -18,7 +18,7 @@ use super::labels::Labels;
 use super::quota::Quota;
 use super::quota_headers::ResponseHeaders;
 use super::rule::Fault;
-use super::text::{Pieces, join, number, whole_seconds};
+use super::text::{Pieces, join, whole_seconds};
 use crate::Denial;
 
 const PROBLEM_JSON: HeaderValue = HeaderValue::from_static("application/problem+json");
@@ -83,7 +83,7 @@ impl ReplySettings {
             }
         };
         if let Some(wait) = refusal.retry_after() {
-            (reply.headers_mut()).add(RETRY_AFTER, number(whole_seconds(wait).max(1)));
+            (reply.headers_mut()).add(RETRY_AFTER, whole_seconds(wait).max(1).into());
         }
         quota.write_to(reply.headers_mut());
         self.finish(request, reply, origins)
@@ -270,7 +270,7 @@ fn http_reply(
 /// gRPC clients read any HTTP status but 200 as a fault of the transport.
 fn grpc_reply(content_type: HeaderValue, code: u64, message: HeaderValue) -> Reply {
     let mut reply = reply(StatusCode::OK, content_type, Bytes::new());
-    reply.headers_mut().add(GRPC_STATUS, number(code));
+    reply.headers_mut().add(GRPC_STATUS, code.into());
     (reply.headers_mut()).add(GRPC_MESSAGE, message);
     reply
 }
