@@ -105,5 +105,7 @@ mod manual {
         rules: "../docs/rules.md";
         #[cfg(feature = "redis")]
         redis: "../docs/redis.md";
+        #[cfg(all(feature = "config", feature = "metrics", feature = "redis", feature = "tower"))]
+        released: "../tests/released/manual.md";
     }
 }

@@ -1,8 +1,8 @@
-//! The README's chart: our speed over that of the fastest exact peer, at each size.
+//! The README's chart: our speed as a multiple of governor's, at each size.
 
 use crate::contenders::{Algorithm, Setup};
 use crate::matrix::{Cell, SPREADS};
-use crate::ratios::geometric_mean;
+use crate::ratios::{geometric_mean, over_governor};
 use crate::system::cores;
 use crate::timing::Calls;
 
@@ -14,8 +14,22 @@ const TOP: f64 = 62.0;
 const ROW: f64 = 20.0;
 
 /// Longer bars are cut off here, and their labels give the figure.
-const MAX_RATIO: f64 = 6.0;
+const MAX_RATIO: f64 = 5.0;
 const WIDTH_OF_1X: f64 = (PANEL_WIDTH - 50.0) / MAX_RATIO;
+
+const PANELS: [(&str, Algorithm, Setup); 3] = [
+    ("Token bucket", Algorithm::TokenBucket, Setup::AsShipped),
+    (
+        "Token bucket, like for like",
+        Algorithm::TokenBucket,
+        Setup::LikeForLike,
+    ),
+    (
+        "Exact rolling window",
+        Algorithm::SlidingLog,
+        Setup::AsShipped,
+    ),
+];
 
 pub fn write(cells: &[Cell]) {
     let rows = SPREADS.map(|spread| [1, cores()].map(|threads| (spread, threads)));
@@ -34,7 +48,7 @@ pub fn write(cells: &[Cell]) {
             12.0,
             22.0,
             r#"font-size="15" font-weight="bold""#,
-            "Decisions a second, as a multiple of the fastest exact peer with the same algorithm",
+            "Decisions a second, as a multiple of governor's",
         ),
     ];
     let baseline = |row: usize| TOP + ROW * row as f64 + 14.0;
@@ -48,14 +62,9 @@ pub fn write(cells: &[Cell]) {
             &label,
         ));
     }
-    for (panel, algorithm) in Algorithm::ALL.into_iter().enumerate() {
+    for (panel, (title, algorithm, setup)) in PANELS.into_iter().enumerate() {
         let left = LABELS_WIDTH + PANEL_WIDTH * panel as f64;
-        svg.push(text(
-            left,
-            TOP - 10.0,
-            r#"font-weight="bold""#,
-            algorithm.name(),
-        ));
+        svg.push(text(left, TOP - 10.0, r#"font-weight="bold""#, title));
         for mark in [1.0, 2.0] {
             let x = left + mark * WIDTH_OF_1X;
             svg.push(format!(
@@ -72,14 +81,12 @@ pub fn write(cells: &[Cell]) {
             let ratio = geometric_mean(
                 (cells.iter())
                     .filter(|cell| (cell.spread, cell.calls) == (spread, Calls::Threads(threads)))
-                    .map(|cell| {
-                        cell.fastest_peer(algorithm, Setup::AsShipped).1 / cell.ours(algorithm)
-                    }),
+                    .map(|cell| over_governor(cell, algorithm, setup)),
             );
             let (length, y) = (ratio.min(MAX_RATIO) * WIDTH_OF_1X, baseline(row) - 11.0);
-            // Rounded down, so that no miss reads as 2.0x.
+            // Rounded down, so that no loss reads as 1.0x.
             let label = format!("{:.1}x", (ratio * 10.0).floor() / 10.0);
-            let colour = if ratio >= 2.0 { "#1f6fb2" } else { "#9dbfdd" };
+            let colour = if ratio >= 1.0 { "#1f6fb2" } else { "#c8702a" };
             svg.push(format!(
                 r#"<rect x="{left}" y="{y}" width="{length:.1}" height="14" fill="{colour}"/>"#
             ));

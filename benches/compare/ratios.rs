@@ -21,7 +21,8 @@ pub fn print(cells: &[Cell], pingora_errors: &[(Spread, f64)]) {
     );
     let title = "Latency: one call at a time, against the fastest exact peer";
     against_peers(title, &latency, shipped, [Target::None, at_least(2.0)]);
-    against_governor(&throughput, pingora_errors);
+    against_governor(&throughput);
+    beside_pingora(&throughput, pingora_errors);
 }
 
 pub fn geometric_mean(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -29,9 +30,9 @@ pub fn geometric_mean(values: impl IntoIterator<Item = f64>) -> f64 {
     (logs.iter().sum::<f64>() / logs.len() as f64).exp()
 }
 
-/// Our speed as a multiple of governor's, as shipped.
-fn over_governor(cell: &Cell, algorithm: Algorithm) -> f64 {
-    let governor = Entrant::Peer(GOVERNOR, Algorithm::TokenBucket, Setup::AsShipped);
+/// Our speed as a multiple of governor's.
+pub fn over_governor(cell: &Cell, algorithm: Algorithm, setup: Setup) -> f64 {
+    let governor = Entrant::Peer(GOVERNOR, Algorithm::TokenBucket, setup);
     cell.time(governor) / cell.ours(algorithm)
 }
 
@@ -66,14 +67,48 @@ fn against_peers(title: &str, cells: &[&Cell], setup: Setup, [each, on_average]:
     );
 }
 
-fn against_governor(cells: &[&Cell], pingora_errors: &[(Spread, f64)]) {
+fn against_governor(cells: &[&Cell]) {
     table::begin(
-        "Against governor, and beside pingora-limits, which is approximate",
-        "Keys | Our bucket | Our log | A denial by our log | By pingora-limits | It denies wrongly",
+        "Against governor",
+        "Keys | Our bucket | Like for like | Our log | Like for like | Our fixed window | Like for like",
     );
-    let mean = |cells: &[&Cell], algorithm| {
-        geometric_mean(cells.iter().map(|cell| over_governor(cell, algorithm)))
+    let row = |name: String, cells: &[&Cell], targets: [Target; 3]| {
+        let algorithms = [
+            Algorithm::TokenBucket,
+            Algorithm::SlidingLog,
+            Algorithm::FixedWindow,
+        ];
+        let columns = algorithms
+            .into_iter()
+            .zip(targets)
+            .map(|(algorithm, target)| {
+                let mean = |setup| {
+                    geometric_mean(
+                        cells
+                            .iter()
+                            .map(|cell| over_governor(cell, algorithm, setup)),
+                    )
+                };
+                format!(
+                    "{} | {:.2}x",
+                    target.judge(mean(Setup::AsShipped), "x"),
+                    mean(Setup::LikeForLike)
+                )
+            });
+        println!("| {name} | {} |", Vec::from_iter(columns).join(" | "));
     };
+    for cells in cells.chunk_by(|one, other| one.spread == other.spread) {
+        row(cells[0].spread.name(), cells, [Target::None; 3]);
+    }
+    let targets = [Target::AtLeast(2.5), Target::AtLeast(1.5), Target::None];
+    row("Geometric mean".to_owned(), cells, targets);
+}
+
+fn beside_pingora(cells: &[&Cell], pingora_errors: &[(Spread, f64)]) {
+    table::begin(
+        "Beside pingora-limits, which is approximate",
+        "Keys | A denial by our log | By pingora-limits | It denies wrongly",
+    );
     for spread in SPREADS {
         let cells: Vec<_> = (cells.iter().copied())
             .filter(|cell| cell.spread == spread)
@@ -92,18 +127,11 @@ fn against_governor(cells: &[&Cell], pingora_errors: &[(Spread, f64)]) {
             )
         };
         println!(
-            "| {} | {:.2}x | {:.2}x | {:.0} ns | {:.0} ns | {:.1}% |",
+            "| {} | {:.0} ns | {:.0} ns | {:.1}% |",
             spread.name(),
-            mean(&cells, Algorithm::TokenBucket),
-            mean(&cells, Algorithm::SlidingLog),
             denial(Entrant::Ours(Algorithm::SlidingLog)),
             denial(Entrant::Pingora),
             100.0 * wrong,
         );
     }
-    println!(
-        "| Geometric mean | {} | {} | | | |",
-        Target::AtLeast(2.5).judge(mean(cells, Algorithm::TokenBucket), "x"),
-        Target::AtLeast(1.5).judge(mean(cells, Algorithm::SlidingLog), "x"),
-    );
 }

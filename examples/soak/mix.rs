@@ -59,6 +59,9 @@ pub fn run(options: &Options) -> Outcome {
         steps += options.threads.get() * STEPS_PER_ROUND;
         for (audit, subject) in audits.iter_mut().zip(&subjects) {
             audit.check(&subject.policies[0], subject.clock.now())?;
+            if !subject.in_flight.is_empty() {
+                return Err("a permit outlived its holder".into());
+            }
         }
         let peak = &mut peaks[quarter.min(3)];
         *peak = peak.max(resident::mebibytes()?);

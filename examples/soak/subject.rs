@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant, SystemTime};
 
-use ringlimit::{Builder, Policy, Rate, RateLimiter, Registry, StrategyKind};
+use ringlimit::{Builder, InFlight, Policy, Rate, RateLimiter, Registry, StrategyKind};
 
 use crate::Outcome;
 
-/// Keys share this many counts of amnesties, which only makes their lives shorter.
+/// Keys share this many counts of resets, which only makes their lives shorter.
 const STRIPES: usize = 1_024;
 
 /// How far the limiter's live clock and ours may differ, since each floors its own anchor.
@@ -51,12 +51,12 @@ impl Clock {
 
 /// Counts the operations that may forget usage, as they begin and as they end.
 #[derive(Default)]
-pub struct Amnesties {
+pub struct Resets {
     begun: AtomicU64,
     ended: AtomicU64,
 }
 
-impl Amnesties {
+impl Resets {
     pub fn during(&self, forget: impl FnOnce()) {
         self.begun.fetch_add(1, SeqCst);
         forget();
@@ -70,8 +70,11 @@ pub struct Subject {
     pub policies: Vec<Policy>,
     pub clock: Clock,
     max_keys: usize,
-    pub for_all_keys: Amnesties,
-    by_key: Vec<Amnesties>,
+    pub for_all_keys: Resets,
+    by_key: Vec<Resets>,
+    pub in_flight: InFlight,
+    /// How many threads hold a permit of the key 0, by their own count.
+    pub running: AtomicU64,
 }
 
 impl Subject {
@@ -87,6 +90,7 @@ impl Subject {
         let mut policies = vec![
             generous.clone(),
             generous.clone().with_shadow(true),
+            generous.clone().with_lockout(window / 4)?,
             policy(limit / 2, window)?,
         ];
         // The weighted window starts afresh when its window changes.
@@ -98,8 +102,10 @@ impl Subject {
             policies,
             clock,
             max_keys,
-            for_all_keys: Amnesties::default(),
-            by_key: (0..STRIPES).map(|_| Amnesties::default()).collect(),
+            for_all_keys: Resets::default(),
+            by_key: (0..STRIPES).map(|_| Resets::default()).collect(),
+            in_flight: InFlight::new(2),
+            running: AtomicU64::new(0),
         })
     }
 
@@ -108,12 +114,12 @@ impl Subject {
         (registry.add_limiter(&self.id, self.settings())).expect("the settings are valid");
     }
 
-    pub fn for_key(&self, key: u64) -> &Amnesties {
+    pub fn for_key(&self, key: u64) -> &Resets {
         &self.by_key[key as usize % STRIPES]
     }
 
     /// Read before a request. It equals [`life_after`](Self::life_after), read after the
-    /// request, unless an amnesty overlapped it.
+    /// request, unless a reset overlapped it.
     pub fn life_before(&self, key: u64) -> u64 {
         self.for_all_keys.ended.load(SeqCst) + self.for_key(key).ended.load(SeqCst)
     }

@@ -1,17 +1,18 @@
 //! One thread's random operations, and its record of what was admitted.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use fastrand::Rng;
 use ringlimit::{
-    At, Decision, Policy, RateLimiter, Registry, Reservation, StrategyKind, check_all,
+    At, Decision, OwnedKey, Policy, RateLimiter, Registry, Reservation, StrategyKind, check_all,
 };
 
 use crate::audit::Admission;
 use crate::subject::{Clock, Subject};
 
 /// Keys that get most requests. All others come for a while and are never seen again.
-const HOT_KEYS: u64 = 3;
+const HOT_KEYS: u64 = 4;
 const PASSING_KEYS: u64 = 2_000;
 
 const MAX_HELD: usize = 8;
@@ -26,9 +27,12 @@ struct Request {
 }
 
 impl Request {
-    /// Keys are short, long or digested, since each is stored in its own way.
-    fn name(self) -> String {
-        format!("{:>1$}", self.key, [1, 40, 90][self.key as usize % 3])
+    /// Keys are short, long, digested or tuples, since each is stored in its own way.
+    fn name(self) -> OwnedKey {
+        match self.key % 4 {
+            3 => OwnedKey::new(("tenant", self.key)),
+            kind => OwnedKey::new(format!("{:>1$}", self.key, [1, 40, 90][kind as usize])),
+        }
     }
 
     fn at(self, limiter: &RateLimiter) -> At<'_> {
@@ -40,7 +44,7 @@ struct Held {
     request: Request,
     limiter: RateLimiter,
     reservation: Reservation,
-    /// Its place in the record, unless an amnesty overlapped it.
+    /// Its place in the record, unless a reset overlapped it.
     entry: Option<usize>,
 }
 
@@ -84,6 +88,11 @@ impl<'a> Worker<'a> {
             230..310 => self.check_all(request, &limiter, cost),
             310..330 => self.check_many(request),
             330..340 => self.administer(request, &limiter),
+            340..350 => self.hold_permit(request),
+            350 if matches!(subject.clock, Clock::Live(..)) => {
+                let decision = limiter.wait_blocking(name, cost, Duration::from_millis(3));
+                self.note(request, decision, cost);
+            }
             _ => {
                 let decision = match subject.clock {
                     Clock::Live(..) => (self.registry.check_n(&subject.id, name, cost))
@@ -115,7 +124,16 @@ impl<'a> Worker<'a> {
         let units = self.rng.u32(..=held.reservation.cost());
         let subject = &self.subjects[held.request.subject];
         let now = Duration::from_millis(subject.clock.now());
-        let returned = held.limiter.at(now).refund(held.reservation, units);
+        let (at, reserved) = (held.limiter.at(now), held.reservation.cost());
+        let returned = match self.rng.u8(..4) {
+            // An excess only makes later decisions stricter. A custom strategy may refuse it.
+            0 => return drop(at.settle(held.reservation, reserved + 2)),
+            // Settling does not say how much came back, so the audit assumes that all did.
+            1 => at
+                .settle(held.reservation, reserved - units)
+                .map(|()| units),
+            _ => at.refund(held.reservation, units),
+        };
         let returned = returned.expect("every strategy here has refunds");
         let admissions = &mut self.admissions[held.request.subject];
         if *subject.policies[0].strategy() == StrategyKind::TokenBucket {
@@ -130,6 +148,24 @@ impl<'a> Worker<'a> {
             });
         } else if let Some(entry) = held.entry {
             admissions[entry].units -= returned;
+        }
+    }
+
+    fn hold_permit(&self, request: Request) {
+        let Subject {
+            in_flight, running, ..
+        } = &self.subjects[request.subject];
+        if let Some(_permit) = in_flight
+            .try_acquire(request.key)
+            .filter(|_| request.key == 0)
+        {
+            let others = running.fetch_add(1, SeqCst);
+            assert!(
+                others < in_flight.limit().into(),
+                "a key had too many permits"
+            );
+            std::thread::yield_now();
+            running.fetch_sub(1, SeqCst);
         }
     }
 
@@ -176,7 +212,9 @@ impl<'a> Worker<'a> {
             300..500 if request.key < HOT_KEYS => at.set_override(name, policy).expect(in_range),
             300..800 => at.clear_override(name).expect(in_range),
             800..830 => _ = at.sweep(),
-            830..900 => _ = limiter.stats(),
+            830..880 => _ = limiter.stats(),
+            880..897 => _ = at.usage().count(),
+            897..900 => save_and_restore(limiter),
             900..970 => (subject.for_key(request.key)).during(|| _ = limiter.reset(name)),
             970..994 => subject.for_key(request.key).during(|| {
                 limiter.exempt(&name);
@@ -244,4 +282,13 @@ impl<'a> Worker<'a> {
         });
         Some(admissions.len() - 1)
     }
+}
+
+/// Restoring only raises usage, so the audit needs no record of it.
+fn save_and_restore(limiter: &RateLimiter) {
+    let file = tempfile::NamedTempFile::new().expect("the temporary folder is writable");
+    limiter.save(&file).expect("the file is writable");
+    limiter
+        .restore(&file)
+        .expect("a snapshot that was just saved is valid");
 }

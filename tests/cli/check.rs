@@ -47,6 +47,9 @@ fn a_fault_is_named_with_its_line() {
         "must not be 0",
     ]);
     check(&format!("{start}limits = \"5,1\"\nbrust = 2\n")).fails_with(&["line 4", "brust"]);
+    let network = "overrides = [{ key = '198.51.100.0/24', exempt = true }]";
+    check(&format!("{start}limits = '5/s'\n{network}"))
+        .fails_with(&["limits.toml: line 4", r#"ip = "198.51.100.0/24""#]);
 }
 
 #[test]

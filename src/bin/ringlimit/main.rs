@@ -112,6 +112,7 @@ fn run_rules(args: &ReplayArgs, file: &Path, out: &mut impl Write) -> Result<(),
 
 fn run_check(path: &Path, out: &mut impl Write) -> Result<(), Failure> {
     let config = Config::read(path, &Registry::new())?;
+    config.check_for_gate()?;
     Ok(check::describe(path, &config, out)?)
 }
 

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
-use crate::frontend::routing::network;
 use crate::{Key, KeyRef};
 
 /// An owned key with one form for each value, so that equal keys compare equal.
@@ -36,6 +35,14 @@ impl<'de> Deserialize<'de> for OverrideKey {
     }
 }
 
+/// The error for a `key` that reads as an address or a network.
+pub(super) fn ambiguous(text: &str) -> String {
+    format!(
+        "key {text:?} is ambiguous: write ip = {text:?} for the address or network, \
+         or text = {text:?} for the string"
+    )
+}
+
 struct TextOrInteger;
 
 impl Visitor<'_> for TextOrInteger {
@@ -48,11 +55,8 @@ impl Visitor<'_> for TextOrInteger {
     fn visit_str<E: de::Error>(self, text: &str) -> Result<OverrideKey, E> {
         // This could mean the address or the text. Taking it as text would miss the address, and
         // taking it as both would let anyone who sends that text use the address's override.
-        if network::parse(text).is_some() && text.trim() == text {
-            return Err(E::custom(format_args!(
-                "key {text:?} is ambiguous: write ip = {text:?} for the address or network, \
-                 or text = {text:?} for the string"
-            )));
+        if text.parse::<IpAddr>().is_ok() {
+            return Err(E::custom(ambiguous(text)));
         }
         Ok(OverrideKey::Text(text.to_owned()))
     }

@@ -58,6 +58,7 @@ const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub(crate) gate: GateSettings,
+    gate_error: Option<ConfigError>,
     /// Sorted by id.
     resources: Vec<Resource>,
 }
@@ -71,11 +72,22 @@ impl Config {
             .map_err(|error| ConfigError::new(format_args!("cannot read the file: {error}")))
             .and_then(|bytes| Self::from_bytes(&bytes, registry))
             .map_err(|error| error.in_file(path))
+            .map(|config| Self {
+                gate_error: config.gate_error.map(|error| error.in_file(path)),
+                ..config
+            })
     }
 
     /// As [`read`](Self::read), for the text of a file.
     pub fn parse(text: &str, registry: &Registry) -> Result<Self, ConfigError> {
         Self::from_bytes(text.as_bytes(), registry)
+    }
+
+    /// Whether a gate would run this file. It refuses an override whose `key` reads as a network,
+    /// which would match no client. A registry takes such a key as text, since your own code may
+    /// pass that text to `check`.
+    pub fn check_for_gate(&self) -> Result<(), ConfigError> {
+        self.gate_error.clone().map_or(Ok(()), Err)
     }
 
     /// The resources, sorted by id.

@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use toml::Spanned;
 
-use super::key::OverrideKey;
+use super::error::ConfigError;
+use super::key::{OverrideKey, ambiguous};
 use super::resource::{KeyedBy, Rule};
 use super::source::{Checked, Source};
 use super::syntax::OverrideTable;
@@ -15,6 +17,19 @@ pub(super) enum Target {
     Key(OverrideKey),
     /// A network of more than one address.
     Network(IpNet),
+}
+
+/// The error for an override whose `key` reads as a network.
+pub(super) fn network_as_key(
+    source: Source<'_>,
+    table: &Spanned<OverrideTable>,
+) -> Option<ConfigError> {
+    match &table.get_ref().key {
+        Some(OverrideKey::Text(text)) if network::parse(text).is_some() => {
+            Some(source.fault(table.span().start, ambiguous(text)))
+        }
+        _ => None,
+    }
 }
 
 pub(super) fn target(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use toml::Spanned;
 
 use super::error::ConfigError;
-use super::overrides::{Target, target};
+use super::overrides::{Target, network_as_key, target};
 use super::policies::PolicyReader;
 use super::resource::{KeyedBy, LimiterSettings, Limits, Resource};
 use super::source::{Checked, Source};
@@ -26,6 +26,8 @@ pub(super) fn config(text: &str, registry: &Registry) -> Checked<Config> {
         ConfigError::new("no resources: add a [resources.NAME] table, or [resources] for none")
     })?;
     let gate = gate::settings(source, &document.gate)?;
+    let mut overrides = tables.values().flat_map(|table| &table.overrides);
+    let gate_error = overrides.find_map(|table| network_as_key(source, table));
     let starts = Vec::from_iter(tables.keys().map(|id| id.span().start));
     let resources: Vec<_> = (tables.into_iter())
         .map(|(id, table)| resource(source, registry, id, table))
@@ -43,7 +45,11 @@ pub(super) fn config(text: &str, registry: &Registry) -> Checked<Config> {
         }
         check_guard(resource, &resources).map_err(|cause| source.fault(start, cause))?;
     }
-    Ok(Config { gate, resources })
+    Ok(Config {
+        gate,
+        gate_error,
+        resources,
+    })
 }
 
 /// A header that nothing has verified needs a limit by address on the same requests.

@@ -112,6 +112,7 @@ impl File {
     }
 
     fn check(&self, config: &Config) -> Result<(), ConfigError> {
+        config.check_for_gate()?;
         if config.resources().is_empty() && self.rules.is_empty() {
             return Err(ConfigError::new(
                 "no resources: a gate needs at least one limit",

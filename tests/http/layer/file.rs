@@ -212,6 +212,10 @@ fn a_gate_and_its_reloads_follow_a_manual_clock_and_a_bad_file_changes_nothing()
     assert_eq!(rig.statuses([client(), client()]), [200, 429]);
     for (text, cause) in [
         ("[resources]", "at least one limit"),
+        (
+            "[resources.a]\nlimits = '9/day'\noverrides = [{ key = '10.0.0.0/8', exempt = true }]",
+            "write ip",
+        ),
         ("[resources.a]\nlimits = '9/day'\npaths = 'x'", "line 3"),
     ] {
         write(text);

@@ -1,5 +1,6 @@
 //! The TOML file.
 
 mod reading;
+mod released;
 mod reloading;
 mod rules;

@@ -130,10 +130,6 @@ fn a_bad_override_is_refused_with_its_line_and_cause() {
         ("key = 1.5, exempt = true", "a string or an integer"),
         ("key = '192.0.2.9', exempt = true", r#"ip = "192.0.2.9""#),
         (
-            "key = '198.51.100.0/24', exempt = true",
-            r#"ip = "198.51.100.0/24""#,
-        ),
-        (
             "ip = '::ffff:192.0.2.1', exempt = true",
             "already, on line 4",
         ),
@@ -203,4 +199,17 @@ fn custom_strategies_come_from_the_registry_which_stays_unchanged() {
     let config = Config::parse(text, &registry).unwrap();
     assert_eq!(config.resources()[0].policy().strategy().name(), "closed");
     assert!(registry.resources().is_empty());
+}
+
+#[test]
+fn each_file_in_the_manual_is_valid() {
+    for page in [
+        include_str!("../../../docs/rules.md"),
+        include_str!("../../../docs/recipes/login.md"),
+        include_str!("../../../docs/recipes/saas-api.md"),
+    ] {
+        let (_, rest) = page.split_once("```toml\n").unwrap();
+        let config = parse(rest.split_once("```").unwrap().0).unwrap();
+        assert_eq!(config.check_for_gate(), Ok(()));
+    }
 }

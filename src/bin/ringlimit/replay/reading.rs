@@ -91,7 +91,8 @@ impl Destination for Reading {
                 .ok_or(Reason::BadCost)?,
         };
         let request = Request { millis, cost };
-        // A bare IPv4 address that is no proxy is its own key already.
+        // A bare IPv4 address that is no proxy is its own key already. Not parsing and printing it
+        // halves the time of a replay.
         let is_final = || {
             !self.clients.has_proxies()
                 && key

@@ -14,21 +14,14 @@ impl Name {
     #[inline]
     pub fn new(key: &[u8], spill: &mut Vec<u8>) -> Self {
         let length = key.len();
-        // Two loads that overlap are much faster than a copy of unknown length.
-        let bytes = if length > MAX_INLINE {
+        if length > MAX_INLINE {
             let start = spill.len();
             spill.extend_from_slice(key);
             return Self::tagged(start as u128 | (length as u128) << 64, SPILLED);
-        } else if let (Some(&first), Some(&last)) = (key.first_chunk(), key.last_chunk()) {
-            let [first, last] = [first, last].map(|half| u128::from(u64::from_le_bytes(half)));
-            first | last << (8 * (length - 8))
-        } else if let (Some(&first), Some(&last)) = (key.first_chunk(), key.last_chunk()) {
-            let [first, last] = [first, last].map(|half| u64::from(u32::from_le_bytes(half)));
-            (first | last << (8 * (length - 4))).into()
-        } else {
-            (key.iter().rev()).fold(0, |bytes, &byte| bytes << 8 | u128::from(byte))
-        };
-        Self::tagged(bytes, length as u8)
+        }
+        let mut bytes = [0; 16];
+        bytes[..length].copy_from_slice(key);
+        Self::tagged(u128::from_le_bytes(bytes), length as u8)
     }
 
     /// A number that stands for this key alone, if the key is short.

@@ -7,7 +7,7 @@
 //! Fields are counted from the line's start or from its time, so that a space in a user name
 //! moves none of them.
 
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::{memchr, memchr_iter};
 
 use super::sample::{Field, Records, SAMPLE_RECORDS};
 use super::words::{NUMBERED, RequestPart, words};
@@ -144,23 +144,12 @@ impl AccessLog {
                     #[inline(always)]
                     |field| match field.checked_sub(NUMBERED).map(|named| NAMED[named].1) {
                         Some(Place::Time) => entry.time,
-                        Some(Place::Client) if let Some(client) = self.leading_client(&entry) => {
-                            client
-                        }
                         place => self.get(&entry, place, field).unwrap_or_default(),
                     },
                 ),
                 None => records.skip(offset, Reason::NoTime),
             }
         }
-    }
-
-    /// The client, if it is the line's first word and stands alone.
-    #[inline(always)]
-    fn leading_client<'a>(&self, entry: &Entry<'a>) -> Option<&'a [u8]> {
-        // A search of the whole line is vectorised, where one of a short text is not.
-        let word = entry.before.get(..memchr2(b' ', b'\t', entry.line)?)?;
-        (self.client == Some(0) && !matches!(word, [b'"', ..] | [.., b','])).then_some(word)
     }
 
     /// With no place, `field` is the number of a word.
