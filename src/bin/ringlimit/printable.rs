@@ -34,7 +34,8 @@ pub fn is_printable(character: char) -> bool {
     if character.is_ascii() {
         return !character.is_ascii_control();
     }
-    // Only after a letter does the standard library leave accents and vowel signs alone.
+    // `escape_debug` escapes accents and vowel signs at the start of a string, so test the
+    // character after a letter.
     String::from_iter(['a', character]).escape_debug().count() == 2
 }
 

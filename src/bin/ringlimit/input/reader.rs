@@ -28,7 +28,8 @@ const BLOCK_BYTES: RangeInclusive<usize> = 64 << 10..=384 << 10;
 
 const BLOCKS_PER_THREAD: usize = 2;
 
-/// Such as syslog in timestamped lines in Compose's output.
+/// The most wrappers around one another, as with syslog lines that have timestamps in Compose's
+/// output.
 const MAX_WRAPPERS: usize = 3;
 
 /// Reads the files in order, or standard input if there are none.
@@ -131,8 +132,7 @@ impl<'a, D: Destination> Reader<'a, D> {
             directives,
             source,
         };
-        // From a pool thread, handing out work costs no trip through the scheduler.
-        rayon::scope(|_| self.read_blocks(blocks, &mut file))?;
+        self.read_blocks(blocks, &mut file)?;
         let OpenFile { chosen, source, .. } = file;
         if source.requests == 0 {
             return Err(Problem::NoRequests(source.first_skipped.into_iter().next()));
@@ -238,7 +238,7 @@ fn detect(head: &[u8], options: &Options, most_wrappers: usize) -> Option<(Forma
         let inner = read_head(&mut wrapper.open(head)).ok()?;
         let (format, mut wrappers) = detect(&inner, options, most_wrappers - 1)?;
         wrappers.insert(0, wrapper);
-        // The first column of such a table looks like Compose's prefix.
+        // The first column of a table with `|` between its cells looks like Compose's prefix.
         (format.framing() != Framing::Rows { delimiter: b'|' } || wrapper != Wrapper::Compose)
             .then_some((format, wrappers))
     });

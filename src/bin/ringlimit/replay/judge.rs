@@ -19,7 +19,7 @@ const KEY: u8 = 0;
 pub struct Judge<'a> {
     policy: &'a Policy,
     limiter: RateLimiter,
-    /// After this long without a request, a key is as good as new.
+    /// After this long without a request, a key's usage has expired.
     rest_millis: u64,
     /// The start of the first window that the next user may have.
     free_from: u64,

@@ -25,20 +25,8 @@ impl Question<'_> {
         match strategy {
             StrategyKind::FixedWindow => self.fullest_block(),
             StrategyKind::TokenBucket => self.smallest_refill(burst),
-            _ if self.history.has_unit_costs() => self.busiest_window(),
             _ => self.fullest_window(),
         }
-    }
-
-    /// As `fullest_window`, but faster: a request can raise the record by 1 at most.
-    fn busiest_window(&self) -> u64 {
-        let mut most = 0;
-        for (index, request) in self.history.iter().enumerate() {
-            if self.history.get(index - most).millis + self.window.millis > request.millis {
-                most += 1;
-            }
-        }
-        most as u64
     }
 
     fn fullest_window(&self) -> u64 {

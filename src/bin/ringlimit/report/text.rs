@@ -109,7 +109,7 @@ pub(super) fn write_table(
     Ok(())
 }
 
-/// Never rounds "a few" to none or "nearly all" to all.
+/// A share that is not exactly 0 or 1 never prints as 0.0% or 100.0%.
 pub(super) fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.001 {
         "<0.1%".to_owned()

@@ -31,7 +31,8 @@ pub struct Partition {
     spill: Vec<u8>,
     users: Vec<u32>,
     times: Vec<u64>,
-    /// Ends after the last cost that is not 1.
+    /// Each request's cost. The list stops after the last cost that is not 1, so it is mostly
+    /// empty.
     costs: Vec<u32>,
     pub(super) span: Option<(u64, u64)>,
 }
@@ -91,16 +92,9 @@ impl Partition {
     }
 
     pub(super) fn append(&mut self, entries: &[Entry], spill: &[u8]) {
-        // Guess by hash first and compare keys after: in short loops the cache misses overlap.
-        let start = self.requests();
-        self.users.extend(entries.iter().map(|entry| {
-            let found = (self.index).find(widen(entry.hash), |&(hash, _)| hash == entry.hash);
-            found.map_or(u32::MAX, |&(_, user)| user)
-        }));
-        for (position, entry) in (start..).zip(entries) {
-            if !self.has_name(self.users[position], &entry.name, spill) {
-                self.users[position] = self.find_or_add(entry, spill);
-            }
+        for (position, entry) in (self.requests()..).zip(entries) {
+            let user = self.find_or_add(entry, spill);
+            self.users.push(user);
             if entry.cost != 1 {
                 self.costs.resize(position, 1);
                 self.costs.push(entry.cost);
@@ -119,7 +113,6 @@ impl Partition {
         })
     }
 
-    #[inline(never)]
     fn find_or_add(&mut self, Entry { name, hash, .. }: &Entry, spill: &[u8]) -> u32 {
         let is_it = |&(_, user): &(u32, u32)| self.has_name(user, name, spill);
         if let Some(&(_, user)) = self.index.find(widen(*hash), is_it) {
@@ -150,11 +143,6 @@ impl History<'_> {
     /// Where the requests stand in their partition.
     pub fn positions(&self) -> &[u32] {
         self.positions
-    }
-
-    /// True only if each request costs 1.
-    pub fn has_unit_costs(&self) -> bool {
-        self.costs.is_empty()
     }
 
     #[inline]

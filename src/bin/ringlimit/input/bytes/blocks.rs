@@ -33,7 +33,8 @@ impl Framing {
 
 #[derive(Clone, Default)]
 pub struct Block {
-    /// Longer than the text, so that it is not zeroed for each use.
+    /// It may be longer than the text. It is never shortened, so that it need not be zeroed again
+    /// for the next block.
     buffer: Vec<u8>,
     length: usize,
     first_line: u64,
@@ -96,7 +97,7 @@ impl<R: Read> Blocks<R> {
         }
     }
 
-    /// Says how many of the blocks there was input for.
+    /// Fills blocks from the input, and says how many there was input for.
     pub fn fill(&mut self, blocks: &mut [Block]) -> Result<usize, Problem> {
         for (filled, block) in blocks.iter_mut().enumerate() {
             if !self.has_more {
@@ -149,7 +150,8 @@ impl<R: Read> Blocks<R> {
         }
     }
 
-    /// Only a block's first record can be too long, since the block grew for its sake alone.
+    /// Only a block's first record can be too long, because a block grows past its usual size only
+    /// to hold that record.
     fn starts_too_long(&self, text: &[u8], end: usize) -> bool {
         match self.framing {
             Framing::Values => end == 0 && text.len() > MAX_RECORD_BYTES,

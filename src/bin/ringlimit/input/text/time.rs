@@ -108,25 +108,26 @@ impl TimeStyle {
 
     #[inline]
     pub fn read_after(&self, text: &[u8], last: &mut LastDate) -> Option<u64> {
+        if last.text == text {
+            return last.millis;
+        }
+        if let Some(millis) = last.with_fraction_of(text) {
+            return Some(millis);
+        }
         if self.pattern.is_none()
             && let Some(number) = Decimal::plain(text)
         {
             return self.count(number);
         }
-        if let Some(millis) = last.with_fraction_of(text) {
-            return Some(millis);
-        }
-        if last.text != text {
-            text.clone_into(&mut last.text);
-            last.fraction = fraction_in(text).filter(|_| self.pattern.is_none());
-            let text = text.trim_ascii();
-            last.millis = match self.date(text) {
-                None if self.pattern.is_none() => {
-                    Decimal::read(text, self.comma).and_then(|number| self.count(number))
-                }
-                date => date,
-            };
-        }
+        text.clone_into(&mut last.text);
+        last.fraction = fraction_in(text).filter(|_| self.pattern.is_none());
+        let text = text.trim_ascii();
+        last.millis = match self.date(text) {
+            None if self.pattern.is_none() => {
+                Decimal::read(text, self.comma).and_then(|number| self.count(number))
+            }
+            date => date,
+        };
         last.millis
     }
 
@@ -148,7 +149,7 @@ impl TimeStyle {
 
     #[inline]
     fn count(&self, Decimal { whole, billionths }: Decimal) -> Option<u64> {
-        // Each unit gets the numbers that it reads as a date from 1973 to 5138.
+        // Choose the unit under which the number is a date from 1973 to 5138.
         let unit = self.unit.unwrap_or(match whole {
             ..100_000_000_000 => Unit::Seconds,
             100_000_000_000..100_000_000_000_000 => Unit::Millis,
@@ -163,7 +164,8 @@ impl TimeStyle {
             Unit::Millis => whole,
             Unit::Micros => whole / 1_000,
             Unit::Nanos => whole / 1_000_000,
-            // Rounded, since a second is no finite decimal of a day.
+            // Round to the nearest millisecond, because a second is not a finite decimal fraction
+            // of a day.
             Unit::SpreadsheetDays => (whole.checked_sub(EPOCH_DAY)?.saturating_mul(86_400_000))
                 .saturating_add((billionths * 864 + 5_000) / 10_000),
         };

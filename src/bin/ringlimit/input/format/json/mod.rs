@@ -22,11 +22,11 @@ const MAX_NAME_BYTES: usize = 256;
 
 pub struct Json {
     pub framing: Framing,
-    /// To each field.
+    /// The path to each field.
     paths: Vec<Path>,
 }
 
-/// Whether JSON records start with this line, with which `text` starts.
+/// Whether `text`, whose first line is `line`, starts with JSON records.
 pub fn starts_at(text: &[u8], line: &[u8]) -> bool {
     let is_record =
         matches!(line, [b'{' | b'[', ..]) && serde_json::from_slice::<IgnoredAny>(line).is_ok();

@@ -35,7 +35,8 @@ pub fn texts<'a>(json: &'a [u8], paths: &[&[Step]]) -> Option<Few<Cow<'a, str>>>
 
 /// A number stays as it is written. Of a list, such as a header's values, the first counts.
 fn text<'a>(mut value: &'a RawValue, mut path: &[Step]) -> Option<Cow<'a, str>> {
-    // One list for each step, so that the work stays linear however deep lists are nested.
+    // Each step looks inside at most one list, so that the work stays linear however deep lists are
+    // nested.
     let mut may_be_list = true;
     loop {
         let json = value.get();

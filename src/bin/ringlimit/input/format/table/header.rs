@@ -6,7 +6,8 @@ use crate::input::options::Options;
 use crate::input::text::names;
 use crate::input::text::time::TimeStyle;
 
-/// Of delimiters that do equally well the last wins: a comma may be a decimal mark.
+/// If several delimiters fit equally well, the last wins, because a comma may also be a decimal
+/// mark.
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
 /// Text with more cells to a row is not taken for a table. Spreadsheets stop here too.
@@ -26,7 +27,8 @@ struct Row {
     offset: usize,
     cells: Vec<Vec<u8>>,
     has_time: bool,
-    /// For how many of the key and the time it has a name, if it could be the header.
+    /// If the row could be the header: how many of the key and the time it has a known name for,
+    /// from 0 to 2.
     names: usize,
 }
 
@@ -106,7 +108,8 @@ impl Rows {
             true
         });
 
-        // One known name is too little to go by once the requests have begun.
+        // A row with only one known name counts as the header only if it comes before the first row
+        // with a time.
         let untimed = rows.iter().take_while(|row| !row.has_time).count();
         let header = (rows.iter().position(|row| row.names == 2))
             .or_else(|| rows[..untimed].iter().rposition(|row| row.names == 1));

@@ -79,7 +79,8 @@ pub(super) fn for_each_row(
     }
 }
 
-/// Drops the spaces around a cell, and quotes that were not seen as such behind a space.
+/// Drops the spaces around a cell. In `a, "b"` the CSV reader takes the quotes for text, so they
+/// are dropped too.
 #[inline(always)]
 pub(super) fn trim(cell: &[u8]) -> &[u8] {
     // Most cells need no trimming. Testing for that first saves a tenth of a replay's time.
