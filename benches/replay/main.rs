@@ -32,8 +32,11 @@ paths = ["/api/{*rest}"]
 limits = ["10/1m", "1000/1d"]
 "#;
 
-/// Each side gets at least one run, and more while they fit this time. The median counts.
+/// A command runs at least once, and again until this time is up. The median counts.
 const TIME_FOR_RUNS: Duration = Duration::from_secs(3);
+
+/// The same, while it has had fewer than three runs.
+const TIME_FOR_THREE: Duration = Duration::from_secs(12);
 
 struct Run {
     time: Duration,
@@ -196,7 +199,14 @@ fn ringlimit(path: &Path) -> Command {
 
 fn median_run(command: &Command) -> Result<Run> {
     let (start, mut runs) = (Instant::now(), Vec::new());
-    while runs.is_empty() || start.elapsed() < TIME_FOR_RUNS {
+    let time = |runs: usize| {
+        if runs < 3 {
+            TIME_FOR_THREE
+        } else {
+            TIME_FOR_RUNS
+        }
+    };
+    while runs.is_empty() || start.elapsed() < time(runs.len()) {
         runs.push(run(command)?);
     }
     runs.sort_by_key(|run| run.time);
