@@ -116,5 +116,14 @@ async fn a_day_takes_no_usage_from_a_month_of_the_same_name() {
             assert_eq!(admitted(&at(&day, time), &key, 1).await, 1, "{key}");
         }
         assert_eq!(admitted(&at(&month, third), &key, 9).await, 0, "{key}");
+
+        // Here the day writes first, and the two then take turns.
+        let key = format!("turns {key}");
+        for (limiter, time) in [(&day, first), (&month, first), (&day, second)] {
+            assert_eq!(admitted(&at(limiter, time), &key, 1).await, 1, "{key}");
+        }
+        assert_ne!(admitted(&at(&month, second), &key, 9).await, 0, "{key}");
+        assert_eq!(admitted(&at(&day, third), &key, 1).await, 1, "{key}");
+        assert_eq!(admitted(&at(&month, third), &key, 9).await, 0, "{key}");
     }
 }
