@@ -43,7 +43,8 @@ pub fn report(example: &str, options: &Options) {
     let [low, kept, high] = quartiles(rates.iter().map(|[without, with]| 100.0 * with / without));
     println!(
         "{example}: {without:.0} requests/s without the limiter, {with:.0} with it; \
-         keeps {kept:.1}% (median of {pairs} pairs, quartiles {low:.1}% and {high:.1}%)"
+         keeps {kept:.1}% (median of {pairs} pairs, quartiles {low:.1}% and {high:.1}%); \
+         target 97%"
     );
 }
 

@@ -58,8 +58,9 @@ type Contender = Box<dyn FnMut(u32) -> f64>;
 
 pub fn report(clients: u32, rounds: u32) {
     println!(
-        "ns added to a request; {clients} IPv4 clients, one thread, median of {rounds} rounds\n"
+        "ns added to a request; {clients} IPv4 clients, one thread, median of {rounds} rounds"
     );
+    println!("\nTarget: a ratio of at most 0.5 for allowed requests with as many headers\n");
     println!(
         "| request | strategy | quota headers, ours : theirs | ringlimit | without `Client` | tower_governor | ratio | without `Client` |"
     );
@@ -88,6 +89,7 @@ pub fn report(clients: u32, rounds: u32) {
 
 /// A file with two limits by header on each route, and some networks.
 pub fn report_files(clients: u32, rounds: u32) {
+    println!("\nTargets: a growth of at most 1.5, and a ratio of at most 1");
     println!(
         "\n| quota headers | 20 routes, 10 networks | 1,000 and 10,000 | growth | tower_governor, one limit | ratio |"
     );

@@ -32,7 +32,7 @@ async fn main() {
     let server = Server::start();
     println!("server {}", server.info("redis_version"));
     println!(
-        "{:<44}{:>12}{:>12}{:>8}",
+        "{:<44}{:>12}{:>12}{:>8}  target",
         "", "sorted set", "ringlimit", "ratio"
     );
     if wanted("allowed") {
@@ -65,13 +65,14 @@ async fn main() {
 async fn allowed(server: &Server) {
     let engines = Engine::both(server, &log(100, 60_000)).await;
     let rates = allowed_rates(&engines, &[server], KEYS).await;
-    row("allowed, 10,000 keys, decisions/s", rates);
+    row("allowed, 10,000 keys, decisions/s", "≥ 3", rates);
 }
 
 async fn hot(server: &Server) {
     let engines = Engine::both(server, &log(1_000_000, 60_000)).await;
     row(
         "allowed, one key, decisions/s",
+        "≥ 10",
         allowed_rates(&engines, &[server], 1).await,
     );
 }
@@ -87,6 +88,7 @@ async fn cluster(server: &Server) {
     let servers: Vec<_> = nodes.iter().chain([server]).collect();
     row(
         "allowed, Cluster of three, decisions/s",
+        "none",
         allowed_rates(&engines, &servers, KEYS).await,
     );
 }
@@ -125,7 +127,11 @@ async fn threads(server: &Server) {
             rates.push((threads * REQUESTS) as f64 / started.elapsed().as_secs_f64());
         }
     }
-    row("remembered denials/s, 1 thread and 2", rates.map(median));
+    row(
+        "remembered denials/s, 1 thread and 2",
+        "≥ 1.8",
+        rates.map(median),
+    );
 }
 
 /// 1,000 spent keys. A round lasts long enough for remembered denials to be asked again.
@@ -142,7 +148,11 @@ async fn flood(server: &Server) {
             rates.push(drive(engine, keys, 0..requests, false).await);
         }
     }
-    row("flood from denied keys, decisions/s", rates.map(median));
+    row(
+        "flood from denied keys, decisions/s",
+        "≥ 20",
+        rates.map(median),
+    );
 }
 
 async fn memory(server: &Server) {
@@ -158,6 +168,7 @@ async fn memory(server: &Server) {
         }
         row(
             &format!("server bytes per key of {requests} requests"),
+            "≤ 0.5",
             bytes,
         );
     }
@@ -182,7 +193,7 @@ async fn lone(server: &Server) {
             micros.extend(caller.await.unwrap());
         }
     }
-    row("lone call, microseconds", micros.map(median));
+    row("lone call, microseconds", "≤ 1.2", micros.map(median));
 }
 
 /// Full logs on the caller's time, so that each request expires one entry and adds one.
@@ -252,7 +263,7 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-fn row(label: &str, [sorted_set, ringlimit]: [f64; 2]) {
+fn row(label: &str, target: &str, [sorted_set, ringlimit]: [f64; 2]) {
     let ratio = ringlimit / sorted_set;
-    println!("{label:<44}{sorted_set:>12.1}{ringlimit:>12.1}{ratio:>8.2}");
+    println!("{label:<44}{sorted_set:>12.1}{ringlimit:>12.1}{ratio:>8.2}  {target}");
 }
