@@ -11,7 +11,7 @@ use super::waiter::{InThread, Queue, Sleeper, Waiter};
 use super::{At, RateLimiter};
 use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
-use crate::model::time::{When, caller_millis};
+use crate::model::time::When;
 use crate::strategies::Demand;
 
 impl RateLimiter {
@@ -115,8 +115,7 @@ impl Shared {
         is_first: bool,
         time: Option<Duration>,
     ) -> Decision {
-        let Some(when) = time.map_or(Some(When::Live), |time| caller_millis(time).map(When::At))
-        else {
+        let Some(when) = When::given_or_live(time) else {
             return self.time_out_of_range();
         };
         if !is_first {

@@ -68,6 +68,14 @@ pub(crate) enum When {
     At(u64),
 }
 
+impl When {
+    /// The caller's time, or the live clock if there is none. `None` if that time is out of range.
+    #[inline(always)]
+    pub(crate) fn given_or_live(time: Option<Duration>) -> Option<Self> {
+        time.map_or(Some(Self::Live), |time| caller_millis(time).map(Self::At))
+    }
+}
+
 /// The time of a request, on each clock that a strategy may follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Now {

@@ -213,7 +213,7 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>)
         let results = join_all(keys.map(convert)).await;
         missed += results
             .iter()
-            .filter(|final_result| !matches!(final_result, CallResult::Ran(_)))
+            .filter(|result| !matches!(result, CallResult::Ran(_)))
             .count();
     }
     if missed != 0 {

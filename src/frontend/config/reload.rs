@@ -54,8 +54,7 @@ impl Reloader {
     /// Each further limit of a resource is listed by itself, such as `api/1s` beside `api`, and
     /// overrides for networks are left out. Only a gate applies those together.
     pub fn apply(&self, config: &Config) {
-        let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        self.change(&mut in_force, config, || ());
+        self.apply_in_steps(config, || ());
     }
 }
 
@@ -64,8 +63,7 @@ impl Reloader<crate::redis::RedisRegistry> {
     /// As `apply` in process. If the server cannot decide one of the policies, nothing changes.
     pub fn try_apply(&self, config: &Config) -> Result<(), ConfigError> {
         self.check_without_gate(config)?;
-        let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        self.change(&mut in_force, config, || ());
+        self.apply_in_steps(config, || ());
         Ok(())
     }
 }
@@ -94,9 +92,8 @@ impl<R: Backend> Reloader<R> {
         &self.registry
     }
 
-    /// Applies a file that the registry has checked, for a gate. `before_changes` runs once all the
-    /// file's limiters exist, and before any existing one changes.
-    #[cfg(feature = "http")]
+    /// Applies a file that the registry has checked. `before_changes` runs once all the file's
+    /// limiters exist, and before any existing one changes.
     pub(crate) fn apply_in_steps(&self, config: &Config, before_changes: impl FnOnce()) {
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
         self.change(&mut in_force, config, before_changes);

@@ -13,7 +13,7 @@ use super::outcome::Outcome;
 use super::rule::{FEW, Match};
 use super::settlement::Reserved;
 use crate::limiter::LocalRequest;
-use crate::model::time::{When, caller_millis};
+use crate::model::time::When;
 use crate::strategies::Demand;
 use crate::{Decision, Denial, Key, Permit};
 
@@ -269,7 +269,7 @@ fn ask<'a>(
         EngineKind::Local(limiter, tier) => Some(LocalRequest {
             limiter,
             tier: tier.as_ref(),
-            when: now.map_or(Some(When::Live), |now| caller_millis(now).map(When::At)),
+            when: When::given_or_live(now),
             is_reserved: may_undo || matched.settlement().is_some(),
         }),
         #[cfg(feature = "redis")]

@@ -24,9 +24,9 @@ pub(super) struct Labels {
     limits: Vec<Signature>,
     /// The value of `RateLimit-Policy`, unless no limit is advertised.
     pub(super) policy: Option<HeaderValue>,
-    /// For each answer, its name in quotes.
+    /// For each decision, its name in quotes.
     pub(super) names: Vec<String>,
-    /// For each answer, the start of its item in `RateLimit`, after a comma and a space.
+    /// For each decision, the start of its item in `RateLimit`, after a comma and a space.
     pub(super) states: Vec<String>,
 }
 

@@ -323,7 +323,7 @@ impl Limit {
             .check_exceptions()
             .map_err(BuildError::InvalidRule)?;
         rule.settlement = settlement.map(Arc::new);
-        if let Some((_, name)) = rule.in_flight.as_mut().filter(|(_, name)| name.is_empty()) {
+        if let Some((_, name)) = &mut rule.in_flight {
             *name = rule.tiers[OWN].first().map_or("in-flight".into(), |first| {
                 format!("{}/in-flight", first.name())
             });

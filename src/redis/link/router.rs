@@ -272,11 +272,11 @@ impl Router {
         (self.is_refreshing, self.refreshes) = (true, self.refreshes.wrapping_add(1));
         let member = candidates[self.refreshes % candidates.len()].clone();
         let dialer = Arc::clone(&self.dialer);
-        let refresh_topology = async move {
+        let refresh = async move {
             sleep(REFRESH_PAUSE).await;
             Job::Refreshed((dialer.dial(&member, 0).await.ok()).and_then(|dialed| dialed.topology))
         };
-        self.jobs.push(refresh_topology.boxed());
+        self.jobs.push(refresh.boxed());
     }
 
     /// After a failover the old primary may take writes for some seconds more, which are then lost.

@@ -46,12 +46,6 @@ struct User {
     counts: Counts,
 }
 
-impl User {
-    fn denials(&self) -> u32 {
-        self.counts.denied + self.counts.shadow_denied
-    }
-}
-
 impl<'a> RulesSummary<'a> {
     /// It lists the `top` most denied users of each resource, or with no such number all users.
     pub fn new(
@@ -74,7 +68,7 @@ impl<'a> RulesSummary<'a> {
             (&'a ringlimit::config::Resource, _),
             HashMap<&OwnedKey, Counts, _>,
         )| {
-            let is_denied = |counts: &Counts| counts.denied + counts.shadow_denied != 0;
+            let is_denied = |counts: &Counts| counts.denials() != 0;
             let listed = users
                 .iter()
                 .filter(|(_, counts)| top.is_none() || is_denied(counts));
@@ -83,7 +77,7 @@ impl<'a> RulesSummary<'a> {
                 counts,
             }));
             most_denied.sort_unstable_by(|a, b| {
-                let rank = |user: &User| Reverse((user.denials(), user.counts.requests));
+                let rank = |user: &User| Reverse((user.counts.denials(), user.counts.requests));
                 (rank(a), &a.key).cmp(&(rank(b), &b.key))
             });
             most_denied.truncate(top.unwrap_or(usize::MAX));

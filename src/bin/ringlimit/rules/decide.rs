@@ -24,6 +24,13 @@ pub struct Counts {
     pub shadow_denied: u32,
 }
 
+impl Counts {
+    /// Both those that were enforced and those that were not.
+    pub fn denials(&self) -> u32 {
+        self.denied + self.shadow_denied
+    }
+}
+
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.requests += other.requests;

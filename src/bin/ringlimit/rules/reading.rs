@@ -10,6 +10,7 @@ use ringlimit::http::replay::{Replay, Route};
 
 use super::needs::Fields;
 use crate::input::{Chooser, Chosen, ClientFields, Destination, Problem, Reason};
+use crate::traffic::join_spans;
 
 /// In place of a cost, for a charge that stays as it is.
 pub const UNSETTLED: u32 = u32::MAX;
@@ -183,9 +184,7 @@ impl Destination for Reading<'_> {
             }
             self.requests += times.len() as u32;
             let instants = times.drain(..).map(|millis| (millis, millis));
-            self.span = instants
-                .chain(self.span)
-                .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+            self.span = instants.chain(self.span).reduce(join_spans);
         }
     }
 }

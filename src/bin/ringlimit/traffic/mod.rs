@@ -10,8 +10,8 @@ use ahash::RandomState;
 use rayon::prelude::*;
 
 use self::name::Name;
-use self::partition::{Entry, join_spans};
-pub use self::partition::{History, Partition, Request};
+use self::partition::Entry;
+pub use self::partition::{History, Partition, Request, join_spans};
 
 const PARTITIONS: usize = 64;
 

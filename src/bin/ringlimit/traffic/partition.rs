@@ -18,7 +18,8 @@ pub(super) struct Entry {
     pub(super) name: Name,
 }
 
-pub(super) fn join_spans(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
+/// A span is an earliest and a latest time.
+pub fn join_spans(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
     (a.0.min(b.0), a.1.max(b.1))
 }
 

@@ -74,11 +74,8 @@ impl<'a> Chooser<'a> {
             }
             return (client.map(Some)).ok_or_else(|| self.undecided(Role::Key, &candidates));
         }
-        let is_named = |field: usize, test: fn(&str) -> bool| {
-            self.fields[field].name.as_deref().is_some_and(test)
-        };
         let mut known = self.ranked(names::key_rank);
-        known.retain(|&field| !(needs_address && is_named(field, names::is_user)));
+        known.retain(|&field| !(needs_address && self.fields[field].has_name(names::is_user)));
         // A field that is blank far more often than another is passed over.
         let filled = |field: usize| self.fields[field].values.len();
         let most = known.iter().map(|&field| filled(field)).max();
@@ -86,13 +83,11 @@ impl<'a> Chooser<'a> {
             return Ok(None);
         };
         let mut rivals = self.namesakes(best);
-        if is_named(best, names::is_common_address) {
+        if self.fields[best].has_name(names::is_common_address) {
             let differs = |field: usize| self.fields[field].values != self.fields[best].values;
-            rivals.extend(
-                addresses()
-                    .into_iter()
-                    .filter(|&field| is_named(field, names::is_common_address) && differs(field)),
-            );
+            rivals.extend(addresses().into_iter().filter(|&field| {
+                self.fields[field].has_name(names::is_common_address) && differs(field)
+            }));
         }
         self.only(Role::Key, &rivals)
     }

@@ -24,9 +24,9 @@ impl ClientFields {
         clients: &Clients,
     ) -> Option<(Self, Option<&'static str>)> {
         let fields = chooser.fields;
-        let is_named = |test: fn(&str) -> bool| fields[peer].name.as_deref().is_some_and(test);
-        let holds_addresses = fields[peer].mostly(is_address) && !is_named(names::is_user);
-        if !is_named(names::is_address) && !holds_addresses {
+        let holds_addresses =
+            fields[peer].mostly(is_address) && !fields[peer].has_name(names::is_user);
+        if !fields[peer].has_name(names::is_address) && !holds_addresses {
             return None;
         }
         let forwarded = match clients.header().as_str() {

@@ -10,7 +10,7 @@
 use memchr::{memchr, memchr_iter};
 
 use super::sample::{Field, Records, SAMPLE_RECORDS};
-use super::words::{NUMBERED, RequestPart, words};
+use super::words::{NUMBERED, RequestPart, starts_like_date, words};
 use crate::input::bytes::lines::lines;
 use crate::input::options::Options;
 use crate::input::problem::Reason;
@@ -180,11 +180,7 @@ impl<'a> Entry<'a> {
     fn split(line: &'a [u8]) -> Option<Self> {
         memchr_iter(b'[', line).find_map(|open| {
             let (before, rest) = (&line[..open], &line[open + 1..]);
-            let starts_like_date = matches!(
-                rest,
-                [b'0'..=b'9', _, b'/', ..] | [b'0'..=b'9', _, _, _, b'-' | b'/', ..]
-            );
-            if !starts_like_date || !matches!(before.last(), None | Some(b' ' | b'\t')) {
+            if !starts_like_date(rest) || !matches!(before.last(), None | Some(b' ' | b'\t')) {
                 return None;
             }
             let close = memchr(b']', &rest[..rest.len().min(MAX_DATE_BYTES)])?;

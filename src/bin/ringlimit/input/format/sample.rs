@@ -40,7 +40,11 @@ impl Field {
     }
 
     pub fn is_named(&self, wanted: &str) -> bool {
-        (self.name.as_deref()).is_some_and(|name| names::same(name, wanted))
+        self.has_name(|name| names::same(name, wanted))
+    }
+
+    pub fn has_name(&self, test: impl FnOnce(&str) -> bool) -> bool {
+        self.name.as_deref().is_some_and(test)
     }
 
     pub fn example(&self) -> String {

@@ -73,13 +73,18 @@ impl Word<'_> {
         self.opening == 0 && digits.first().is_some_and(u8::is_ascii_digit)
     }
 
-    /// Whether it starts like `2026-03-14T09` or `14/Mar/2026`.
     pub fn is_date(&self) -> bool {
-        matches!(
-            self.text,
-            [b'0'..=b'9', _, b'/', ..] | [b'0'..=b'9', _, _, _, b'-' | b'/', ..]
-        )
+        starts_like_date(self.text)
     }
+}
+
+/// Whether a text starts like `2026-03-14T09` or `14/Mar/2026`.
+#[inline]
+pub fn starts_like_date(text: &[u8]) -> bool {
+    matches!(
+        text,
+        [b'0'..=b'9', _, b'/', ..] | [b'0'..=b'9', _, _, _, b'-' | b'/', ..]
+    )
 }
 
 /// A word that is cut short before its closing quote or bracket is left out.
