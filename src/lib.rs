@@ -10,6 +10,7 @@
 //!
 //! - [`RateLimiter`] applies one [`Policy`] to many [keys](Key), and gives each request a
 //!   [`Decision`]. [`check_all`] decides one request against several.
+//! - A [`Plan`] is another limit on the same usage, which a request can bring.
 //! - [`Registry`] holds a limiter for each named resource.
 //! - [`Strategy`] is the trait for an algorithm of your own.
 //! - [`solution`] decides a whole list of requests.
@@ -51,7 +52,7 @@ pub use frontend::metrics;
 #[cfg(feature = "snapshot")]
 pub use frontend::snapshot;
 pub use limiter::{
-    At, Builder, Charge, GroupDecision, InFlight, Permit, RateLimiter, Reservation, Stats,
+    At, Builder, Charge, GroupDecision, InFlight, Permit, Plan, RateLimiter, Reservation, Stats,
     Violation, check_all, solution,
 };
 pub use model::custom::{CustomStrategy, Strategy, Verdict};

@@ -90,13 +90,15 @@ pub(super) fn measure_rate(cycles: u64, nanos: u64, took: u64) -> CycleRate {
     CycleRate(RATE.load(Relaxed))
 }
 
+pub(super) const MAY_BE_USABLE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+
 /// Whether the kernel's own clock is the cycle counter. It then has found that the counter runs
 /// at one steady rate and agrees between cores.
 pub(super) fn is_usable() -> bool {
     const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     static IS_USABLE: LazyLock<bool> =
         LazyLock::new(|| std::fs::read_to_string(SOURCE).is_ok_and(|name| name.trim() == "tsc"));
-    cfg!(all(target_os = "linux", target_arch = "x86_64")) && *IS_USABLE
+    MAY_BE_USABLE && *IS_USABLE
 }
 
 #[cfg(target_arch = "x86_64")]

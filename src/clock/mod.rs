@@ -50,12 +50,25 @@ pub(crate) fn read(when: When) -> Now {
     }
 }
 
+/// As [`read`], but `None` if that would have to ask the system.
+#[inline(always)]
+pub(crate) fn try_read(when: When) -> Option<Now> {
+    match when {
+        When::Live if cycles::MAY_BE_USABLE => ANCHOR.with(Anchor::elapsed).map(after_anchor),
+        _ => Some(read(when)),
+    }
+}
+
 #[inline(always)]
 pub(crate) fn now() -> Now {
-    let since_anchor = ANCHOR.with(Anchor::elapsed).unwrap_or_else(|| {
+    after_anchor(ANCHOR.with(Anchor::elapsed).unwrap_or_else(|| {
         ask_system();
         0
-    });
+    }))
+}
+
+#[inline(always)]
+fn after_anchor(since_anchor: u32) -> Now {
     let steady = ANCHOR.with(|anchor| anchor.steady.get());
     Now {
         steady: Moment {
@@ -84,7 +97,7 @@ impl Anchor {
     /// The part of a millisecond since this reading, if it can be counted.
     #[inline(always)]
     fn elapsed(&self) -> Option<u32> {
-        if self.span.get() == 0 {
+        if !cycles::MAY_BE_USABLE {
             return None;
         }
         let elapsed = cycles::count().wrapping_sub(self.cycles.get());

@@ -81,7 +81,7 @@ impl<'a> At<'a> {
     /// See [`RateLimiter::reserve`].
     #[inline]
     pub fn reserve(self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        self.shared.reserve(key.as_key(), cost, self.when())
+        self.shared.reserve(key.as_key(), None, cost, self.when())
     }
 
     /// See [`RateLimiter::settle`].

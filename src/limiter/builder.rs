@@ -9,7 +9,7 @@ use crate::model::error::Error;
 use crate::model::manual_clock::ManualClock;
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::rules::unique_id;
+use crate::store::state::rules::unique_id;
 use crate::store::{Budget, Store, WhenFull};
 
 pub(super) fn not_zero(cap: usize, otherwise: Error) -> Result<usize, Error> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::RateLimiter;
 use super::group::{Charge, decide_all};
+use super::request::Operation;
 use super::reservation::{Reservation, ReservationInfo};
 use super::shared::Shared;
 use super::waiter::Queue;
@@ -12,18 +13,24 @@ use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::rules::Rules;
+use crate::store::Limit;
+use crate::store::state::plan::PreparedPlan;
+use crate::store::state::rules::Rules;
 use crate::strategies::Demand;
 use crate::sync::pinned;
 
-/// A policy that a request can name in place of its limiter's. A key keeps its usage from one
-/// tier to the next.
+/// A policy that a request can name in place of its limiter's, and of any override. A key keeps its
+/// usage from one tier to the next.
 #[derive(Clone)]
-pub(crate) struct Tier(Arc<Rules>);
+pub(crate) struct Tier {
+    rules: Arc<Rules>,
+    /// The same policy as a plan, which converts nothing.
+    plan: Option<Arc<PreparedPlan>>,
+}
 
 impl Tier {
     pub(crate) fn policy(&self) -> Option<&Policy> {
-        self.0.policy.as_ref()
+        self.rules.policy.as_ref()
     }
 }
 
@@ -42,9 +49,14 @@ impl<'a> LocalRequest<'a> {
     #[inline(always)]
     pub(crate) fn decide(self, key: impl Key, demand: Demand) -> Decision {
         let shared = &*self.limiter.shared;
-        match (self.when, self.tier) {
-            (Some(When::Live), None) => shared.decide_uncounted(key, move || (demand, When::Live)),
-            (Some(when), tier) => decide_in(shared, tier, key.as_key(), demand, when),
+        match (self.when, self.limit(&key)) {
+            (Some(When::Live), Limit::Own) => {
+                shared.decide(key, move || Operation::uncounted(demand, When::Live))
+            }
+            (Some(When::Live), Limit::Plan(plan)) => shared.decide(key, move || {
+                Operation::uncounted(demand, When::Live).under(plan)
+            }),
+            (Some(when), limit) => decide_by(shared, limit, key.as_key(), demand, when),
             (None, _) => shared.time_out_of_range(),
         }
     }
@@ -53,9 +65,25 @@ impl<'a> LocalRequest<'a> {
     #[inline(always)]
     pub(crate) fn charge(self, key: KeyRef<'a>, cost: u32) -> Charge<'a> {
         let mut charge = Charge::new(&self.limiter.shared, key, cost, self.when);
-        (charge.claim.tier, charge.claim.is_reserved) =
-            (self.tier.map(|tier| &tier.0), self.is_reserved);
+        (charge.claim.limit, charge.claim.is_reserved) = (self.limit(&key), self.is_reserved);
         charge
+    }
+
+    /// A tier's plan serves unless it would yield to an override, or the limiter's window has changed.
+    #[inline(always)]
+    fn limit(self, key: &impl Key) -> Limit<'a> {
+        match self.tier {
+            None => Limit::Own,
+            Some(Tier {
+                plan: Some(prepared),
+                ..
+            }) if self.limiter.shared.store.current.takes(&prepared.plan)
+                && !self.limiter.has_override(key.as_key()) =>
+            {
+                Limit::Plan(&prepared.plan)
+            }
+            Some(tier) => Limit::Tier(&tier.rules),
+        }
     }
 
     /// Charges all or none. For each charge that asked for a reservation, `keep` gets its index and
@@ -71,7 +99,7 @@ impl<'a> LocalRequest<'a> {
             if let Ok(info) = ReservationInfo::new(shared.id, decisions[index], claim.cost) {
                 keep(
                     index,
-                    Reservation::new(info, shared.hash(claim.key), ticket),
+                    Reservation::new(info, shared.hash(claim.key), ticket, claim.limit.plan()),
                 );
             }
         }
@@ -79,17 +107,17 @@ impl<'a> LocalRequest<'a> {
 }
 
 #[inline(never)]
-fn decide_in(
+fn decide_by(
     shared: &Shared,
-    tier: Option<&Tier>,
+    limit: Limit<'_>,
     key: KeyRef<'_>,
     demand: Demand,
     when: When,
 ) -> Decision {
-    let (key, tier) = (shared.hash(key), tier.map(|tier| &tier.0));
+    let key = shared.hash(key);
     (shared.store).pinned(|store| {
         (store
-            .decide_in::<()>(tier, &key, store.find(&key), demand, when)
+            .decide::<()>(&key, store.find(&key), limit, demand, when)
             .0)
             .decision
     })
@@ -102,7 +130,17 @@ impl RateLimiter {
     }
 
     pub(crate) fn tier(&self, policy: Policy) -> Tier {
-        Tier(self.shared.store.tier(policy))
+        let plan = self.shared.store.plan(policy.clone()).ok();
+        Tier {
+            plan,
+            ..self.brief_tier(policy)
+        }
+    }
+
+    /// A tier that is cheap to make, as it leaves the limiter's states as they are laid out.
+    pub(crate) fn brief_tier(&self, policy: Policy) -> Tier {
+        let rules = self.shared.store.tier(policy);
+        Tier { rules, plan: None }
     }
 
     /// The policy of the key's override, or `Some(None)` for an exemption.

@@ -9,7 +9,8 @@ use super::shared::Shared;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::group::{Claim, FEW, Tickets, decide_group};
+use crate::store::Limit;
+use crate::store::calls::group::{Claim, FEW, Tickets, decide_group};
 use crate::sync::{Guard, pinned};
 
 /// A cost for one key of one limiter, from [`RateLimiter::charge`](crate::RateLimiter::charge).
@@ -31,7 +32,7 @@ impl<'a> Charge<'a> {
             key,
             cost,
             when: when.unwrap_or(When::At(0)),
-            tier: None,
+            limit: Limit::Own,
             is_reserved: false,
         };
         Self {
@@ -149,9 +150,7 @@ fn decide_merged(charges: &[Charge<'_>], decisions: &mut [Decision], guard: &Gua
         if charge.claim.is_reserved
             && let Ok(found) = merged_tickets.binary_search_by_key(&index, |(index, _)| *index)
         {
-            let (_, mut ticket) = merged_tickets[found];
-            ticket.0.cost = charge.claim.cost;
-            tickets.push((position, ticket));
+            tickets.push((position, merged_tickets[found].1.part(charge.claim.cost)));
         }
     }
     tickets

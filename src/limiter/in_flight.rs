@@ -7,8 +7,8 @@ use crossbeam_utils::CachePadded;
 use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::model::key::Key;
-use crate::store::key::{HashedKey, KeyHasher};
-use crate::store::rules::unique_id;
+use crate::store::state::rules::unique_id;
+use crate::store::tables::key::{HashedKey, KeyHasher};
 
 const SHARDS: usize = 64;
 

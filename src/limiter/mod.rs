@@ -6,6 +6,7 @@ mod builder;
 mod for_gate;
 mod group;
 mod in_flight;
+mod plan;
 mod queues;
 mod request;
 mod reservation;
@@ -26,6 +27,7 @@ pub use self::builder::Builder;
 pub(crate) use self::for_gate::{LocalRequest, Tier};
 pub use self::group::{Charge, GroupDecision, Violation, check_all};
 pub use self::in_flight::{InFlight, Permit};
+pub use self::plan::Plan;
 #[cfg(feature = "redis")]
 pub(crate) use self::queues::Queues;
 pub use self::reservation::Reservation;
@@ -145,7 +147,8 @@ impl RateLimiter {
     /// ```
     #[inline]
     pub fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        self.shared.reserve(key.as_key(), cost, Some(When::Live))
+        self.shared
+            .reserve(key.as_key(), None, cost, Some(When::Live))
     }
 
     /// Changes a reservation to its true `cost`. Less than was reserved is
@@ -293,14 +296,14 @@ impl RateLimiter {
 
     /// The keys that are held, some at a time. One that is held throughout comes at least once.
     #[cfg(feature = "redis")]
-    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::key::HashedKey>> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::tables::key::HashedKey>> {
         self.shared.store.keys()
     }
 
     /// Records units whether or not they fit, under a built-in strategy.
     #[cfg(feature = "redis")]
     pub(crate) fn overdraw(&self, key: impl Key, units: u32, when: When) {
-        let _ = (self.shared).overdraw(&self.shared.hash(key.as_key()), units, when);
+        let _ = (self.shared).overdraw(&self.shared.hash(key.as_key()), None, units, when);
     }
 
     #[cfg(any(feature = "redis", feature = "snapshot"))]

@@ -8,7 +8,7 @@ use std::task::Waker;
 
 use once_cell::race::OnceBox;
 
-use crate::store::key::HashedKey;
+use crate::store::tables::key::HashedKey;
 
 /// The most waiters on one key.
 const MAX_WAITERS: usize = 65_536;

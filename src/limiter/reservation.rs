@@ -7,17 +7,21 @@ use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::key::HashedKey;
-use crate::store::receipt::{Overdraft, Ticket};
+use crate::store::Limit;
+use crate::store::state::plan::Plan;
+use crate::store::state::receipt::{Overdraft, Ticket};
+use crate::store::tables::key::HashedKey;
 use crate::strategies::Demand;
 
 /// An admitted request that can be [settled](crate::RateLimiter::settle) or
-/// [refunded](crate::RateLimiter::refund) once. Dropping it keeps the charge.
+/// [refunded](crate::RateLimiter::refund) once. Dropping it settles it as it is.
 pub struct Reservation {
     info: ReservationInfo,
     key: HashedKey,
     /// `None` if the request passed without a charge.
     ticket: Option<Ticket>,
+    /// A bucket goes on refilling at this plan's rate until the charge is settled.
+    plan: Option<Plan>,
 }
 
 /// The part of a reservation that is the same in process and on Redis.
@@ -87,9 +91,19 @@ impl ReservationInfo {
 
 impl Reservation {
     #[cfg(feature = "http")]
-    pub(super) fn new(info: ReservationInfo, key: HashedKey, ticket: Ticket) -> Self {
-        let ticket = Some(ticket);
-        Self { info, key, ticket }
+    pub(super) fn new(
+        info: ReservationInfo,
+        key: HashedKey,
+        ticket: Ticket,
+        plan: Option<&Plan>,
+    ) -> Self {
+        let (ticket, plan) = (Some(ticket), plan.copied());
+        Self {
+            info,
+            key,
+            ticket,
+            plan,
+        }
     }
 
     /// The decision that admitted the request.
@@ -115,6 +129,7 @@ impl Shared {
     pub(super) fn reserve(
         &self,
         key: KeyRef<'_>,
+        plan: Option<&Plan>,
         cost: u32,
         when: Option<When>,
     ) -> Result<Reservation, Decision> {
@@ -127,7 +142,11 @@ impl Shared {
                     |key| (key, store.find(&key)),
                 );
                 let decided = match when {
-                    Some(when) => store.decide(&key, found, Demand::spend(cost), when).0,
+                    Some(when) => {
+                        store
+                            .decide(&key, found, Limit::of(plan), Demand::spend(cost), when)
+                            .0
+                    }
                     None => self.time_out_of_range().into(),
                 };
                 self.counters.count(&decided.decision, store.guard);
@@ -135,7 +154,12 @@ impl Shared {
                     ReservationInfo::new(self.id, decided.decision, cost)?,
                     decided.receipt,
                 );
-                Ok(Reservation { info, key, ticket })
+                Ok(Reservation {
+                    info,
+                    key,
+                    ticket,
+                    plan: plan.copied(),
+                })
             },
         )
     }
@@ -146,13 +170,19 @@ impl Shared {
         units: u32,
         when: When,
     ) -> Result<u32, Error> {
-        let Reservation { info, key, ticket } = reservation;
+        let Reservation {
+            info,
+            key,
+            ticket,
+            plan,
+        } = reservation;
         info.check_refund(self.id, units)?;
-        let Some(Ticket(charged)) = ticket.filter(|_| units != 0) else {
+        let Some(Ticket(charge)) = ticket.as_ref().filter(|_| units != 0) else {
             return Ok(0);
         };
-        let returned =
-            (self.store).pinned(|store| store.refund(store.find(key), &charged, units, when));
+        let returned = (self.store).pinned(|store| {
+            store.refund(store.find(key), plan.as_ref(), &charge.charged, units, when)
+        });
         self.queues.wake(key);
         returned
     }
@@ -166,15 +196,29 @@ impl Shared {
     ) -> Result<(), Error> {
         match reservation.info.correction(self.id, cost)? {
             Correction::Refund(units) => self.refund(reservation, units, when).map(drop),
-            Correction::Excess(units) => self.overdraw(&reservation.key, units, when),
+            Correction::Excess(units) => {
+                self.overdraw(&reservation.key, reservation.plan.as_ref(), units, when)
+            }
         }
     }
 
     /// Records units whether or not they fit.
-    pub(super) fn overdraw(&self, key: &HashedKey, units: u32, when: When) -> Result<(), Error> {
+    pub(super) fn overdraw(
+        &self,
+        key: &HashedKey,
+        plan: Option<&Plan>,
+        units: u32,
+        when: When,
+    ) -> Result<(), Error> {
         let decided = (self.store).pinned(|store| {
             store
-                .decide::<Overdraft>(key, store.find(key), Demand::spend(units), when)
+                .decide::<Overdraft>(
+                    key,
+                    store.find(key),
+                    Limit::of(plan),
+                    Demand::spend(units),
+                    when,
+                )
                 .0
         });
         if decided.decision.is_custom() && decided.decision.would_deny() {

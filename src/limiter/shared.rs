@@ -7,8 +7,8 @@ use crate::model::key::KeyRef;
 use crate::model::key::owned::OwnedKey;
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::key::HashedKey;
-use crate::store::{Override, Pinned, Store};
+use crate::store::tables::key::HashedKey;
+use crate::store::{Limit, Override, Pinned, Store};
 use crate::strategies::Demand;
 use crate::sync::pinned;
 
@@ -54,7 +54,7 @@ impl Shared {
         self.store.keys().flatten().filter_map(move |key| {
             let peek = |store: Pinned<'_>| {
                 store
-                    .decide::<()>(&key, store.find(&key), Demand::peek(1), when)
+                    .decide::<()>(&key, store.find(&key), Limit::Own, Demand::peek(1), when)
                     .0
             };
             let decision = self.store.pinned(peek).decision;

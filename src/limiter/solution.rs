@@ -14,7 +14,7 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::model::time::caller_millis;
-use crate::store::key::{HashedKey, KeyHasher};
+use crate::store::tables::key::{HashedKey, KeyHasher};
 
 /// Below this many requests, waking other threads costs more than it saves.
 const MIN_PARALLEL: usize = 16_384;

@@ -8,7 +8,7 @@ use once_cell::race::OnceBox;
 
 use crate::model::decision::Decision;
 use crate::store::Store;
-use crate::store::rules::unique_id;
+use crate::store::state::rules::unique_id;
 use crate::sync::Guard;
 
 /// What a limiter has done since it was made. Peeks are not counted.
@@ -68,10 +68,14 @@ impl Counters {
 
     #[inline(always)]
     pub(crate) fn count(&self, decision: &Decision, guard: &Guard) {
-        let outcome = match decision.would_deny() {
-            false => 0,
-            true => 1 + usize::from(decision.is_shadow()),
-        };
+        match decision.would_deny() {
+            false => self.add(0, guard),
+            true => self.add(1 + usize::from(decision.is_shadow()), guard),
+        }
+    }
+
+    #[inline(always)]
+    fn add(&self, outcome: usize, guard: &Guard) {
         let thread = guard.thread_index();
         match self.groups[..OWN_GROUPS]
             .get(thread / THREADS_PER_GROUP)

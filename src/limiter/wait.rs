@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use super::request::Operation;
 use super::shared::Shared;
 #[cfg(feature = "tokio")]
 use super::waiter::InTask;
@@ -119,12 +120,12 @@ impl Shared {
             return self.time_out_of_range();
         };
         if !is_first {
-            let decision = self.decide_uncounted(key, || (Demand::peek(cost), when));
+            let decision = self.decide(key, || Operation::uncounted(Demand::peek(cost), when));
             if decision.makes_wait() {
                 return decision.behind_others();
             }
         }
-        self.decide_uncounted(key, || (Demand::spend(cost), when))
+        self.decide(key, || Operation::uncounted(Demand::spend(cost), when))
     }
 }
 

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use super::queues::{Place, Queues};
 use crate::model::manual_clock::ManualClock;
-use crate::store::key::HashedKey;
-use crate::store::rules::unique_id;
+use crate::store::state::rules::unique_id;
+use crate::store::tables::key::HashedKey;
 
 /// The queue that a request would join.
 #[derive(Clone, Copy)]

@@ -63,7 +63,7 @@ mod zone {
     use std::ops::Range;
 
     use jiff::civil::{Date, date};
-    use jiff::tz::TimeZone;
+    use jiff::tz::{self, TimeZone, TimeZoneDatabase};
     use jiff::{Span, Timestamp};
 
     use super::Error;
@@ -73,11 +73,20 @@ mod zone {
 
     impl Zone {
         pub(super) fn find(name: &str) -> Result<Self, Error> {
-            let zone = TimeZone::get(name.trim())
-                .ok()
-                .filter(|zone| zone.iana_name().is_some());
-            zone.map(Self)
-                .ok_or_else(|| Error::UnknownTimeZone(name.to_owned()))
+            Self::find_in(tz::db(), name)
+        }
+
+        fn find_in(database: &TimeZoneDatabase, name: &str) -> Result<Self, Error> {
+            if name.trim().eq_ignore_ascii_case("UTC") {
+                return Ok(Self(TimeZone::UTC));
+            }
+            match database.get(name.trim()) {
+                Ok(zone) if zone.iana_name().is_some() => Ok(Self(zone)),
+                _ if database.is_definitively_empty() => {
+                    Err(Error::NoTimeZoneDatabase(name.to_owned()))
+                }
+                _ => Err(Error::UnknownTimeZone(name.to_owned())),
+            }
         }
 
         pub(super) fn name(&self) -> &str {
@@ -120,6 +129,16 @@ mod zone {
             let midnight = self.0.to_timestamp(day.at(0, 0, 0, 0)).ok()?;
             Some(midnight.as_millisecond().max(0) as u64)
         }
+    }
+
+    #[test]
+    fn with_no_database_utc_works_and_a_named_zone_says_what_is_missing() {
+        let find = |name| Zone::find_in(&TimeZoneDatabase::none(), name);
+        let february_1970 = 31 * super::DAY_MILLIS..59 * super::DAY_MILLIS;
+        let window = find("UTC").unwrap().window_of(february_1970.start, 1, true);
+        assert_eq!(window, Some(february_1970));
+        let error = find("Asia/Tokyo").unwrap_err().to_string();
+        assert!(error.contains("database, which is missing"), "{error}");
     }
 }
 

@@ -24,6 +24,21 @@ pub enum Error {
     #[error(r#"unknown time zone {0:?}; write a name such as "Asia/Tokyo""#)]
     UnknownTimeZone(String),
 
+    /// A time zone was named on a system that has no database of them.
+    #[error(
+        "time zone {0:?} needs the system's time zone database, which is missing; install tzdata"
+    )]
+    NoTimeZoneDatabase(String),
+
+    /// A plan does not have its limiter's strategy and window, or that strategy is a custom one.
+    #[error(r#"plan "{plan}" must have the window and the built-in strategy of "{policy}""#)]
+    PlanMismatch {
+        /// The plan's policy.
+        plan: String,
+        /// The limiter's policy.
+        policy: String,
+    },
+
     /// A resource that exists, or that still has handles, was given another clock.
     #[error("resource {0:?} cannot change its clock")]
     OtherClock(String),

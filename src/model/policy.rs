@@ -296,6 +296,12 @@ impl Policy {
         self.shadow
     }
 
+    /// Whether both count usage in the same way, so that either can judge the same state.
+    pub(crate) fn counts_like(&self, other: &Self) -> bool {
+        (&self.strategy, self.window_millis, &self.calendar)
+            == (&other.strategy, other.window_millis, &other.calendar)
+    }
+
     /// The most that one request can cost. A limit of 0 admits nothing, whatever the burst.
     pub(crate) fn capacity(&self) -> u32 {
         if self.limit == 0 { 0 } else { self.burst }

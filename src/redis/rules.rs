@@ -8,8 +8,8 @@ use crate::clock;
 use crate::model::decision::PolicyInfo;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::{Moment, NANOS_PER_MILLI, Now, When};
-use crate::store::lockout::LockoutLeft;
-use crate::store::rules::unique_id;
+use crate::store::state::lockout::LockoutLeft;
+use crate::store::state::rules::unique_id;
 use crate::strategies::counter::{Counter, Tally};
 use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
 use crate::strategies::sliding_log::{LogSummary, MILLI, SlidingLog};
@@ -132,7 +132,7 @@ impl Rules {
                 ("fixed", Algorithm::Counter(Box::new(window)))
             }
             StrategyKind::TokenBucket => {
-                let bucket = TokenBucket::new(&policy);
+                let bucket = TokenBucket::new(&policy, None);
                 let [capacity, per_token, per_milli] = bucket.measures();
                 measures = if TokenBucket::is_fast(&policy) {
                     let scaled = |measure| measure * u64::from(NANOS_PER_MILLI);

@@ -20,7 +20,7 @@ use crate::limiter::{Counters, Queues, RateLimiter};
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::store::Override;
-use crate::store::key::HashedKey;
+use crate::store::tables::key::HashedKey;
 
 /// What a request gets during an outage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

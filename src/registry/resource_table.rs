@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 
 use crate::limiter::{Lease, RateLimiter};
 use crate::model::key::Key;
-use crate::store::key::{HashedKey, KeyHasher};
+use crate::store::tables::key::{HashedKey, KeyHasher};
 
 /// The table is split into sections, and a change copies only one of them. That keeps adding many
 /// resources cheap.

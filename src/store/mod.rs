@@ -3,65 +3,40 @@
 //!
 //! From the bottom up:
 //!
-//! | Files | Job |
+//! | Folder | Job |
 //! |---|---|
-//! | `frame`, `swap`, `word`, `ring`, `refunds`, `deadline` | Words of state, and the protocols on them |
-//! | `rules`, `timeline`, `receipt`, `lockout`, `usage` | A state as a plain value, and what changes it |
-//! | `key`, `block`, `node`, `slot`, `segment`, `table` | Where keys and states lie |
-//! | `encode`, `entry`, `in_place`, `rewrite`, `tier` | Known keys, with no lock |
-//! | `current`, `budget`, `shard`, `eviction`, `rebuild`, `admission` | Adding, evicting and moving keys |
-//! | `request`, `group`, `upkeep`, `changes`, `saved` | Requests, and what operators do |
+//! | `words` | Words of state, and the protocols on them |
+//! | `state` | A state as a plain value, the rules that it is under, and what changes it |
+//! | `tables` | Where keys and states lie |
+//! | `known` | Deciding on a known key, and changing its state, with no lock |
+//! | `shards` | Adding, evicting and moving keys, under a shard's lock |
+//! | `calls` | Requests, and what operators do |
 
-mod admission;
-mod block;
-mod budget;
-mod changes;
-mod current;
-mod deadline;
-mod encode;
-mod entry;
-mod eviction;
-mod frame;
-pub(crate) mod group;
-mod in_place;
-pub(crate) mod key;
-pub(crate) mod lockout;
-mod node;
-mod rebuild;
-pub(crate) mod receipt;
-mod refunds;
-mod request;
-mod rewrite;
-mod ring;
-pub(crate) mod rules;
-#[cfg(feature = "snapshot")]
-pub(crate) mod saved;
-mod segment;
-mod shard;
-mod slot;
-mod swap;
-mod table;
-mod tier;
-mod timeline;
-mod upkeep;
-mod usage;
-mod word;
+pub(crate) mod calls;
+mod known;
+mod shards;
+pub(crate) mod state;
+pub(crate) mod tables;
+mod words;
 
 use std::array;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub(crate) use self::budget::Budget;
-pub use self::budget::WhenFull;
-pub(crate) use self::changes::Override;
-use self::current::Current;
-pub(crate) use self::current::path;
-pub(crate) use self::entry::Entry;
-use self::key::{HashedKey, KeyHasher, Width};
-use self::rules::Rules;
-use self::shard::Shard;
-use self::table::{Position, Table};
-use self::upkeep::Schedule;
+use self::calls::changes::Changes;
+pub(crate) use self::calls::changes::Override;
+use self::calls::current::Current;
+pub(crate) use self::calls::current::path;
+pub(crate) use self::calls::request::by_path;
+use self::calls::upkeep::Schedule;
+pub(crate) use self::known::tier::Limit;
+pub(crate) use self::shards::budget::Budget;
+pub use self::shards::budget::WhenFull;
+use self::shards::shard::Shard;
+use self::state::rules::Rules;
+use self::tables::directory::{Position, Table};
+pub(crate) use self::tables::entry::Entry;
+use self::tables::key::{HashedKey, KeyHasher, Width};
 use crate::model::key::KeyRef;
 use crate::model::manual_clock::ManualClock;
 use crate::model::policy::Policy;
@@ -79,10 +54,10 @@ pub(crate) struct Store {
     pub(crate) current: Current,
     /// A key's override changes only under the lock of that key's shard.
     overrides: Map<HashedKey, Arc<Rules>>,
-    /// Whether any key can be in a [tier](tier).
+    /// Whether any key can be in a [tier](known::tier).
     has_tiers: AtomicBool,
     /// Serialises changes of policy and of overrides. No request takes it.
-    changing: Mutex<()>,
+    changing: Mutex<Changes>,
     /// If set, it is used in place of the live clock.
     pub(crate) clock: Option<ManualClock>,
 }
@@ -96,19 +71,17 @@ pub(crate) struct Pinned<'g> {
 
 impl Store {
     pub(crate) fn new(policy: Policy, budget: Budget, clock: Option<ManualClock>) -> Self {
-        // A process's first pin sets the collector up, which can take milliseconds.
-        sync::pinned(|_| ());
         Self {
             hasher: KeyHasher::new(),
             tables: array::from_fn(|_| array::from_fn(|_| Table::new())),
             schedule: Schedule::new(),
             shards: array::from_fn(|_| Shard::new()),
             budget,
-            current: Current::new(Arc::new(Rules::for_all(policy)), clock.is_none()),
+            current: Current::new(Arc::new(Rules::for_all(policy, None)), clock.is_none()),
             clock,
             overrides: Map::new(),
             has_tiers: AtomicBool::new(false),
-            changing: Mutex::new(()),
+            changing: Mutex::new(Changes::default()),
         }
     }
 
@@ -121,7 +94,7 @@ impl Store {
     }
 
     #[inline(always)]
-    fn pinned_by<'g>(&'g self, guard: &'g Guard) -> Pinned<'g> {
+    pub(crate) fn pinned_by<'g>(&'g self, guard: &'g Guard) -> Pinned<'g> {
         Pinned { store: self, guard }
     }
 
@@ -197,11 +170,6 @@ impl<'g> Pinned<'g> {
 
     #[inline(always)]
     fn table(self, key: &HashedKey) -> &'g Table {
-        &self.store.tables[key.width as usize][shard_of(key)]
+        &self.store.tables[key.width as usize][key.shard()]
     }
-}
-
-#[inline(always)]
-pub(crate) fn shard_of(key: &HashedKey) -> usize {
-    (key.hash >> u32::BITS) as usize % SHARDS
 }

@@ -1,5 +1,6 @@
 //! What the fixed window and the token bucket have in common: a state of a time and an amount.
 
+use super::envelope::Envelope;
 use super::{Assessment, Demand};
 use crate::model::time::{Moment, Now};
 
@@ -37,8 +38,13 @@ pub(crate) trait Counter {
     /// What one unit of cost adds to [`Tally::used`].
     fn per_unit(&self) -> u64;
 
-    /// The most that an admitted request leaves in [`Tally::used`].
-    fn max_used(&self) -> u64;
+    /// The most that an admitted request leaves in [`Tally::used`], under any of these limits.
+    fn max_used(&self, envelope: &Envelope) -> u64;
+
+    /// Whether time takes from a tally at a rate that is known only once a request names its plan.
+    fn drains_by_plan(&self) -> bool {
+        false
+    }
 
     /// The millisecond from which nothing of `tally` counts any more.
     fn expires_at(&self, tally: Tally) -> u64;
@@ -47,8 +53,11 @@ pub(crate) trait Counter {
     fn refunds_from(&self, now: u64) -> u64;
 
     /// What still counts at `now`, in the measure of `next`.
-    fn carry_over(&self, tally: Tally, now: Moment, next: &dyn Counter) -> Tally {
-        let (Tally { at, used }, _) = self.advance(tally, now);
+    fn carry_over(&self, mut tally: Tally, now: Moment, next: &dyn Counter) -> Tally {
+        if !self.drains_by_plan() && !next.drains_by_plan() {
+            tally = self.advance(tally, now).0;
+        }
+        let Tally { at, used } = tally;
         let used =
             (u128::from(used) * u128::from(next.per_unit())).div_ceil(self.per_unit().into());
         next.capped(next.round(at), used)

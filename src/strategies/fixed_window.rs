@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::counter::{Counter, Tally};
 use super::divisor::Divisor;
-use super::{Assessment, Demand, denial, no_earlier_than};
+use super::envelope::Envelope;
+use super::{Allowance, Assessment, Demand, denial, no_earlier_than};
 use crate::model::calendar::Calendar;
 use crate::model::policy::Policy;
 use crate::model::time::{Moment, Now};
@@ -33,6 +34,18 @@ impl Boundaries for Divisor {
     }
 }
 
+impl<B: Boundaries> Boundaries for &B {
+    #[inline(always)]
+    fn of(&self, time: u64) -> Range<u64> {
+        B::of(self, time)
+    }
+
+    #[inline(always)]
+    fn length(&self) -> &Divisor {
+        B::length(self)
+    }
+}
+
 /// How many bits of [`CalendarBoundaries::latest`] hold the length. That is enough for two years.
 const LENGTH_BITS: u32 = 26;
 
@@ -44,14 +57,10 @@ pub(crate) struct CalendarBoundaries {
     latest: AtomicU64,
 }
 
-impl Boundaries for CalendarBoundaries {
-    fn of(&self, time: u64) -> Range<u64> {
-        let latest = self.latest.load(Relaxed);
-        let (start, length) = (latest >> LENGTH_BITS, latest % (1 << LENGTH_BITS));
-        let latest = 1_000 * start..1_000 * (start + length);
-        if latest.contains(&time) {
-            return latest;
-        }
+impl CalendarBoundaries {
+    #[cold]
+    #[inline(never)]
+    fn look_up(&self, time: u64) -> Range<u64> {
         let block = self.calendar.window_of(time);
         let (start, length) = (block.start / 1_000, (block.end - block.start) / 1_000);
         if length < 1 << LENGTH_BITS {
@@ -59,7 +68,21 @@ impl Boundaries for CalendarBoundaries {
         }
         block
     }
+}
 
+impl Boundaries for CalendarBoundaries {
+    #[inline(always)]
+    fn of(&self, time: u64) -> Range<u64> {
+        let latest = self.latest.load(Relaxed);
+        let (start, length) = (latest >> LENGTH_BITS, latest % (1 << LENGTH_BITS));
+        let latest = 1_000 * start..1_000 * (start + length);
+        if latest.contains(&time) {
+            return latest;
+        }
+        self.look_up(time)
+    }
+
+    #[inline(always)]
     fn length(&self) -> &Divisor {
         &self.length
     }
@@ -92,6 +115,17 @@ impl CalendarWindow {
         };
         let limit = policy.limit().into();
         Some(Box::new(Self { limit, boundaries }))
+    }
+}
+
+impl<B> FixedWindow<B> {
+    /// The same windows, with a plan's limit if there is one.
+    #[inline(always)]
+    pub(crate) fn under(&self, plan: Option<&Allowance>) -> FixedWindow<&B> {
+        FixedWindow {
+            limit: plan.map_or(self.limit, |plan| plan.capacity),
+            boundaries: &self.boundaries,
+        }
     }
 }
 
@@ -153,8 +187,8 @@ impl<B: Boundaries> Counter for FixedWindow<B> {
         1
     }
 
-    fn max_used(&self) -> u64 {
-        self.limit
+    fn max_used(&self, envelope: &Envelope) -> u64 {
+        envelope.capacity
     }
 
     #[inline(always)]

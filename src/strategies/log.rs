@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::sliding_log::{Entries, SlidingLog, TICK_BITS, decision_time, gallop, is_same_milli};
+use super::sliding_log::{
+    Entries, MILLI, SlidingLog, TICK_BITS, decision_time, gallop, is_same_milli,
+};
 use super::{Assessment, Demand};
 use crate::model::time::Now;
 
@@ -15,7 +17,7 @@ pub(crate) struct Entry {
     pub(crate) total: u64,
 }
 
-/// Units to take off the entry of one millisecond.
+/// Units to give back of a charge that was made in one millisecond.
 pub(crate) struct Refund {
     pub(crate) charged_at: u64,
     pub(crate) units: u64,
@@ -31,7 +33,7 @@ pub(crate) struct Log {
     baseline: u64,
     /// How many of the first `entries` have expired. They are removed together when room is needed.
     dropped: usize,
-    entries: SmallVec<[Entry; 4]>,
+    entries: SmallVec<[Entry; 10]>,
 }
 
 impl Log {
@@ -112,25 +114,44 @@ impl Log {
         self.keep_only(live.entries.len(), live.baseline);
     }
 
-    /// Takes up to `units` off the entry of the millisecond `charged_at`, if that still counts.
-    pub(crate) fn refund(
-        &mut self,
-        log: &SlidingLog,
-        charged_at: u64,
-        now: Now,
-        units: u32,
-    ) -> u32 {
-        let live = self.live_at(log, decision_time(now, self.floor));
-        let counts = |oldest: &Entry| oldest.at >> TICK_BITS <= charged_at;
-        if !live.entries.first().is_some_and(counts) {
-            return 0;
-        }
-        let units = units.into();
-        self.take_off(&mut [Refund { charged_at, units }]) as u32
+    /// Merges entries until at most `most` are left, or one. Each joins a later one, so nothing
+    /// expires early. The entries that merge lie in one fixed span of time, so merging again never
+    /// delays them by more than that span.
+    pub(crate) fn coarsen(&mut self, log: &SlidingLog, most: usize) {
+        self.drop_expired(log, 0);
+        self.entries.drain(..std::mem::take(&mut self.dropped));
+        // A window overlaps one span more than it is long.
+        let spans = most.saturating_sub(1) as u64;
+        let span_of = |entry: &Entry| match spans {
+            0 => 0,
+            _ => entry.at / (log.window + MILLI).div_ceil(spans),
+        };
+        self.entries.dedup_by(|later, earlier| {
+            let merges = span_of(later) == span_of(earlier);
+            if merges {
+                *earlier = *later;
+            }
+            merges
+        });
     }
 
-    /// Takes each refund off its entry, as far as that goes, and gives the sum. An entry with
-    /// nothing left is removed.
+    /// Takes a refund off its entry, if the charge still counts. The log has had this window since
+    /// the millisecond `since`.
+    pub(crate) fn refund(&mut self, log: &SlidingLog, refund: Refund, since: u64, now: Now) -> u32 {
+        let at = decision_time(now, self.floor);
+        let (live, start) = (self.live_at(log, at), refund.charged_at << TICK_BITS);
+        let has_its_entry = (live.entries.first()).is_some_and(|oldest| oldest.at < start + MILLI);
+        // Its entry may have merged into a later one. But a charge from under a shorter window may
+        // have expired for good, though this window would hold it.
+        let is_in_window = refund.charged_at >= since && log.expired_through(at) < Some(start);
+        if !has_its_entry && !is_in_window {
+            return 0;
+        }
+        self.take_off(&mut [refund]) as u32
+    }
+
+    /// Takes each refund off the first entry that is no earlier than its charge, as far as that
+    /// goes, and gives the sum. An entry with nothing left is removed.
     pub(crate) fn take_off(&mut self, refunds: &mut [Refund]) -> u64 {
         refunds.sort_unstable_by_key(|refund| refund.charged_at);
         let mut refunds = refunds.iter().peekable();
@@ -139,10 +160,8 @@ impl Log {
         self.entries.retain(|entry| {
             let (millisecond, mut cost) = (entry.at >> TICK_BITS, entry.total - returned - total);
             while let Some(refund) = refunds.next_if(|refund| refund.charged_at <= millisecond) {
-                if refund.charged_at == millisecond {
-                    returned += cost.min(refund.units);
-                    cost = cost.saturating_sub(refund.units);
-                }
+                returned += cost.min(refund.units);
+                cost = cost.saturating_sub(refund.units);
             }
             total += cost;
             entry.total = total;

@@ -3,12 +3,15 @@
 pub(crate) mod counter;
 pub(crate) mod custom;
 mod divisor;
+pub(crate) mod envelope;
 pub(crate) mod fixed_window;
 pub(crate) mod log;
 pub(crate) mod sliding_log;
 pub(crate) mod token_bucket;
 
+use self::divisor::Divisor;
 use crate::model::decision::{Decision, Denial, PolicyInfo};
+use crate::model::policy::Policy;
 
 /// What a request asks of a strategy.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +35,24 @@ impl Demand {
         Self {
             cost,
             spends: false,
+        }
+    }
+}
+
+/// What a plan allows, within the strategy and the window of the state that it judges.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    /// The most units at once.
+    capacity: u64,
+    /// The limit, or 1 for a limit of 0.
+    rate: Divisor,
+}
+
+impl Allowance {
+    pub(crate) fn of(policy: &Policy) -> Self {
+        Self {
+            capacity: policy.capacity().into(),
+            rate: Divisor::new(policy.limit().max(1).into()),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A log counts time in *ticks*: a millisecond, followed by [`TICK_BITS`] bits for the steps of
 //! 4 µs within it.
 
-use super::{Assessment, Demand, denial, no_earlier_than};
+use super::{Allowance, Assessment, Demand, denial, no_earlier_than};
 use crate::model::decision::Denial;
 use crate::model::policy::{MAX_UNIT_MILLIS, Policy};
 use crate::model::time::{FRACTION_BITS, Moment, Now};
@@ -77,6 +77,13 @@ impl SlidingLog {
         }
     }
 
+    /// The same window, with a plan's limit if there is one.
+    #[inline(always)]
+    pub(crate) fn under(self, plan: Option<&Allowance>) -> Self {
+        let limit = plan.map_or(self.limit, |plan| plan.capacity);
+        Self { limit, ..self }
+    }
+
     /// The same window with the largest limit that it allows. No overdraft goes past that.
     pub(crate) fn largest(self) -> Self {
         let limit = (MAX_UNIT_MILLIS as u64 / (self.window >> TICK_BITS)).min(u32::MAX.into());
@@ -104,6 +111,25 @@ impl SlidingLog {
         last_entry.max(floor).div_ceil(MILLI)
     }
 
+    /// The assessment of a request that is recorded at the time `at`, and leaves `used` units in use.
+    /// Its waits count from `start`.
+    #[inline(always)]
+    pub(crate) fn admit(&self, used: u64, oldest_at: u64, at: u64, start: u64) -> Assessment {
+        Assessment {
+            denial: None,
+            remaining: (self.limit - used) as u32,
+            wait_millis: self.wait_for(oldest_at, start),
+            reset_millis: (self.window >> TICK_BITS) + at.saturating_sub(start).div_ceil(MILLI),
+            charged_at: Some(at >> TICK_BITS),
+        }
+    }
+
+    /// The milliseconds from `start` until an entry expires.
+    #[inline(always)]
+    fn wait_for(&self, entry_at: u64, start: u64) -> u64 {
+        ((entry_at + self.window).saturating_sub(start) + MILLI - 1) >> TICK_BITS
+    }
+
     /// Decides a request of `now` at the time `at`, given the entries that count then.
     #[inline(always)]
     pub(crate) fn assess(
@@ -115,19 +141,10 @@ impl SlidingLog {
     ) -> Assessment {
         let (used, cost) = (live.used(), u64::from(demand.cost));
         let start = if now.is_live { at } else { ticks(now.steady) };
-        let wait_for = |entry_at: u64| {
-            let wait = (entry_at + self.window).saturating_sub(start);
-            (wait + MILLI - 1) >> TICK_BITS
-        };
         let denial = denial(used, cost, self.limit);
         if demand.spends && denial.is_none() {
-            return Assessment {
-                denial,
-                remaining: (self.limit - used - cost) as u32,
-                wait_millis: wait_for(if used == 0 { at } else { live.frees(1) }),
-                reset_millis: wait_for(at),
-                charged_at: Some(at >> TICK_BITS),
-            };
+            let oldest_at = if used == 0 { at } else { live.frees(1) };
+            return self.admit(used + cost, oldest_at, at, start);
         }
         let (mut wait_millis, mut reset_millis) = (0, 0);
         if used != 0 {
@@ -135,8 +152,8 @@ impl SlidingLog {
                 Some(Denial::OverLimit) => used + cost - self.limit,
                 _ => (used + 1).saturating_sub(self.limit).clamp(1, used),
             };
-            wait_millis = wait_for(live.frees(to_free));
-            reset_millis = wait_for(live.newest_at());
+            wait_millis = self.wait_for(live.frees(to_free), start);
+            reset_millis = self.wait_for(live.newest_at(), start);
         }
         Assessment {
             denial,

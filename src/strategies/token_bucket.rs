@@ -3,13 +3,16 @@
 //! Debt is measured in a fraction of a token chosen so that both a token and a millisecond of
 //! refill are whole numbers. A tally's time moves on in whole milliseconds from the moment at
 //! which the bucket was last full. So nothing is rounded but that moment, and nothing drifts.
+//!
+//! Plans share one debt, in a measure that suits them all. A request refills the bucket at the rate
+//! of its own plan, for the whole time since the key's last admitted request.
 
 use super::counter::{Counter, Tally};
 use super::divisor::Divisor;
-use super::{Assessment, Demand, bit_width, denial};
+use super::envelope::Envelope;
+use super::{Allowance, Assessment, Demand, bit_width, denial};
 use crate::model::decision::Denial;
 use crate::model::policy::Policy;
-use crate::model::rate::gcd;
 use crate::model::time::{FRACTION_BITS, Moment, Now};
 
 /// A bucket that refills in less time than this is *fast*. It is full so often that rounding the
@@ -21,32 +24,40 @@ const FAST_FRACTION_BITS: u32 = 20;
 const USUAL_FRACTION_BITS: u32 = 8;
 
 /// The bits of a state word that debt and fraction may take. The rest count milliseconds, and a
-/// key must be rewritten when they run out: after an hour, or a second for the largest fast bucket.
+/// key must be rewritten when they run out: after 17 minutes, or a second for the largest fast
+/// bucket.
 const USUAL_VALUE_BITS: u32 = 40;
 const FAST_VALUE_BITS: u32 = 52;
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct TokenBucket {
     burst: u64,
     capacity: u64,
     per_token: Divisor,
-    per_milli: Divisor,
+    per_milli: u64,
+    /// Debt times `scale`, divided by `rate`, is the milliseconds that it takes to refill.
+    scale: u64,
+    rate: Divisor,
     fraction_bits: u32,
     fraction_mask: u32,
+    /// A limit divided by this is its refill of one millisecond.
+    common: Divisor,
+    /// The refill of one millisecond under the slowest plan.
+    slowest: Divisor,
+    has_plans: bool,
 }
 
 impl TokenBucket {
-    pub(crate) fn new(policy: &Policy) -> Self {
-        // A limit of 0 holds no tokens. It still refills as if it were 1, so that debt from an
-        // earlier policy runs out.
-        let limit = u64::from(policy.limit().max(1));
-        let common = gcd(limit, policy.window_millis());
-        let (per_token, per_milli) = (policy.window_millis() / common, limit / common);
-        let capacity = u64::from(policy.capacity()) * per_token;
+    /// `with_plans` covers the policy and its plans, if it has any.
+    pub(crate) fn new(policy: &Policy, with_plans: Option<Envelope>) -> Self {
+        let envelope = with_plans.unwrap_or_else(|| Envelope::of(policy));
+        let common = envelope.common;
+        let per_token = policy.window_millis() / common;
+        let per_milli = (u64::from(policy.limit()) / common).max(1);
 
-        let debt_bits = bit_width(capacity + per_milli);
-        let fraction_bits = if Self::is_fast(policy) {
-            FAST_FRACTION_BITS.min(FAST_VALUE_BITS - debt_bits)
+        let debt_bits = bit_width(max_debt(&envelope, per_token));
+        let fraction_bits = if envelope.is_fast {
+            FAST_FRACTION_BITS.min(FAST_VALUE_BITS.saturating_sub(debt_bits))
         } else if debt_bits + USUAL_FRACTION_BITS <= USUAL_VALUE_BITS {
             USUAL_FRACTION_BITS
         } else {
@@ -54,25 +65,51 @@ impl TokenBucket {
         };
         Self {
             burst: policy.capacity().into(),
-            capacity,
+            capacity: u64::from(policy.capacity()) * per_token,
             per_token: Divisor::new(per_token),
-            per_milli: Divisor::new(per_milli),
+            per_milli,
+            scale: 1,
+            rate: Divisor::new(per_milli),
             fraction_bits,
             fraction_mask: !(u32::MAX >> fraction_bits),
+            common: Divisor::new(common),
+            slowest: Divisor::new(envelope.slowest / common),
+            has_plans: with_plans.is_some(),
         }
+    }
+
+    /// The same measure of debt, with a plan's rate and burst if there is one.
+    #[inline(always)]
+    pub(crate) fn under(&self, plan: Option<&Allowance>) -> Self {
+        let Some(&Allowance { capacity, rate }) = plan else {
+            return *self;
+        };
+        Self {
+            burst: capacity,
+            capacity: capacity * self.per_token.get(),
+            per_milli: self.common.floor(rate.get()).max(1),
+            scale: self.common.get(),
+            rate,
+            ..*self
+        }
+    }
+
+    /// The limit of the slowest plan, if it has plans.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn slowest_limit(&self) -> Option<u32> {
+        (self.has_plans).then(|| (self.slowest.get() * self.common.get()) as u32)
     }
 
     /// Whether an empty bucket fills so soon that parts of a millisecond matter to its rate.
     pub(crate) fn is_fast(policy: &Policy) -> bool {
-        let token_millis = u64::from(policy.capacity()) * policy.window_millis();
+        let token_millis = u64::from(policy.capacity()).saturating_mul(policy.window_millis());
         token_millis != 0 && token_millis / u64::from(policy.limit()) < FAST_REFILL_MILLIS
     }
 
     /// The bucket's capacity, the price of one token and the refill of one millisecond, all in
     /// units of debt.
-    #[cfg(feature = "redis")]
     pub(crate) fn measures(&self) -> [u64; 3] {
-        [self.capacity, self.per_token.get(), self.per_milli.get()]
+        [self.capacity, self.per_token.get(), self.per_milli]
     }
 
     #[inline(always)]
@@ -105,6 +142,15 @@ impl TokenBucket {
         }
     }
 
+    #[inline(always)]
+    fn millis_to_refill(&self, debt: u64) -> u64 {
+        // Only an overdraft of several times the largest possible bucket reaches the bound.
+        self.rate.ceil(match self.scale {
+            1 => debt,
+            scale => debt.saturating_mul(scale).min(1 << 62),
+        })
+    }
+
     /// The assessment for a key that is left owing `owed`, `late_millis` after the request's own
     /// time. `price` is what a denied request waits for.
     #[inline(always)]
@@ -129,9 +175,9 @@ impl TokenBucket {
             (wait_millis, reset_millis) = (owed + wanted - self.capacity, owed);
             // It is 1 whenever the limit divides the window. This branch and the two shortcuts for
             // `remaining` save a denial 2 of 15 ns.
-            if self.per_milli.get() != 1 {
-                wait_millis = self.per_milli.ceil(wait_millis);
-                reset_millis = self.per_milli.ceil(reset_millis);
+            if self.per_milli != 1 {
+                wait_millis = self.millis_to_refill(wait_millis);
+                reset_millis = self.millis_to_refill(reset_millis);
             }
             (wait_millis, reset_millis) = (late_millis + wait_millis, late_millis + reset_millis);
         }
@@ -143,6 +189,11 @@ impl TokenBucket {
             charged_at: None,
         }
     }
+}
+
+/// A tally's time lags by up to a millisecond, so its debt may include that much refill.
+fn max_debt(envelope: &Envelope, per_token: u64) -> u64 {
+    envelope.capacity * per_token + envelope.fastest / envelope.common
 }
 
 impl Counter for TokenBucket {
@@ -169,7 +220,7 @@ impl Counter for TokenBucket {
             std::hint::cold_path();
             return (tally, tally.used);
         };
-        let per_milli = self.per_milli.get();
+        let per_milli = self.per_milli;
         let in_part_milli = (u64::from(fraction) * per_milli) >> FRACTION_BITS;
         match millis
             .checked_mul(per_milli)
@@ -207,13 +258,18 @@ impl Counter for TokenBucket {
         self.per_token.get()
     }
 
-    fn max_used(&self) -> u64 {
-        self.capacity + self.per_milli.get()
+    fn max_used(&self, envelope: &Envelope) -> u64 {
+        max_debt(envelope, self.per_token.get())
     }
 
+    fn drains_by_plan(&self) -> bool {
+        self.has_plans
+    }
+
+    /// By the slowest plan, or evicting a key would refill it early.
     #[inline(always)]
     fn expires_at(&self, tally: Tally) -> u64 {
-        tally.at.ceil_millis() + self.per_milli.ceil(tally.used)
+        tally.at.ceil_millis() + self.slowest.ceil(tally.used)
     }
 
     /// Tokens that were held and not used come back, whatever has refilled meanwhile.

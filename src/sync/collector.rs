@@ -1,332 +1,278 @@
-//! Frees memory once no thread can still be reading it, by epochs. One collector serves the process.
+//! Frees memory once no thread can still be reading it, by epochs.
 //!
 //! A thread is *pinned* while it uses the store: its record then holds the epoch in which it came.
-//! What it unlinks, it *retires* to a list in its record. A *flush* takes the lists of all threads,
-//! idle ones too, and starts a new epoch. That batch is freed when no thread of its epoch or an
-//! earlier one is left, by the last such thread as it leaves.
+//! What it unlinks, it *retires* to a bag in its record. A *flush* takes the bags of all threads, idle
+//! ones too, and starts a new epoch. Those bags are freed when no thread of their epoch or an earlier
+//! one is left, by the last such thread as it leaves.
+//!
+//! crossbeam-epoch would leave an idle thread's bag with that thread. One old segment in it keeps
+//! every later policy alive, so updates would leak for as long as the thread is idle.
+//!
+//! ```text
+//!           63            1          0
+//! record   |    epoch      | must collect |      0 if the thread is not pinned
+//! ```
 //!
 //! # Orderings
 //!
-//! Pinning is a plain store, which saves about 3 ns a request over an atomic exchange. A flush
-//! makes up for it with a barrier on all threads: after that, either the flush sees a thread's
-//! pin, or that thread sees the unlinking. Where there is no such barrier, pinning has a fence.
+//! A thread pins with a read-modify-write of its record, and the collector reads the record with
+//! another, so one of the two comes first. If it is the pin, the collector sees its epoch. If not, the
+//! thread sees all that was unlinked before, and cannot find it. A thread that reads a new epoch has
+//! seen that too. Pinning and unpinning both release the thread's earlier reads.
 //!
 //! # Progress
 //!
-//! Only [`reclaim`] and a thread's first and last use wait for the collector's lock.
+//! Only [`Collector::reclaim`], and taking or giving up a record, wait for the collector's lock.
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
-use std::marker::PhantomData;
 use std::panic::catch_unwind;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence, fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crossbeam_utils::Backoff;
-
-use super::os;
+use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 
 /// A thread flushes when it has retired this much.
-const FLUSH_BYTES: usize = 64 << 10;
+const FLUSH_BYTES: usize = 16 << 10;
 
-/// A request frees at most this much more than twice what it has retired, which bounds its pause.
-const FREE_BYTES: usize = 256 << 10;
+/// A request stops freeing bags once it has freed this much more than twice what it has retired,
+/// which bounds its pause.
+const FREE_BYTES: usize = 64 << 10;
 
 const UNPINNED: u64 = 0;
-
-/// A value below every real epoch. A thread writes it to its own record to make sure that it
-/// collects when it unpins.
-const OUTDATED: u64 = 2;
-
-/// Set in the epoch where pinning needs a fence.
-const FENCED: u64 = 1;
+const MUST_COLLECT: u64 = 1;
+pub(super) const FIRST_EPOCH: u64 = 2;
 const NEXT_EPOCH: u64 = 2;
 
-static EPOCH: AtomicU64 = AtomicU64::new(OUTDATED + NEXT_EPOCH);
+pub(super) struct Collector {
+    pub(super) epoch: AtomicU64,
+    /// It is 1 from a retirement until everything is freed.
+    pub(super) has_garbage: AtomicUsize,
+    pub(super) lists: Mutex<Lists>,
+}
 
-/// Set from a retirement until everything is freed.
-static HAS_GARBAGE: AtomicBool = AtomicBool::new(false);
-
-static COLLECTOR: Mutex<Collector> = Mutex::new(Collector {
-    records: Vec::new(),
-    vacant: BTreeSet::new(),
-    batches: VecDeque::new(),
-});
-
-thread_local! {
-    static RECORD: Cell<Option<&'static ThreadRecord>> = const { Cell::new(None) };
-    static AT_EXIT: AtExit = const { AtExit };
+pub(super) struct Lists {
+    records: Vec<&'static Record>,
+    /// The indexes of records that no thread has. The lowest goes first, so that they stay small.
+    vacant: BTreeSet<usize>,
+    /// Each with the epoch in which it was flushed, oldest first.
+    bags: VecDeque<(u64, Bag)>,
 }
 
 /// One thread's state in the collector. When the thread ends, its record is reused for another.
-#[derive(Default)]
 #[repr(align(128))]
-struct ThreadRecord {
-    epoch: AtomicU64,
-    index: usize,
-    retired: AtomicPtr<Retired>,
-    /// The bytes retired since this thread last flushed. No other thread uses this field.
+pub(super) struct Record {
+    word: AtomicU64,
+    pub(super) index: usize,
+    /// Null if there is none. Whoever swaps it out owns it.
+    bag: AtomicPtr<Bag>,
+    /// The bytes retired since this thread last flushed. No other thread uses this field or the next.
     retired_bytes: AtomicUsize,
-    wants_flush: AtomicBool,
+    wants_flush: AtomicUsize,
 }
 
-/// An allocation that is to be freed, in a list.
-struct Retired {
-    pointer: *mut (),
-    free: unsafe fn(*mut ()),
+#[derive(Default)]
+struct Bag {
+    items: Vec<Retired>,
     bytes: usize,
-    next: *mut Retired,
 }
 
-/// A list of what was retired up to an epoch.
-struct RetiredList {
-    epoch: u64,
-    first: *mut Retired,
+/// An allocation that is to be freed by `free(pointer, bytes)`.
+pub(super) struct Retired {
+    pub(super) pointer: *mut (),
+    pub(super) free: unsafe fn(*mut (), usize),
+    pub(super) bytes: usize,
 }
 
-// SAFETY: `Guard::retire` requires that any thread may free what is in the list.
-unsafe impl Send for RetiredList {}
+// SAFETY: `Collector::retire` requires that any thread may free it.
+unsafe impl Send for Retired {}
 
-struct Collector {
-    records: Vec<&'static ThreadRecord>,
-    /// The indexes of records that no thread has. The lowest goes first, so that they stay small.
-    vacant: BTreeSet<usize>,
-    batches: VecDeque<RetiredList>,
-}
-
-/// Proof that this thread is pinned: nothing that it can reach is freed.
-pub(crate) struct Guard {
-    record: &'static ThreadRecord,
-    is_outermost: bool,
-    _stays_on_its_thread: PhantomData<*mut ()>,
-}
-
-/// Runs `work` with this thread pinned. Calls may nest.
-#[inline(always)]
-pub(crate) fn pinned<T>(work: impl FnOnce(&Guard) -> T) -> T {
-    let record = RECORD.get().unwrap_or_else(join);
-    let is_outermost = record.epoch.load(Relaxed) == UNPINNED;
-    if is_outermost {
-        // Acquire, so that a thread of a new epoch sees what was unlinked before it began.
-        let epoch = EPOCH.load(Acquire);
-        record.epoch.store(epoch, Relaxed);
-        if epoch & FENCED != 0 {
-            std::hint::cold_path();
-            fence(SeqCst);
-        }
-        compiler_fence(SeqCst);
-    }
-    work(&Guard {
-        record,
-        is_outermost,
-        _stays_on_its_thread: PhantomData,
-    })
-}
-
-impl Guard {
-    /// A small number that no other live thread has.
+impl Record {
+    /// Ends a pin. True if the thread must then call [`Collector::collect`].
     #[inline(always)]
-    pub(crate) fn thread_index(&self) -> usize {
-        self.record.index
+    pub(super) fn unpin(&self) -> bool {
+        let word = self.word.load(Relaxed);
+        self.word.store(UNPINNED, Release);
+        word & MUST_COLLECT != 0
     }
 
-    /// Has `free(pointer)` called once all threads that are pinned now have left.
-    ///
-    /// # Safety
-    ///
-    /// No thread that pins later can reach `pointer`, and the call is then sound on any thread.
-    pub(crate) unsafe fn retire(&self, pointer: *mut (), free: unsafe fn(*mut ()), bytes: usize) {
-        let record = self.record;
-        let link = Box::into_raw(Box::new(Retired {
-            pointer,
-            free,
-            bytes,
-            next: ptr::null_mut(),
-        }));
-        let _ = record.retired.fetch_update(SeqCst, Relaxed, |next| {
-            // SAFETY: the link is not shared until the swap succeeds.
-            unsafe { (*link).next = next };
-            Some(link)
-        });
-        // This and `flush` both use `SeqCst`. So either the flush takes the new link, or this
-        // thread sees that the flush cleared the flag, and sets it again.
-        if !HAS_GARBAGE.load(SeqCst) {
-            HAS_GARBAGE.store(true, SeqCst);
-        }
-        let retired_bytes = record.retired_bytes.load(Relaxed) + bytes;
-        record.retired_bytes.store(retired_bytes, Relaxed);
-        if retired_bytes >= FLUSH_BYTES {
-            self.flush_on_leaving();
-        }
-    }
-
-    /// Has this thread flush when it is no longer pinned, if there is anything to free.
-    pub(crate) fn flush_on_leaving(&self) {
-        if HAS_GARBAGE.load(Relaxed) {
-            self.record.wants_flush.store(true, Relaxed);
-            self.record.epoch.store(OUTDATED, Relaxed);
-        }
-    }
-}
-
-impl Drop for Guard {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.is_outermost {
-            let came_in = self.record.epoch.load(Relaxed);
-            // Release, so that this thread's reads come before whatever frees their memory.
-            self.record.epoch.store(UNPINNED, Release);
-            compiler_fence(SeqCst);
-            if EPOCH.load(Relaxed) != came_in {
-                collect(self.record);
-            }
-        }
-    }
-}
-
-/// Frees everything that has been retired, unless a thread stays pinned. It waits for the
-/// collector's lock, so no request calls it.
-pub(crate) fn reclaim() {
-    let backoff = Backoff::new();
-    while HAS_GARBAGE.load(Relaxed) && !backoff.is_completed() {
-        let mut collector = lock();
-        collector.flush();
-        free(collector, usize::MAX);
-        backoff.snooze();
-    }
-}
-
-/// Frees a bounded amount of what has been retired, and waits for nothing.
-pub(crate) fn try_reclaim() {
-    if HAS_GARBAGE.load(Relaxed)
-        && let Ok(mut collector) = COLLECTOR.try_lock()
-    {
-        collector.flush();
-        free(collector, FREE_BYTES);
-    }
-}
-
-/// Runs when a thread unpins. It frees some of the memory that its pin may have kept alive.
-#[cold]
-#[inline(never)]
-fn collect(record: &ThreadRecord) {
-    let Ok(mut collector) = COLLECTOR.try_lock() else {
-        return;
-    };
-    let mut budget = FREE_BYTES;
-    if record.wants_flush.swap(false, Relaxed) {
-        budget += 2 * record.retired_bytes.swap(0, Relaxed);
-        collector.flush();
-    }
-    free(collector, budget);
-}
-
-/// Frees about `budget` bytes at most. The lock is released first, as users' destructors may run.
-fn free(mut collector: MutexGuard<'_, Collector>, budget: usize) {
-    let mut link = collector.take_unreachable(budget);
-    drop(collector);
-    while !link.is_null() {
-        // SAFETY: the link came from a `Box`, and this thread has taken it off the collector.
-        let Retired {
-            pointer,
-            free,
-            next,
-            ..
-        } = *unsafe { Box::from_raw(link) };
-        // A custom state that panics when it is dropped must not fail another key's request.
-        // SAFETY: every thread that could reach the pointer has left, as `retire` promised.
-        let _ = catch_unwind(|| unsafe { free(pointer) });
-        link = next;
+    /// Makes [`unpin`](Self::unpin) return true. The thread is pinned.
+    pub(super) fn collect_on_leaving(&self) {
+        self.word.fetch_or(MUST_COLLECT, Relaxed);
     }
 }
 
 impl Collector {
-    /// Makes batches of all that is retired, and starts a new epoch.
-    fn flush(&mut self) {
-        HAS_GARBAGE.store(false, SeqCst);
-        let (epoch, older) = (EPOCH.load(Relaxed), self.batches.len());
-        for record in &self.records {
-            if !record.retired.load(SeqCst).is_null() {
-                let first = record.retired.swap(ptr::null_mut(), Acquire);
-                self.batches.push_back(RetiredList { epoch, first });
-            }
+    /// False if the thread is pinned already.
+    #[inline(always)]
+    pub(super) fn pin(&self, record: &Record) -> bool {
+        let epoch = self.epoch.load(Acquire);
+        (record
+            .word
+            .compare_exchange(UNPINNED, epoch, AcqRel, Relaxed))
+        .is_ok()
+    }
+
+    /// Frees something once all threads that are pinned now have left.
+    ///
+    /// # Safety
+    ///
+    /// This thread has the record and is pinned. No thread that pins later can reach the item, and
+    /// freeing it is then sound on any thread.
+    pub(super) unsafe fn retire(&self, record: &Record, item: Retired) {
+        let retired_bytes = record.retired_bytes.load(Relaxed) + item.bytes;
+        record.retired_bytes.store(retired_bytes, Relaxed);
+        let mut bag = take_bag(record).unwrap_or_default();
+        bag.bytes += item.bytes;
+        bag.items.push(item);
+        // This is a swap, so that a flush either gets the bag or is seen to have cleared the flag.
+        record.bag.swap(Box::into_raw(bag), AcqRel);
+        if self.has_garbage.load(Relaxed) == 0 {
+            self.has_garbage.store(1, Relaxed);
         }
-        if self.batches.len() == older {
+        if retired_bytes >= FLUSH_BYTES {
+            self.flush_on_leaving(record);
+        }
+    }
+
+    /// Has a pinned thread flush when it leaves, if there is anything to free.
+    pub(super) fn flush_on_leaving(&self, record: &Record) {
+        if self.has_garbage.load(Relaxed) != 0 {
+            record.wants_flush.store(1, Relaxed);
+            record.collect_on_leaving();
+        }
+    }
+
+    /// Frees some of what a thread that has just unpinned may have kept alive.
+    pub(super) fn collect(&self, record: &Record) {
+        let Ok(mut lists) = self.lists.try_lock() else {
             return;
-        }
-        EPOCH.fetch_add(NEXT_EPOCH, SeqCst);
-        fence(SeqCst);
-        if epoch & FENCED == 0 && !os::barrier() {
-            // The barrier worked at first, but a sandbox now forbids it. Pins use a fence from here
-            // on. These batches are leaked, since nothing shows that no thread is reading them.
-            EPOCH.fetch_or(FENCED, SeqCst);
-            self.batches.truncate(older);
-        }
-    }
-
-    /// Takes a list of about `budget` bytes that no pinned thread can reach.
-    fn take_unreachable(&mut self, mut budget: usize) -> *mut Retired {
-        let epochs = self.records.iter().map(|record| record.epoch.load(Acquire));
-        let oldest = epochs.filter(|&epoch| epoch != UNPINNED).min();
-        let mut taken = ptr::null_mut();
-        while let Some(batch) = self.batches.front_mut()
-            && oldest.is_none_or(|oldest| batch.epoch < oldest)
-            && budget != 0
-        {
-            // SAFETY: a batch is never empty, and the lock makes its links this thread's.
-            let link = unsafe { &mut *batch.first };
-            budget = budget.saturating_sub(link.bytes);
-            (batch.first, link.next, taken) = (link.next, taken, batch.first);
-            if batch.first.is_null() {
-                self.batches.pop_front();
-            }
-        }
-        if !self.batches.is_empty() {
-            HAS_GARBAGE.store(true, SeqCst);
-        }
-        taken
-    }
-}
-
-fn lock() -> MutexGuard<'static, Collector> {
-    COLLECTOR.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Gives this thread a record.
-#[cold]
-#[inline(never)]
-fn join() -> &'static ThreadRecord {
-    let mut collector = lock();
-    let next_index = collector.records.len();
-    if next_index == 0 && !os::register_barrier() {
-        EPOCH.fetch_or(FENCED, SeqCst);
-    }
-    let index = collector.vacant.pop_first().unwrap_or(next_index);
-    if index == next_index {
-        let record = ThreadRecord {
-            index,
-            ..ThreadRecord::default()
         };
-        collector.records.push(Box::leak(Box::new(record)));
+        let mut budget = FREE_BYTES;
+        if record.wants_flush.swap(0, Relaxed) != 0 {
+            budget += 2 * record.retired_bytes.swap(0, Relaxed);
+            self.flush(&mut lists);
+        }
+        self.free(lists, budget);
     }
-    let record = collector.records[index];
-    RECORD.set(Some(record));
-    // Registers the destructor that frees the record for reuse. That fails only while the thread is
-    // already ending, and the record is then never reused.
-    let _ = AT_EXIT.try_with(|_| ());
-    record
-}
 
-struct AtExit;
+    /// Frees all that has been retired and that no pinned thread can reach. False if some is left.
+    pub(super) fn reclaim(&self) -> bool {
+        if self.has_garbage.load(Relaxed) != 0 {
+            let mut lists = self.lock();
+            self.flush(&mut lists);
+            self.free(lists, usize::MAX);
+        }
+        self.has_garbage.load(Relaxed) == 0
+    }
 
-impl Drop for AtExit {
-    fn drop(&mut self) {
-        if let Some(record) = RECORD.take() {
-            lock().vacant.insert(record.index);
+    /// As [`reclaim`](Self::reclaim), but it waits for nothing and frees a bounded amount.
+    pub(super) fn try_reclaim(&self) {
+        if self.has_garbage.load(Relaxed) != 0
+            && let Ok(mut lists) = self.lists.try_lock()
+        {
+            self.flush(&mut lists);
+            self.free(lists, 4 * FREE_BYTES);
         }
     }
+
+    /// A record that no other thread has.
+    pub(super) fn take_record(&self) -> &'static Record {
+        let mut lists = self.lock();
+        let next_index = lists.records.len();
+        let index = lists.vacant.pop_first().unwrap_or(next_index);
+        if index == next_index {
+            lists.records.push(Box::leak(Box::new(Record {
+                word: AtomicU64::new(UNPINNED),
+                index,
+                bag: AtomicPtr::new(ptr::null_mut()),
+                retired_bytes: AtomicUsize::new(0),
+                wants_flush: AtomicUsize::new(0),
+            })));
+        }
+        lists.records[index]
+    }
+
+    /// The thread is not pinned, and will not use the record again.
+    pub(super) fn give_up(&self, record: &Record) {
+        self.lock().vacant.insert(record.index);
+    }
+
+    /// Takes every thread's bag, and starts a new epoch.
+    fn flush(&self, lists: &mut Lists) {
+        self.has_garbage.store(0, Relaxed);
+        let (epoch, older) = (self.epoch.load(Relaxed), lists.bags.len());
+        let bags = lists.records.iter().filter_map(|record| take_bag(record));
+        lists.bags.extend(bags.map(|bag| (epoch, *bag)));
+        if lists.bags.len() != older {
+            self.epoch.store(epoch + NEXT_EPOCH, Release);
+        }
+    }
+
+    /// Frees the bags that no pinned thread can reach, until about `budget` bytes are gone. The lock
+    /// is released first, as users' destructors may run.
+    fn free(&self, mut lists: MutexGuard<'_, Lists>, mut budget: usize) {
+        let Some(&(newest, _)) = lists.bags.back() else {
+            return;
+        };
+        let epochs = lists.records.iter().map(|record| epoch_of(record, newest));
+        let (oldest, mut unreachable) = (epochs.min().unwrap_or(u64::MAX), Vec::new());
+        while budget != 0
+            && let Some((_, bag)) = lists.bags.pop_front_if(|(epoch, _)| *epoch < oldest)
+        {
+            budget = budget.saturating_sub(bag.bytes);
+            unreachable.push(bag.items);
+        }
+        if !lists.bags.is_empty() {
+            self.has_garbage.store(1, Relaxed);
+        }
+        drop(lists);
+        for Retired {
+            pointer,
+            free,
+            bytes,
+        } in unreachable.into_iter().flatten()
+        {
+            // A custom strategy that panics when it is dropped must not fail another key's request.
+            // SAFETY: every thread that could reach the pointer has left, as `retire` promised.
+            let _ = catch_unwind(|| unsafe { free(pointer, bytes) });
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Lists> {
+        self.lists.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Lists {
+    pub(super) const fn new() -> Self {
+        Self {
+            records: Vec::new(),
+            vacant: BTreeSet::new(),
+            bags: VecDeque::new(),
+        }
+    }
+}
+
+fn take_bag(record: &Record) -> Option<Box<Bag>> {
+    let bag = record.bag.swap(ptr::null_mut(), AcqRel);
+    // SAFETY: it came from a `Box`, and the swap has made it this thread's.
+    (!bag.is_null()).then(|| unsafe { Box::from_raw(bag) })
+}
+
+/// The epoch in which a thread was pinned, or the last there is if it is not. If it holds back the
+/// bags of the epoch `waiting`, it is asked to collect as it leaves.
+fn epoch_of(record: &Record, waiting: u64) -> u64 {
+    let word = record.word.fetch_add(0, AcqRel);
+    if word == UNPINNED {
+        return u64::MAX;
+    }
+    let epoch = word & !MUST_COLLECT;
+    // If the thread misses this, the bags wait for the next flush.
+    if epoch <= waiting {
+        let _ = (record.word).compare_exchange(word, word | MUST_COLLECT, Relaxed, Relaxed);
+    }
+    epoch
 }

@@ -10,10 +10,11 @@ use crate::model::decision::Decision;
 use crate::model::key::KeyRef;
 use crate::model::policy::Policy;
 use crate::model::time::{MAX_TIME_MILLIS, When};
-use crate::store::group::{Claim, decide_group};
-use crate::store::key::{HashedKey, KeyHasher};
-use crate::store::receipt::{Decided, Receipt, Ticket};
-use crate::store::{Budget, Override, Store, WhenFull, path, shard_of};
+use crate::store::calls::group::{Claim, decide_group};
+use crate::store::state::plan::{Plan, PreparedPlan};
+use crate::store::state::receipt::{Decided, Receipt, Ticket};
+use crate::store::tables::key::{HashedKey, KeyHasher};
+use crate::store::{Budget, Limit, Override, Store, WhenFull, by_path};
 use crate::strategies::Demand;
 
 /// How many refills of each key's quota are looked at after a race.
@@ -29,31 +30,25 @@ static HASHER: LazyLock<KeyHasher> = LazyLock::new(|| {
 
 /// A key's shard, its half of a split, and its first slot of four.
 fn place(key: &HashedKey) -> (usize, u64, u64) {
-    (shard_of(key), key.hash >> 31 & 1, key.hash >> 62)
+    (key.shard(), key.hash >> 31 & 1, key.hash >> 62)
 }
 
-fn key_ref(key: Key) -> KeyRef<'static> {
-    static NUMBERS: LazyLock<[u128; 5]> = LazyLock::new(|| {
+/// The numbers of the keys `A` to `E`: narrow ones, and ones too large for a narrow slot.
+static NUMBERS: LazyLock<[[u128; 5]; 2]> = LazyLock::new(|| {
+    [1, 1 << 64].map(|first| {
         [(0, 0, 3), (0, 1, 3), (1, 0, 2), (0, 0, 1), (0, 1, 2)].map(|wanted| {
             let is_there =
                 |&number: &u128| place(&HASHER.hash(&KeyRef::Unsigned(number))) == wanted;
-            (0..).find(is_there).unwrap()
+            (first..).find(is_there).unwrap()
         })
-    });
-    let key = if key == Key::Tenant { Key::A } else { key };
-    KeyRef::Unsigned(NUMBERS[key as usize])
-}
-
-fn hashed(key: Key) -> HashedKey {
-    match key {
-        Key::Whole => HASHER.whole(),
-        key => HASHER.hash(&key_ref(key)),
-    }
-}
+    })
+});
 
 pub(crate) struct Driver {
     stores: Vec<Store>,
     keys: Vec<Key>,
+    numbers: [u128; 5],
+    plans: Mutex<Vec<Arc<PreparedPlan>>>,
     reservations: Mutex<Vec<(Key, Ticket)>>,
     garbage: Mutex<Garbage>,
 }
@@ -62,7 +57,7 @@ impl Driver {
     /// The stores as the scenario's threads find them.
     pub(crate) fn new(scenario: &Scenario) -> Self {
         let store = |policy: &Policy| {
-            let budget = Budget::new(scenario.max_keys, usize::MAX, WhenFull::Deny);
+            let budget = Budget::new(scenario.max_keys, scenario.max_bytes, WhenFull::Deny);
             let mut store = Store::new(policy.clone(), budget, None);
             store.hasher = HASHER.clone();
             store
@@ -71,6 +66,8 @@ impl Driver {
         let driver = Self {
             stores: policies.map(store).collect(),
             keys: scenario.keys(),
+            numbers: NUMBERS[usize::from(scenario.has_wide_keys)],
+            plans: Mutex::default(),
             reservations: Mutex::default(),
             garbage: Mutex::default(),
         };
@@ -88,7 +85,7 @@ impl Driver {
         let first = &self.stores[0];
         let set = |key, wanted, at| {
             self.store(key)
-                .set_override(&hashed(key), wanted, When::At(at))
+                .set_override(&self.hashed(key), wanted, When::At(at))
         };
         match *op {
             Op::Check(key, cost, at) => {
@@ -102,20 +99,35 @@ impl Driver {
                 return Reply::Checked(clock::later_by(after, decide).decision);
             }
             Op::InTier(key, ref policy, at) => {
-                let (store, key) = (self.store(key), hashed(key));
+                let (store, key) = (self.store(key), self.hashed(key));
                 let tier = store.tier(policy.clone());
                 return Reply::Checked(store.pinned(|store| {
                     let (found, demand) = (store.find(&key), Demand::spend(1));
                     (store
-                        .decide_in::<()>(Some(&tier), &key, found, demand, When::At(at))
+                        .decide::<()>(&key, found, Limit::Tier(&tier), demand, When::At(at))
                         .0)
                         .decision
                 }));
             }
+            Op::Prepare(ref policy) => {
+                let plan = first.plan(policy.clone()).unwrap();
+                self.plans.lock().unwrap().push(plan);
+            }
+            Op::InPlan(key, at) => {
+                let plan = self.plans.lock().unwrap().last().unwrap().plan;
+                let decided =
+                    self.decide_by::<()>(key, Some(&plan), Demand::spend(1), When::At(at));
+                return Reply::Checked(decided.decision);
+            }
+            Op::Settle => {
+                // The lock must not be held while the ticket is dropped, which is an atomic step.
+                let reservation = self.reservations.lock().unwrap().pop();
+                drop(reservation);
+            }
             Op::Peek(key, at) => return Reply::Peeked(self.peek(key, at)),
             Op::Reserve(key, cost, at) => return Reply::Checked(self.reserve(key, cost, at)),
             Op::Refund(units, at) => return Reply::Count(self.refund(units, at) as usize),
-            Op::Reset(key) => return Reply::Count(self.store(key).reset(&hashed(key)).into()),
+            Op::Reset(key) => return Reply::Count(self.store(key).reset(&self.hashed(key)).into()),
             Op::Sweep(at) => return Reply::Count(first.sweep(When::At(at))),
             Op::Group(keys, at) => return Reply::Group(self.group(keys, at)),
             Op::DeniedGroup => return Reply::Group(false),
@@ -146,6 +158,7 @@ impl Driver {
             afterwards.push(self.apply(&Op::Check(key, 1, 0)));
         }
         let mut last_rules = Vec::new();
+        drop(self.reservations);
         for store in self.stores {
             let counts = [
                 store.budget.keys(),
@@ -169,31 +182,45 @@ impl Driver {
         }
     }
 
+    fn key_ref(&self, key: Key) -> KeyRef<'static> {
+        let key = if key == Key::Tenant { Key::A } else { key };
+        KeyRef::Unsigned(self.numbers[key as usize])
+    }
+
+    fn hashed(&self, key: Key) -> HashedKey {
+        match key {
+            Key::Whole => HASHER.whole(),
+            key => HASHER.hash(&self.key_ref(key)),
+        }
+    }
+
     fn store(&self, key: Key) -> &Store {
         &self.stores[usize::from(key == Key::Tenant)]
     }
 
-    /// The fast path and then the general one, as a limiter takes them.
     fn decide<R: Receipt>(&self, key: Key, demand: Demand, when: When) -> Decided<R> {
-        let (store, key) = (self.store(key), hashed(key));
+        self.decide_by(key, None, demand, when)
+    }
+
+    /// The fast path and then the general one, as a limiter takes them.
+    fn decide_by<R: Receipt>(
+        &self,
+        key: Key,
+        plan: Option<&Plan>,
+        demand: Demand,
+        when: When,
+    ) -> Decided<R> {
+        let (store, key) = (self.store(key), self.hashed(key));
         store.pinned(|pinned| {
             let found = pinned.find(&key);
             let decided = found.and_then(|entry| {
                 let now = clock::read(when);
-                match store.current.path() {
-                    path::FIXED_WINDOW => {
-                        pinned.try_decide::<{ path::FIXED_WINDOW }, R>(entry, demand, now)
-                    }
-                    path::TOKEN_BUCKET => {
-                        pinned.try_decide::<{ path::TOKEN_BUCKET }, R>(entry, demand, now)
-                    }
-                    path::SLIDING_LOG => {
-                        pinned.try_decide::<{ path::SLIDING_LOG }, R>(entry, demand, now)
-                    }
-                    _ => None,
-                }
+                by_path!(store, PATH => {
+                    let quickly = pinned.try_quickly::<PATH, R>(entry, plan, demand, now);
+                    quickly.or_else(|| pinned.try_decide::<PATH, R>(entry, plan, demand, now))
+                })
             });
-            decided.unwrap_or_else(|| pinned.decide(&key, found, demand, when).0)
+            decided.unwrap_or_else(|| pinned.decide(&key, found, Limit::of(plan), demand, when).0)
         })
     }
 
@@ -212,7 +239,14 @@ impl Driver {
         let reservation = self.reservations.lock().unwrap().pop();
         reservation.map_or(0, |(key, ticket)| {
             self.store(key).pinned(|store| {
-                (store.refund(store.find(&hashed(key)), &ticket.0, units, When::At(at))).unwrap()
+                (store.refund(
+                    store.find(&self.hashed(key)),
+                    None,
+                    &ticket.0.charged,
+                    units,
+                    When::At(at),
+                ))
+                .unwrap()
             })
         })
     }
@@ -220,10 +254,10 @@ impl Driver {
     fn group(&self, keys: &[Key], at: u64) -> bool {
         let claim = |&key| Claim {
             store: self.store(key),
-            key: key_ref(key),
+            key: self.key_ref(key),
             cost: 1,
             when: When::At(at),
-            tier: None,
+            limit: Limit::Own,
             is_reserved: false,
         };
         let claims: Vec<_> = keys.iter().map(claim).collect();

@@ -3,6 +3,8 @@
 pub(crate) mod atomics;
 pub(crate) mod clock;
 pub(crate) mod driver;
+#[path = "../../../src/sync/published.rs"]
+mod published;
 mod quota;
 pub(crate) mod scenario;
 pub(crate) mod serial;

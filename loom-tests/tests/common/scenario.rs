@@ -63,10 +63,16 @@ pub(crate) enum Op {
     Live(Key, u64),
     /// One unit under a policy that the request names.
     InTier(Key, Policy, u64),
+    /// Makes a plan.
+    Prepare(Policy),
+    /// One unit under the latest plan.
+    InPlan(Key, u64),
     Peek(Key, u64),
     Reserve(Key, u32, u64),
     /// Of the latest reservation that has had none.
     Refund(u32, u64),
+    /// Drops that reservation, which keeps its charge.
+    Settle,
     Reset(Key),
     Update(Policy, u64),
     Replace(Policy),
@@ -118,6 +124,8 @@ pub(crate) struct Scenario {
     pub(crate) policy: Policy,
     pub(crate) tenant_policy: Option<Policy>,
     pub(crate) max_keys: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) has_wide_keys: bool,
     pub(crate) before: Vec<Op>,
     pub(crate) threads: Vec<Vec<Op>>,
 }
@@ -128,6 +136,8 @@ impl Scenario {
             policy,
             tenant_policy: None,
             max_keys: usize::MAX,
+            max_bytes: usize::MAX,
+            has_wide_keys: false,
             before: Vec::new(),
             threads: Vec::new(),
         }
@@ -140,6 +150,16 @@ impl Scenario {
 
     pub(crate) fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }
+    }
+
+    pub(crate) fn max_bytes(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Keys that always have a tag, which is then what publishes their slots.
+    pub(crate) fn wide_keys(mut self) -> Self {
+        self.has_wide_keys = true;
+        self
     }
 
     /// Operations that end before any thread starts.
@@ -165,9 +185,10 @@ impl Scenario {
         let ops = self.before.iter().chain(self.threads.iter().flatten());
         let mut keys: Vec<Key> = ops
             .flat_map(|op| match op {
-                Op::Check(key, ..) | Op::Live(key, _) | Op::Reserve(key, ..) => {
-                    std::slice::from_ref(key)
-                }
+                Op::Check(key, ..)
+                | Op::Live(key, _)
+                | Op::Reserve(key, ..)
+                | Op::InPlan(key, _) => std::slice::from_ref(key),
                 Op::Group(keys, _) => keys,
                 _ => &[],
             })

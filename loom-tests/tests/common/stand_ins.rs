@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex};
 
 use super::atomics::{AtomicBool, AtomicUsize};
+pub(crate) use super::published::Published;
 
 /// The fewest at which one shard can make room for another.
 pub(crate) const SHARDS: usize = 2;
@@ -17,6 +18,8 @@ pub(crate) const SHARDS: usize = 2;
 pub(crate) const MIN_SLOTS: usize = 2;
 pub(crate) const MAX_SLOTS: usize = 4;
 pub(crate) const DENSE_DEPTH: u32 = 0;
+
+pub(crate) const MIN_LEAP: u64 = 1;
 
 /// Never yields, so that a loop which waits for another thread fails instead of being helped.
 pub(crate) struct Backoff;
@@ -127,11 +130,16 @@ pub(crate) fn pinned<T>(work: impl FnOnce(&Guard) -> T) -> T {
 impl Guard {
     /// # Safety
     ///
-    /// `free(pointer)` is sound once the run is over.
-    pub(crate) unsafe fn retire(&self, pointer: *mut (), free: unsafe fn(*mut ()), _: usize) {
+    /// `free(pointer, bytes)` is sound once the run is over.
+    pub(crate) unsafe fn retire(
+        &self,
+        pointer: *mut (),
+        free: unsafe fn(*mut (), usize),
+        bytes: usize,
+    ) {
         let pointer = std::sync::atomic::AtomicPtr::new(pointer);
         // SAFETY: as the caller promises.
-        let free = move || unsafe { free(pointer.into_inner()) };
+        let free = move || unsafe { free(pointer.into_inner(), bytes) };
         RETIRED.with_borrow_mut(|retired| retired.push(Box::new(free)));
     }
 

@@ -20,7 +20,7 @@ mod sync;
 use common::clock;
 use common::scenario::Key::{A, B, D, E, Whole};
 use common::scenario::Op::{
-    self, Check, Live, Override, Peek, Refund, Replace, Reserve, Sweep, Update,
+    self, Check, InPlan, Live, Override, Peek, Prepare, Refund, Replace, Reserve, Sweep, Update,
 };
 use common::scenario::{Kind, Scenario, WINDOW, admit};
 use parking::Work::{InPlace, Rewrite};
@@ -74,8 +74,8 @@ fn an_admit_that_grows_a_ring_holds_nobody_up() {
 
 #[test]
 fn an_admit_that_shrinks_a_ring_holds_nobody_up() {
-    let large = Scenario::new(Kind::Log.limit(32)).given((0..9).map(admit));
-    contested(large, admit(WINDOW + 7), 1, 500).never_waits(Rewrite, &[3]);
+    let large = Scenario::new(Kind::Log.limit(32)).given((0..17).map(admit));
+    contested(large, admit(WINDOW + 15), 1, 500).never_waits(Rewrite, &[3]);
 }
 
 #[test]
@@ -167,4 +167,30 @@ fn an_override_of_a_reserved_key_holds_nobody_up() {
         let reserved = Scenario::new(kind.limit(3)).given([Reserve(A, 2, 0)]);
         contested(reserved, Override(A, kind.limit(4), 1), 1, 2).never_waits(Rewrite, &[1, 2]);
     }
+}
+
+#[test]
+fn a_plan_holds_nobody_up() {
+    for kind in Kind::BUILT_IN {
+        let planned = Scenario::new(kind.limit(4)).given([Prepare(kind.limit(5))]);
+        let planned = planned.given([0, 10].map(admit));
+        contested(planned, InPlan(A, 20), 2, 30).never_waits(InPlace, &[2, 3]);
+        contested(two_units_left(kind), Prepare(kind.limit(9)), 2, 2).never_waits(Rewrite, &[2]);
+    }
+}
+
+#[test]
+fn a_key_that_drops_its_lineage_holds_nobody_up() {
+    let later = 2 * WINDOW;
+    for kind in Kind::BUILT_IN {
+        let settled = Scenario::new(kind.limit(3)).given([Reserve(A, 1, 0), Op::Settle]);
+        contested(settled, admit(later), 3, later).never_waits(Rewrite, &[3]);
+    }
+}
+
+#[test]
+fn merging_a_ring_at_the_cap_holds_nobody_up() {
+    let capped = Scenario::new(Kind::Log.limit(10)).max_bytes(170);
+    let full = capped.given((0..8).map(|entry| admit(100 * entry)));
+    contested(full, admit(800), 2, 900).never_waits(Rewrite, &[2]);
 }

@@ -126,7 +126,7 @@ fn race(scenario: &Arc<Scenario>) -> (Outcome, bool) {
 }
 
 /// What `body` gives under each schedule.
-fn each_run<T: Send + 'static>(
+pub(crate) fn each_run<T: Send + 'static>(
     preemptions: Option<usize>,
     body: impl Fn() -> T + Send + Sync + 'static,
 ) -> Vec<T> {
@@ -151,7 +151,7 @@ fn each_run<T: Send + 'static>(
     Arc::into_inner(results).unwrap().into_inner().unwrap()
 }
 
-fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+pub(crate) fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let builder = loom::thread::Builder::new().stack_size(STACK_WORDS);
     builder.spawn(body).unwrap()
 }

@@ -7,7 +7,8 @@
 //! in turn to show that a model then fails.
 //!
 //! The serial orders run on the store itself, so the strategies' arithmetic is left to other
-//! tests. So are the collector, the live clock, papaya and arc-swap, which have stand-ins here.
+//! tests. So are the live clock, papaya and arc-swap, which have stand-ins here. The store has one
+//! for the collector too, which has models of its own.
 //! Loom does not model load buffering.
 
 #[path = "../../../src/model/mod.rs"]
@@ -29,10 +30,11 @@ mod admits;
 mod groups;
 mod keys;
 mod operations;
+mod plans;
 mod policies;
+mod reclamation;
 mod refunds;
 mod ring;
 mod table;
-mod tiers;
 
 use common::clock;

@@ -1,7 +1,9 @@
 //! Resets, reservations, refunds and lockouts.
 
 use crate::common::scenario::Key::A;
-use crate::common::scenario::Op::{Check, Override, Peek, Refund, Replace, Reserve, Reset, Update};
+use crate::common::scenario::Op::{
+    Check, Override, Peek, Refund, Replace, Reserve, Reset, Settle, Update,
+};
 use crate::common::scenario::{Kind, Scenario, WINDOW, admit};
 
 /// Two of three units are reserved.
@@ -143,5 +145,35 @@ fn an_override_loses_no_racing_charge_or_refund_of_a_reserved_key() {
             .model()
             .preemptions(3)
             .admits(&[1]);
+    }
+}
+
+#[test]
+fn a_reservation_that_is_still_open_starts_no_lockout() {
+    for kind in Kind::BUILT_IN {
+        let lockout = std::time::Duration::from_millis(9 * WINDOW);
+        // The first reservation gives the key a lineage, so the second is made in place.
+        Scenario::new(kind.limit(2).with_lockout(lockout).unwrap())
+            .given([Reserve(A, 1, 0), Settle])
+            .thread([Reserve(A, 1, 1), Refund(1, 1)])
+            .thread([Reserve(A, 1, 1)])
+            .model()
+            .preemptions(2)
+            .admits(&[1, 2]);
+    }
+}
+
+#[test]
+fn a_key_that_drops_its_lineage_loses_no_racing_reservation() {
+    let later = 2 * WINDOW;
+    for kind in Kind::BUILT_IN {
+        Scenario::new(kind.limit(3))
+            .given([Reserve(A, 1, 0), Settle])
+            .thread([admit(later)])
+            .thread([Reserve(A, 1, later), Refund(1, later)])
+            .model()
+            .preemptions(2)
+            .rewriting()
+            .admits(&[2]);
     }
 }

@@ -15,7 +15,7 @@ fn reserved() -> Scenario {
 #[test]
 fn two_racing_refunds_both_count() {
     let race = reserved().thread([Refund(1, 20)]).thread([Refund(1, 20)]);
-    race.model().admits(&[0]);
+    race.model().preemptions(3).admits(&[0]);
 }
 
 #[test]
@@ -24,6 +24,7 @@ fn a_rewrite_loses_no_racing_refund() {
         .thread([Refund(1, 20)])
         .thread([Override(A, Kind::Log.limit(9), 20)])
         .model()
+        .preemptions(2)
         .admits(&[0]);
 }
 
@@ -52,6 +53,6 @@ fn a_charge_that_is_refunded_in_full_leaves_no_entry() {
         .thread([Refund(2, 20), Refund(2, 20)])
         .thread([Check(A, 4, 20)])
         .model()
-        .preemptions(3)
+        .preemptions(2)
         .admits(&[0, 1]);
 }

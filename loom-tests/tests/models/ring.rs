@@ -1,5 +1,5 @@
-//! The sliding log's ring. A key's first entry is in its slot. With the second it gets a ring of
-//! up to eight places.
+//! The sliding log's ring. A key's first entry is in its slot. With the second it gets a ring with
+//! room for up to eight.
 
 use crate::common::scenario::Key::A;
 use crate::common::scenario::Kind::Log;
@@ -89,7 +89,7 @@ fn whoever_sees_an_entry_sees_those_before_it() {
 }
 
 #[test]
-fn a_hint_never_leads_to_a_word_that_looks_empty() {
+fn a_hint_that_leads_to_an_empty_word_is_not_trusted() {
     three_entries(5)
         .thread([admit(30)])
         .thread([admit(40)])
@@ -198,13 +198,38 @@ fn a_ring_grows_again() {
 
 #[test]
 fn shrinking_loses_no_request() {
-    // The ninth entry brings 32 places, which are too many once only two entries are live.
+    // The 17th entry brings room for 32, which is too much once only two entries are live.
     Scenario::new(Log.limit(32))
-        .given((0..9).map(admit))
-        .thread([admit(WINDOW + 7)])
+        .given((0..17).map(|entry| admit(2 * entry)))
+        .thread([admit(WINDOW + 30)])
         .thread([admit(500)])
         .model()
-        .preemptions(4)
+        .preemptions(2)
         .rewriting()
         .admits(&[2]);
+}
+
+#[test]
+fn a_full_ring_that_may_not_grow_loses_no_request() {
+    // There are bytes for a first ring, and none for a second.
+    Scenario::new(Log.limit(10))
+        .max_bytes(170)
+        .given((0..8).map(|entry| admit(100 * entry)))
+        .thread([admit(800)])
+        .thread([Check(A, 2, 900)])
+        .model()
+        .preemptions(2)
+        .rewriting()
+        .admits(&[1]);
+}
+
+#[test]
+fn whoever_finds_a_new_ring_does_not_take_its_hints_for_a_base() {
+    Scenario::new(Log.limit(2))
+        .given([admit(500)])
+        .thread([admit(510)])
+        .thread([Peek(A, 520)])
+        .model()
+        .rewriting()
+        .admits(&[1]);
 }

@@ -21,8 +21,10 @@ fn split(kind: Kind) -> Scenario {
 
 #[test]
 fn a_lookup_finds_a_new_key_whole_or_not_at_all() {
-    for kind in Kind::ALL {
-        Scenario::new(kind.limit(2))
+    let narrow = Kind::ALL.map(|kind| (kind, Scenario::new(kind.limit(2))));
+    let wide = (Kind::Fixed, Scenario::new(Kind::Fixed.limit(2)).wide_keys());
+    for (kind, scenario) in narrow.into_iter().chain([wide]) {
+        scenario
             .given([admit(0), Check(B, 1, 0), Override(D, kind.limit(3), 0)])
             .thread([Check(D, 1, 1)])
             .thread([Peek(D, 1), Check(D, 1, 2)])
@@ -202,4 +204,31 @@ fn a_deadline_never_denies_a_request_that_fits() {
         .model()
         .preemptions(2)
         .admits(&[2]);
+}
+
+#[test]
+fn bare_slots_get_tags_without_losing_a_charge() {
+    // Under this limit, keys whose times are so far apart cannot share a base.
+    let (most, far) = (u32::MAX / 4 * 3, 1 << 40);
+    Scenario::new(Kind::Fixed.limit(u32::MAX))
+        .given([admit(0), Check(B, 1, far), Check(D, 1, 0)])
+        .thread([Check(E, 1, 1)])
+        .thread([Check(A, most, 1), Check(B, most, far), Check(A, most, 1)])
+        .model()
+        .preemptions(2)
+        .rewriting()
+        .admits(&[3]);
+}
+
+#[test]
+fn a_key_changes_its_timeline_without_losing_a_charge() {
+    for kind in Kind::BUILT_IN {
+        Scenario::new(kind.limit(3))
+            .given([Live(A, 0)])
+            .thread([admit(0)])
+            .thread([Live(A, 0), Check(B, 1, 0)])
+            .model()
+            .preemptions(2)
+            .admits(&[3]);
+    }
 }

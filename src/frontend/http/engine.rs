@@ -105,20 +105,24 @@ impl Engine {
 
     /// The same limiter under another policy, which takes the place of any override.
     pub(super) fn tier(&self, policy: Policy) -> Result<Self, String> {
-        #[cfg(feature = "redis")]
-        if let EngineKind::Redis(redis) = &self.0 {
-            let deciding = redis.own.tier(policy).map_err(|error| error.to_string())?;
-            let (own, policy) = (redis.own.clone(), None);
-            return Ok(Self(EngineKind::Redis(
-                OnRedis {
-                    own,
-                    deciding,
-                    policy,
-                }
-                .into(),
-            )));
-        }
-        self.pinned(policy)
+        Ok(Self(match &self.0 {
+            EngineKind::Local(limiter, _) => {
+                EngineKind::Local(limiter.clone(), Some(limiter.tier(policy)))
+            }
+            #[cfg(feature = "redis")]
+            EngineKind::Redis(redis) => {
+                let deciding = redis.own.tier(policy).map_err(|error| error.to_string())?;
+                let (own, policy) = (redis.own.clone(), None);
+                EngineKind::Redis(
+                    OnRedis {
+                        own,
+                        deciding,
+                        policy,
+                    }
+                    .into(),
+                )
+            }
+        }))
     }
 
     /// As [`tier`](Self::tier), for brief use. It is cheap to make, but during an outage of Redis
@@ -126,7 +130,7 @@ impl Engine {
     pub(super) fn pinned(&self, policy: Policy) -> Result<Self, String> {
         Ok(Self(match &self.0 {
             EngineKind::Local(limiter, _) => {
-                EngineKind::Local(limiter.clone(), Some(limiter.tier(policy)))
+                EngineKind::Local(limiter.clone(), Some(limiter.brief_tier(policy)))
             }
             #[cfg(feature = "redis")]
             EngineKind::Redis(redis) => {

@@ -292,7 +292,13 @@ impl Tiers<'_> {
                 PolicySource::Pinned => limiter.pinned(policy.clone()).expect(VALIDATED),
                 PolicySource::Named => {
                     let id = (limiter.name().to_owned(), policy.to_string());
-                    let earlier = self.earlier.tiers.get(&id).cloned();
+                    // A tier in process is made anew, as its limiter may have another window now.
+                    let earlier = self
+                        .earlier
+                        .tiers
+                        .get(&id)
+                        .filter(|tier| !tier.is_local())
+                        .cloned();
                     let new = || {
                         earlier.unwrap_or_else(|| limiter.tier(policy.clone()).expect(VALIDATED))
                     };

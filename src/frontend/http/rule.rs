@@ -15,7 +15,7 @@ use super::settlement::Settlement;
 use crate::frontend::routing::ip::Ip;
 use crate::frontend::routing::prefixes::Networks;
 use crate::frontend::routing::scope::Scope;
-use crate::store::key::{HashedKey, KeyHasher};
+use crate::store::tables::key::{HashedKey, KeyHasher};
 use crate::{InFlight, Key, KeyRef};
 
 /// Limits on one request that need no allocation.

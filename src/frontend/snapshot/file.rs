@@ -12,7 +12,13 @@ use super::record::Record;
 use crate::clock;
 
 const MARK: &[u8; 12] = b"ringlimit\0\r\n";
-const VERSION: u32 = 1;
+
+/// A file has the lowest version that can hold it, so that an older release can still read it.
+#[derive(Clone, Copy)]
+pub(super) enum Version {
+    Plain = 1,
+    WithPlans = 2,
+}
 
 /// Records are written in runs of about this many bytes.
 const RUN: usize = 1 << 16;
@@ -26,7 +32,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn create(path: &Path) -> io::Result<Self> {
+    pub(super) fn create(path: &Path, version: Version) -> io::Result<Self> {
         // A link stays, and its target is replaced.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
@@ -34,7 +40,12 @@ impl Writer {
         Ok(Self {
             file: NamedTempFile::with_prefix_in(".ringlimit-", directory)?,
             path,
-            pending: [MARK, &VERSION.to_le_bytes()[..], &saved_at.to_le_bytes()].concat(),
+            pending: [
+                MARK,
+                &(version as u32).to_le_bytes()[..],
+                &saved_at.to_le_bytes(),
+            ]
+            .concat(),
             checksum: crc32fast::Hasher::new(),
         })
     }
@@ -89,7 +100,7 @@ impl Contents {
         let rest = header.strip_prefix(MARK).ok_or(Cause::NotASnapshot)?;
         let (version, saved_at) = rest.split_first_chunk().ok_or(CUT_SHORT)?;
         let version = u32::from_le_bytes(*version);
-        if version != VERSION {
+        if !(Version::Plain as u32..=Version::WithPlans as u32).contains(&version) {
             return Err(Cause::UnknownVersion(version));
         }
         let saved_at = u64::from_le_bytes(*saved_at.first_chunk().ok_or(CUT_SHORT)?);

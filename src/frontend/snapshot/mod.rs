@@ -22,10 +22,10 @@ mod record;
 use std::path::Path;
 
 pub use self::error::{Cause, Error};
-use self::file::{Contents, Writer};
+use self::file::{Contents, Version, Writer};
 use self::record::{Record, SavedPolicy};
-use crate::store::saved::{Export, SavedRules};
-use crate::{RateLimiter, Registry};
+use crate::store::calls::saved::{Export, SavedRules};
+use crate::{Policy, RateLimiter, Registry};
 
 /// What a save or a restore did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,31 +88,40 @@ fn on_file(
 }
 
 fn save(path: &Path, limiters: &[RateLimiter]) -> Result<Report, Cause> {
-    let (mut file, mut report) = (Writer::create(path)?, Report::default());
+    let version = match (limiters.iter()).any(|limiter| limiter.store().is_a_bucket_with_plans()) {
+        true => Version::WithPlans,
+        false => Version::Plain,
+    };
+    let (mut file, mut report) = (Writer::create(path, version)?, Report::default());
     for limiter in limiters {
         file.push(&Record::Limiter(limiter.name()))?;
-        let mut last_policy = None;
+        let mut last: Option<(Policy, bool)> = None;
+        // The record that must come before a key's, unless the last such record still holds.
+        let mut heading = |policy: &Policy, is_plan: bool| {
+            if (last.as_ref()).is_some_and(|last| (&last.0, last.1) == (policy, is_plan)) {
+                return None;
+            }
+            last = Some((policy.clone(), is_plan));
+            SavedPolicy::of(policy).map(if is_plan {
+                Record::SlowestPlan
+            } else {
+                Record::Policy
+            })
+        };
         for key in limiter.store().keys().flatten() {
             // Unpin before writing, so that a slow disk does not hold up the freeing of memory.
             let exported = limiter.store().pinned(|store| match store.export(&key) {
-                Export::Usage(policy, usage) => {
-                    let is_new = last_policy.as_ref() != Some(policy);
-                    Some((
-                        is_new
-                            .then(|| SavedPolicy::of(last_policy.insert(policy.clone())))
-                            .flatten(),
-                        usage,
-                    ))
-                }
+                Export::Usage(policy, usage) => Some((heading(policy, false), usage)),
+                Export::UnderPlans(slowest, usage) => Some((heading(&slowest, true), usage)),
                 Export::Custom => {
                     report.skipped += 1;
                     None
                 }
                 Export::Nothing => None,
             });
-            if let Some((terms, usage)) = exported {
-                if let Some(terms) = terms {
-                    file.push(&Record::Policy(terms))?;
+            if let Some((heading, usage)) = exported {
+                if let Some(heading) = heading {
+                    file.push(&heading)?;
                 }
                 file.push(&Record::Key(&record::key_bytes(key), usage))?;
                 report.keys += 1;
@@ -129,7 +138,9 @@ fn check(contents: &Contents) -> Result<Vec<&str>, Cause> {
     for record in contents.records() {
         match record? {
             Record::Limiter(name) => names.push(name),
-            Record::Policy(terms) => rules = Some(SavedRules::new(terms.policy()?)),
+            Record::Policy(terms) | Record::SlowestPlan(terms) => {
+                rules = Some(SavedRules::new(terms.policy()?))
+            }
             Record::Key(key, usage) => {
                 record::read_key(key)?;
                 if names.is_empty() || !rules.as_ref().is_some_and(|rules| rules.admits(&usage)) {
@@ -147,6 +158,16 @@ fn apply(contents: &Contents, find: impl Fn(&str) -> Option<RateLimiter>) -> Res
         match record? {
             Record::Limiter(name) => limiter = find(name),
             Record::Policy(terms) => rules = Some(SavedRules::new(terms.policy()?)),
+            Record::SlowestPlan(terms) => {
+                let slowest = terms.policy()?;
+                // The limiter's own plans may not be made yet. With this one it neither refills the
+                // keys nor evicts them by its own rate. It fails only if the window has changed, and
+                // the keys then refill at the slowest rate.
+                let _ = limiter
+                    .as_ref()
+                    .map(|limiter| limiter.plan(slowest.clone()));
+                rules = Some(SavedRules::new(slowest));
+            }
             Record::Key(key, usage) => {
                 let key = record::read_key(key)?;
                 let is_applied =

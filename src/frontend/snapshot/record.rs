@@ -1,4 +1,4 @@
-//! The records of format version 1. Their fields and their order are that format.
+//! The records of format versions 1 and 2. Their fields and their order are that format.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Cause;
 use crate::model::key::compound::{Bytes, read_part, write_part};
-use crate::store::key::HashedKey;
-use crate::store::saved::SavedUsage;
+use crate::store::calls::saved::SavedUsage;
+use crate::store::tables::key::HashedKey;
 use crate::{Key, OwnedKey, Policy, Rate, StrategyKind};
 
 /// The longest key that is not stored as a digest, plus the two tags around a tuple. This also
@@ -27,6 +27,8 @@ pub(super) enum Record<'a> {
     Policy(SavedPolicy),
     /// The key as a part of a tuple, or no bytes for the resource as a whole.
     Key(&'a [u8], SavedUsage),
+    /// In place of a policy, for a bucket that has plans. Only version 2 has it.
+    SlowestPlan(SavedPolicy),
 }
 
 /// The parts of a policy that are needed to interpret saved usage.

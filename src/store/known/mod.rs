@@ -1,0 +1,7 @@
+//! Deciding on a known key, and changing its state, with no lock.
+
+pub(crate) mod encode;
+mod growth;
+pub(crate) mod in_place;
+pub(crate) mod rewrite;
+pub(crate) mod tier;
