@@ -382,3 +382,71 @@ fn permits_give_their_memory_back() {
     // The process keeps room for a few permits in each shard.
     assert!(meter.bytes() < 32 * KIB, "{} bytes", meter.bytes());
 }
+
+#[test]
+fn known_keys_that_go_on_filling_their_logs_stay_near_the_byte_cap() {
+    const BUDGET: isize = 4_096 * KIB;
+    // The cap is reached by keys with one request, or by their rings.
+    for keys in [100_000, 20_000] {
+        let (meter, limiter) = (Meter::new(), limiter(LOG, "1000/1h"));
+        limiter.set_max_bytes(BUDGET as usize).unwrap();
+        let known = (0..keys).take_while(|key| limiter.allow(key, 0)).count();
+        for second in 1..20 {
+            assert!((0..known).all(|key| limiter.allow(key, second)));
+        }
+        assert!(meter.bytes() < BUDGET * 5 / 4, "{}", meter.bytes());
+    }
+}
+
+#[test]
+fn a_ring_at_most_doubles() {
+    let (_meter, limiter) = (Meter::new(), limiter(LOG, "10000/1h"));
+    let mut before = 0;
+    for entries in 1..=10_000 {
+        assert!(allow_at_milli(&limiter, "a", entries));
+        let bytes = limiter.stats().live_bytes as u64;
+        assert!(entries <= 2 || bytes <= 2 * before, "{before} to {bytes}");
+        assert!(
+            entries < 40 || bytes <= 18 * entries,
+            "{bytes} for {entries}"
+        );
+        before = bytes;
+    }
+}
+
+#[test]
+fn an_integer_key_under_a_counter_takes_half_the_slot_of_a_string() {
+    let meter = Meter::new();
+    for strategy in &STRATEGIES[1..] {
+        let (before, limiter) = (meter.bytes(), limiter(strategy, "10/1h"));
+        assert!((0..90_000).all(|key| limiter.check(key).is_allowed()));
+        let each = (meter.bytes() - before) / 90_000;
+        assert!(each <= 36, "{each}");
+    }
+}
+
+#[test]
+fn threads_that_call_from_a_destructor_as_they_end_leave_nothing() {
+    struct LastCall(RateLimiter);
+    impl Drop for LastCall {
+        fn drop(&mut self) {
+            assert!(self.0.check("a").is_allowed());
+        }
+    }
+    thread_local! {
+        static LAST_CALL: Cell<Option<LastCall>> = const { Cell::new(None) };
+    }
+    let (meter, limiter) = (Meter::new(), limiter("fixed-window-counter", "1000000/1h"));
+    meter.assert_levels_off(|_| {
+        for _ in 0..100 {
+            let limiter = limiter.clone();
+            let work = move || {
+                // Destructors run in the reverse order of first use, so ours comes after the limiter's.
+                LAST_CALL.set(Some(LastCall(limiter.clone())));
+                assert!(limiter.check("a").is_allowed());
+            };
+            thread::spawn(work).join().unwrap();
+        }
+    });
+    assert_eq!(limiter.stats().allowed, 8_000);
+}

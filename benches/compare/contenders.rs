@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::hint::black_box;
 use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use clock_lib::{Monotonic, Wall};
@@ -174,10 +175,26 @@ pub fn admit<T: Copy>(
     fits
 }
 
-/// Approximate: all keys share one count-min sketch, of the default size.
-pub fn pingora<K: Subject>(rate: Rate) -> Contender<'static, K> {
-    let sketch = pingora_limits::rate::Rate::new(rate.window);
+/// Approximate: all keys share one count-min sketch. By default each of its four rows has 1,024
+/// counters. Here it has two for each key, as someone who expected that many would set it.
+pub fn pingora<K: Subject>(rate: Rate, keys: usize) -> Contender<'static, K> {
+    let counters = (2 * keys).max(1_024);
+    let sketch = pingora_limits::rate::Rate::new_with_estimator_config(rate.window, 4, counters);
     each(move |key| sketch.observe(key, 1) <= rate.limit as isize)
+}
+
+/// The least that an exact limiter can do: one reading of the clock, one load from a plain array and,
+/// if it `admits`, one swap. It is given each key's index, so it neither hashes nor compares keys.
+pub fn floor(keys: usize, admits: bool) -> Contender<'static, usize> {
+    let (states, clock) = (
+        Vec::from_iter((0..keys).map(|_| AtomicU64::new(1))),
+        CycleClock::new(),
+    );
+    each(move |&index: &usize| {
+        let (now, state) = (black_box(clock.nanos()), &states[index]);
+        let swap = |_| admits.then_some(now);
+        black_box(state.fetch_update(Relaxed, Relaxed, swap)).is_ok()
+    })
 }
 
 /// ringlimit's clock, in the form that each peer takes.

@@ -22,6 +22,7 @@ pub fn report() {
     table::begin_ratios("New keys, churn and policy swaps");
     new_keys();
     policy_swaps();
+    updates_in_a_row();
     churn();
 }
 
@@ -130,6 +131,26 @@ fn policy_swaps() {
         reference,
         Target::AtLeast(1.0),
     );
+}
+
+/// 1,000 updates that change the window, with no request between them.
+fn updates_in_a_row() {
+    let rates = ["100/2h", "90/1h"].map(|text| text.parse().expect("a valid rate"));
+    for algorithm in Algorithm::ALL {
+        let times = timing::alternate(2, 3, |index| {
+            let limiter = algorithm.limiter(rates[1]);
+            assert!((0..[1_000_000, 10_000][index]).all(|key: u32| passes(limiter.check(key))));
+            let policies = rates.map(|rate| algorithm.policy(rate));
+            timing::once(|| (0..1_000).for_each(|n| limiter.update(policies[n % 2].clone()))) / 1e3
+        });
+        let what = format!("An update of 1,000 in a row, 1M keys, {}", algorithm.name());
+        table::cost(
+            &what,
+            times[0],
+            ("on 10k keys", times[1]),
+            Target::AtMost(1.5),
+        );
+    }
 }
 
 /// One-off keys as fast as they are taken. governor evicts only when asked, so it is asked every

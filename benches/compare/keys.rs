@@ -97,9 +97,12 @@ impl Spread {
 
     /// Requests, each with a key of its own in memory, as if just read off the wire.
     pub fn requests<K>(self, key: impl Fn(usize) -> K) -> Vec<K> {
-        let count = (self.keys() * 4)
-            .clamp(1 << 10, 1 << 21)
-            .next_power_of_two();
+        let count = (self.keys() * 4).clamp(1 << 10, 1 << 21);
+        self.draw(count.next_power_of_two(), key)
+    }
+
+    /// So many requests. They ask for the same keys in the same order, whatever the type.
+    pub fn draw<K>(self, count: usize, key: impl Fn(usize) -> K) -> Vec<K> {
         let mut rng = Rng::with_seed(1);
         match self {
             Self::Uniform(keys) => (0..count).map(|_| key(rng.usize(..keys))).collect(),

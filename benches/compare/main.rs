@@ -1,11 +1,13 @@
 //! ringlimit beside its peers. Needs Linux with glibc, for malloc's figures.
 //!
-//! `cargo bench --bench compare` prints every table as Markdown and redraws `docs/speed.svg`.
-//! Names after `--` choose sections, for example `-- matrix memory`. Other words choose the
-//! matrix's workloads, for example `-- matrix 10k UUID`.
+//! `cargo bench --bench compare` prints every table as Markdown. Names after `--` choose sections,
+//! for example `-- matrix memory`. Other words choose the matrix's workloads, for example
+//! `-- matrix 10k UUID`. With `-- --chart`, a run of the whole matrix redraws `docs/speed.svg`.
 
 mod chart;
+mod cold;
 mod contenders;
+mod filling;
 mod growth;
 mod interfaces;
 mod keys;
@@ -24,6 +26,8 @@ fn main() {
     let arguments = std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
     let names = [
         "matrix",
+        "filling",
+        "cold",
         "growth",
         "interfaces",
         "operations",
@@ -32,8 +36,10 @@ fn main() {
     ];
     let (chosen, words): (Vec<_>, Vec<_>) =
         arguments.partition(|arg| names.contains(&arg.as_str()));
-    let sections: [&dyn Fn(); 6] = [
-        &|| matrix::report(&words),
+    let sections: [&dyn Fn(); 8] = [
+        &|| matrix::report(&words, std::env::args().any(|arg| arg == "--chart")),
+        &filling::report,
+        &cold::report,
         &growth::report,
         &interfaces::report,
         &operations::report,

@@ -6,8 +6,9 @@ use ringlimit::Rate;
 
 use crate::contenders::{self as limiters, Algorithm, Contender, GENEROUS, STRICT, Setup};
 use crate::keys::{self, Spread, Subject};
-use crate::timing::{self, Calls, Mostly};
-use crate::{chart, ratios, system, table};
+use crate::table::{self, Target};
+use crate::timing::{self, Calls, Figure, Mostly};
+use crate::{chart, ratios, system};
 
 pub const GOVERNOR: &str = "governor";
 
@@ -27,6 +28,7 @@ pub enum Entrant {
     Ours(Algorithm),
     Peer(&'static str, Algorithm, Setup),
     Pingora,
+    Floor,
 }
 
 /// One workload, and each entrant's nanoseconds a decision on it.
@@ -36,11 +38,15 @@ pub struct Cell {
     pub rate: Rate,
     pub mostly: Mostly,
     pub calls: Calls,
-    times: Vec<(Entrant, f64)>,
+    times: Vec<(Entrant, Figure)>,
 }
 
 impl Cell {
     pub fn time(&self, wanted: Entrant) -> f64 {
+        self.figure(wanted).median
+    }
+
+    pub fn figure(&self, wanted: Entrant) -> Figure {
         let found = self.times.iter().find(|(entrant, _)| *entrant == wanted);
         found.expect("the entrant ran this cell").1
     }
@@ -49,7 +55,7 @@ impl Cell {
         self.time(Entrant::Ours(algorithm))
     }
 
-    pub fn fastest_peer(&self, algorithm: Algorithm, setup: Setup) -> (&'static str, f64) {
+    pub fn fastest_peer(&self, algorithm: Algorithm, setup: Setup) -> (&'static str, Figure) {
         let peers = self
             .times
             .iter()
@@ -58,7 +64,7 @@ impl Cell {
                 _ => None,
             });
         peers
-            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .min_by(|a, b| a.1.median.total_cmp(&b.1.median))
             .expect("every algorithm has a peer")
     }
 }
@@ -71,7 +77,7 @@ struct Results {
 }
 
 /// `only` keeps the workloads whose size and key type contain all of these words.
-pub fn report(only: &[String]) {
+pub fn report(only: &[String], redraws_chart: bool) {
     let mut results = Results::default();
     for (row, spread) in SPREADS.into_iter().enumerate() {
         // Outcomes alternate, so that each size and each type of key has both.
@@ -85,10 +91,10 @@ pub fn report(only: &[String]) {
     ratios::print(&results.cells, &results.pingora_errors);
     table::begin(
         "Percentiles of single allowed calls",
-        "Keys | Limiter | p50 | p99 | p99.99 | Worst",
+        "Keys | Limiter | p50 | p99 | p99.99 | Worst | Over governor's",
     );
     println!("{}", results.percentile_rows.join("\n"));
-    if only.is_empty() {
+    if redraws_chart && only.is_empty() {
         chart::write(&results.cells);
     }
 }
@@ -111,8 +117,8 @@ fn rate_for(spread: Spread, mostly: Mostly) -> Rate {
     }
 }
 
-fn field<K: Subject>(rate: Rate) -> Vec<(Entrant, Contender<'static, K>)> {
-    let mut field = vec![(Entrant::Pingora, limiters::pingora(rate))];
+fn field<K: Subject>(rate: Rate, keys: usize) -> Vec<(Entrant, Contender<'static, K>)> {
+    let mut field = vec![(Entrant::Pingora, limiters::pingora(rate, keys))];
     for algorithm in Algorithm::ALL {
         let ours = limiters::ours(algorithm.limiter(rate));
         field.push((Entrant::Ours(algorithm), ours));
@@ -161,7 +167,9 @@ impl Results {
         } else {
             2
         };
-        let (field, requests) = (field(rate), spread.requests(key));
+        let (field, requests) = (field(rate, spread.keys()), spread.requests(key));
+        let floor = limiters::floor(spread.keys(), mostly == Mostly::Allowed);
+        let indexes = spread.requests(|index| index);
         let all_keys: Vec<K> = (0..spread.keys()).map(key).collect();
         for (entrant, contender) in &field {
             // Every one of these requests is within the limit.
@@ -186,20 +194,26 @@ impl Results {
             Calls::OneAtATime,
         ] {
             let runs = |entrant: Entrant| match entrant {
-                // Its sketch is too small for these policies, so it would only deny.
+                // Its estimates are too high, so it may deny what the others admit.
                 Entrant::Pingora => mostly == Mostly::Denied && calls != Calls::OneAtATime,
                 Entrant::Peer(.., Setup::LikeForLike) => calls != Calls::OneAtATime,
                 _ => true,
             };
-            let runners = || field.iter().filter(|(entrant, _)| runs(*entrant));
-            let times = timing::race(runners().map(|(_, c)| c), &requests, calls, mostly);
+            let runners = Vec::from_iter(field.iter().filter(|(entrant, _)| runs(*entrant)));
+            let rng = &mut fastrand::Rng::with_seed(2);
+            let turn = |index: usize| match runners.get(index) {
+                Some((_, contender)) => timing::turn(contender, &requests, calls, mostly, rng),
+                None => timing::turn(&floor, &indexes, calls, mostly, rng),
+            };
+            let times = timing::figures(runners.len() + 1, timing::ROUNDS, turn);
+            let entrants = runners.iter().map(|(entrant, _)| *entrant);
             self.cells.push(Cell {
                 spread,
                 key_type,
                 rate,
                 mostly,
                 calls,
-                times: runners().map(|(entrant, _)| *entrant).zip(times).collect(),
+                times: entrants.chain([Entrant::Floor]).zip(times).collect(),
             });
         }
         if mostly == Mostly::Allowed && key_type == "integer" {
@@ -214,21 +228,45 @@ impl Results {
         field: &[(Entrant, Contender<'_, K>)],
         requests: &[K],
     ) {
-        for (entrant, contender) in field {
-            let name = match *entrant {
-                Entrant::Ours(algorithm) => format!("ringlimit {}", algorithm.name()),
+        let named = field
+            .iter()
+            .filter_map(|(entrant, contender)| match *entrant {
+                Entrant::Ours(algorithm) => Some(("ringlimit", algorithm, contender)),
                 Entrant::Peer(name, algorithm, Setup::AsShipped) if name != "rate-net" => {
-                    format!("{name} {}", algorithm.name())
+                    Some((name, algorithm, contender))
                 }
-                _ => continue,
+                _ => None,
+            });
+        let named = Vec::from_iter(named);
+        // The worst call of one round is mostly the machine's noise, so each column is a median.
+        let mut rounds = vec![Vec::new(); named.len()];
+        for _ in 0..timing::ROUNDS {
+            for ((.., contender), rounds) in named.iter().zip(&mut rounds) {
+                let mut calls = timing::each_call(contender, requests);
+                rounds.push([0.5, 0.99, 0.9999, 1.0].map(|q| timing::quantile(&mut calls, q)));
+            }
+        }
+        let median = |row: usize, column: usize| {
+            timing::quantile(
+                &mut Vec::from_iter(rounds[row].iter().map(|r| r[column])),
+                0.5,
+            )
+        };
+        let governor = named.iter().position(|(name, ..)| *name == GOVERNOR);
+        let reference = median(governor.expect("it is in the field"), 3);
+        for (row, &(name, algorithm, _)) in named.iter().enumerate() {
+            let target = match name == "ringlimit" && spread.keys() == 1_000_000 {
+                true => Target::AtMost(3.0),
+                false => Target::None,
             };
-            let mut calls = timing::each_call(contender, requests);
-            let figures =
-                [0.5, 0.99, 0.9999, 1.0].map(|q| table::time(timing::quantile(&mut calls, q)));
-            (self.percentile_rows).push(format!(
-                "| {} | {name} | {} |",
+            self.percentile_rows.push(format!(
+                "| {} | {name} {} | {} | {} |",
                 spread.name(),
-                figures.join(" | ")
+                algorithm.name(),
+                [0, 1, 2, 3]
+                    .map(|column| table::time(median(row, column)))
+                    .join(" | "),
+                target.judge(median(row, 3) / reference, "x"),
             ));
         }
     }

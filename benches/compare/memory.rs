@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use ringlimit::{Rate, RateLimiter, Registry};
 
 use crate::contenders::{self as limiters, Algorithm, Contender, STRICT, Setup, passes};
-use crate::keys::{Spread, short_id};
+use crate::keys::{Spread, Subject, integer, short_id};
 use crate::system::{heap_bytes, resident_bytes, trim_heap};
 use crate::table::{self, Target};
 use crate::timing::{self, Calls, Mostly};
 
 pub fn report() {
     bytes_a_key();
+    bytes_an_entry();
     small_resources();
     spike();
     busy_logs();
@@ -35,42 +36,61 @@ fn filled(
 /// Averaged over a doubling, as every table's bytes a key rise and fall with its growth.
 fn bytes_a_key() {
     table::begin(
-        "Resident bytes a key, from 0.7M to 1.4M keys of 13 bytes with one request each",
-        "Limiter | Bytes",
+        "Resident bytes a key, from 0.7M to 1.4M keys with one request each",
+        "Limiter | Integers | Strings of 13 bytes",
     );
-    let row = |name: &str, target: Target, contender: Contender<'static, String>| {
-        trim_heap();
-        let (before, mut samples) = (resident_bytes(), Vec::new());
-        for keys in 1..=1_400_000 {
-            assert_eq!(contender(&[short_id(keys)]), 1, "a new key was denied");
-            if keys >= 700_000 && keys % 10_000 == 0 {
-                samples.push((resident_bytes() - before) / keys as f64);
-            }
-        }
-        let mean = samples.iter().sum::<f64>() / samples.len() as f64;
-        println!("| {name} | {} |", target.judge(mean, ""));
-    };
-    for algorithm in Algorithm::ALL {
-        let most = if algorithm == Algorithm::SlidingLog {
-            100.0
-        } else {
-            64.0
+    let names = Algorithm::ALL.map(|algorithm| format!("ringlimit {}", algorithm.name()));
+    let peers = ["governor", "rate-net sliding log", "deques"].map(String::from);
+    for (index, name) in names.into_iter().chain(peers).enumerate() {
+        let [for_integers, for_strings] = match Algorithm::ALL.get(index) {
+            Some(Algorithm::SlidingLog) => [Target::AtMost(64.0); 2],
+            Some(_) => [36.0, 64.0].map(Target::AtMost),
+            None => [Target::None; 2],
         };
-        let ours = limiters::ours(algorithm.limiter(STRICT));
-        row(
-            &format!("ringlimit {}", algorithm.name()),
-            Target::AtMost(most),
-            ours,
+        println!(
+            "| {name} | {} | {} |",
+            for_integers.judge(resident_bytes_a_key(index, integer), ""),
+            for_strings.judge(resident_bytes_a_key(index, short_id), ""),
         );
     }
-    let (log, setup) = (Algorithm::SlidingLog, Setup::AsShipped);
-    row("governor", Target::None, limiters::governor(STRICT, setup));
-    row(
-        "rate-net sliding log",
-        Target::None,
-        limiters::rate_net(log, STRICT, setup),
+}
+
+/// `index` is that of a row of the table.
+fn resident_bytes_a_key<K: Subject>(index: usize, key: fn(usize) -> K) -> f64 {
+    let contender = match index {
+        ..3 => limiters::ours(Algorithm::ALL[index].limiter(STRICT)),
+        3 => limiters::governor(STRICT, Setup::AsShipped),
+        4 => limiters::rate_net(Algorithm::SlidingLog, STRICT, Setup::AsShipped),
+        _ => limiters::deques(STRICT, Setup::AsShipped),
+    };
+    trim_heap();
+    let (before, mut samples) = (resident_bytes(), Vec::new());
+    for keys in 1..=1_400_000 {
+        assert_eq!(contender(&[key(keys)]), 1, "a new key was denied");
+        if keys >= 700_000 && keys % 10_000 == 0 {
+            samples.push((resident_bytes() - before) / keys as f64);
+        }
+    }
+    samples.iter().sum::<f64>() / samples.len() as f64
+}
+
+/// All logs grow in step, so the worst moment is just after they have doubled.
+fn bytes_an_entry() {
+    const KEYS: u32 = 100_000;
+    let limiter = RateLimiter::new(10_000, 3_600).expect("a valid policy");
+    trim_heap();
+    let (before, mut worst) = (resident_bytes(), (0.0, 0));
+    for entries in 1..=140 {
+        assert!((0..KEYS).all(|key| limiter.allow(key, entries)));
+        let bytes = (resident_bytes() - before) / f64::from(KEYS) / entries as f64;
+        if entries >= 40 && bytes > worst.0 {
+            worst = (bytes, entries);
+        }
+    }
+    let (bytes, entries) = (Target::AtMost(18.0).judge(worst.0, ""), worst.1);
+    println!(
+        "\nResident bytes an entry, in logs of 40 to 140: at worst {bytes}, with {entries} entries."
     );
-    row("deques", Target::None, limiters::deques(STRICT, setup));
 }
 
 fn small_resources() {

@@ -15,7 +15,7 @@ pub fn report() {
     table::begin(
         "Quotas, in ns",
         "Keys | Strategy | `check` | `reserve`, `settle` for less | For more | With a lockout \
-         | `wait_blocking` | A tuple | A permit | Listing a key",
+         | Under a plan | `wait_blocking` | A tuple | A permit | Listing a key",
     );
     for spread in [Spread::Uniform(1), Spread::Uniform(1_000_000)] {
         for algorithm in Algorithm::ALL {
@@ -82,11 +82,15 @@ fn measure(algorithm: Algorithm, spread: Spread) {
     };
     let locking = policy.clone().with_lockout(Duration::from_secs(60));
     let (plain, waited, tuples, slots) = (new(), new(), new(), InFlight::new(1));
+    let plan = new()
+        .plan(lasting(algorithm, 2 * GENEROUS.limit))
+        .expect("the same window");
     let field = [
         limiters::ours(plain.clone()),
         settling(1),
         settling(3),
         limiters::ours(RateLimiter::with_policy(locking.expect("in range"))),
+        each(|key| passes(plan.check(key))),
         each(|key| passes(waited.wait_blocking(key, 1, Duration::MAX))),
         each(|key: &String| passes(tuples.check(key.split_at(5)))),
         each(|key| slots.try_acquire(key).is_some()),
@@ -96,7 +100,15 @@ fn measure(algorithm: Algorithm, spread: Spread) {
     let listing = timing::alternate(1, 3, list)[0] / spread.keys() as f64;
 
     let check = times[0];
-    let most = [Some(3.0), Some(3.0), None, None, Some(1.3), Some(2.0)];
+    let most = [
+        Some(3.0),
+        Some(3.0),
+        Some(1.15),
+        Some(1.15),
+        None,
+        Some(1.3),
+        Some(2.0),
+    ];
     print!("| {} | {} | {check:.0} ", spread.name(), algorithm.name());
     for (time, most) in times[1..].iter().zip(most) {
         let ratio = most

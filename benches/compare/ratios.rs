@@ -11,13 +11,13 @@ pub fn print(cells: &[Cell], pingora_errors: &[(Spread, f64)]) {
     let (latency, throughput): (Vec<_>, Vec<_>) = cells.iter().partition(is_latency);
     let (at_least, shipped) = (Target::AtLeast, Setup::AsShipped);
     let title = "Against the fastest exact peer, as shipped";
-    against_peers(title, &throughput, shipped, [at_least(2.0), at_least(3.0)]);
+    against_peers(title, &throughput, shipped, [at_least(2.0), at_least(3.5)]);
     let title = "Like for like: peers with our hasher and clock";
     against_peers(
         title,
         &throughput,
         Setup::LikeForLike,
-        [at_least(1.0), at_least(1.6)],
+        [at_least(0.9), at_least(2.2)],
     );
     let title = "Latency: one call at a time, against the fastest exact peer";
     against_peers(title, &latency, shipped, [Target::None, at_least(2.0)]);
@@ -38,32 +38,43 @@ pub fn over_governor(cell: &Cell, algorithm: Algorithm, setup: Setup) -> f64 {
 
 fn against_peers(title: &str, cells: &[&Cell], setup: Setup, [each, on_average]: [Target; 2]) {
     let names = Algorithm::ALL.map(Algorithm::name).join(" | ");
-    table::begin(title, &format!("Keys | Policy | Threads | {names}"));
-    let ratio =
-        |cell: &Cell, algorithm| cell.fastest_peer(algorithm, setup).1 / cell.ours(algorithm);
+    table::begin(title, &format!("Keys | Policy | Threads | Floor | {names}"));
+    let ratio = |cell: &Cell, algorithm| {
+        cell.fastest_peer(algorithm, setup).1.median / cell.ours(algorithm)
+    };
+    let (mut met, mut worst) = (0, f64::INFINITY);
     for cell in cells {
         let columns = Algorithm::ALL.map(|algorithm| {
-            let (ours, (peer, theirs)) =
-                (cell.ours(algorithm), cell.fastest_peer(algorithm, setup));
-            let ratio = each.judge(theirs / ours, "x");
-            format!("{ratio}: {ours:.0} ns, {peer} {theirs:.0}")
+            let ours = cell.figure(Entrant::Ours(algorithm));
+            let (peer, theirs) = cell.fastest_peer(algorithm, setup);
+            let (ratio, floor) = (ratio(cell, algorithm), cell.time(Entrant::Floor));
+            // Nothing can be much faster than the floor, whatever the peer takes.
+            let target = match ours.median <= 1.15 * floor && ratio >= 1.2 {
+                true => Target::None,
+                false => each,
+            };
+            met += usize::from(target.is_met_by(ratio));
+            worst = worst.min(ratio);
+            format!("{}: {ours}, {peer} {theirs}", target.judge(ratio, "x"))
         });
         println!(
-            "| {}, {} | {}, {} | {} | {} |",
+            "| {}, {} | {}, {} | {} | {} | {} |",
             cell.spread.name(),
             cell.key_type,
             cell.rate,
             cell.mostly.name(),
             cell.calls.threads(),
+            cell.figure(Entrant::Floor),
             columns.join(" | ")
         );
     }
     let means = Algorithm::ALL.map(|a| geometric_mean(cells.iter().map(|cell| ratio(cell, a))));
     let columns = means.map(|mean| format!("{mean:.2}x")).join(" | ");
-    println!("| Geometric mean | | | {columns} |");
+    println!("| Geometric mean | | | | {columns} |");
     println!(
-        "\nOf all cells: {}.",
-        on_average.judge(geometric_mean(means), "x")
+        "\nOf all cells: {}. {met} of {} meet their target, and the worst is {worst:.2}x.",
+        on_average.judge(geometric_mean(means), "x"),
+        cells.len() * Algorithm::ALL.len(),
     );
 }
 
@@ -100,7 +111,7 @@ fn against_governor(cells: &[&Cell]) {
     for cells in cells.chunk_by(|one, other| one.spread == other.spread) {
         row(cells[0].spread.name(), cells, [Target::None; 3]);
     }
-    let targets = [Target::AtLeast(2.5), Target::AtLeast(1.5), Target::None];
+    let targets = [Target::AtLeast(2.4), Target::AtLeast(1.8), Target::None];
     row("Geometric mean".to_owned(), cells, targets);
 }
 

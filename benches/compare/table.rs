@@ -14,13 +14,17 @@ pub enum Target {
 }
 
 impl Target {
-    /// A figure with its unit, marked if it misses this target.
-    pub fn judge(self, figure: f64, unit: &str) -> String {
-        let is_met = match self {
+    pub fn is_met_by(self, figure: f64) -> bool {
+        match self {
             Self::AtLeast(least) => figure >= least,
             Self::AtMost(most) => figure <= most,
             Self::None => true,
-        };
+        }
+    }
+
+    /// A figure with its unit, marked if it misses this target.
+    pub fn judge(self, figure: f64, unit: &str) -> String {
+        let is_met = self.is_met_by(figure);
         let digits = if figure < 0.1 { 3 } else { 2 };
         format!(
             "{figure:.digits$}{unit}{}",

@@ -1,5 +1,6 @@
 //! Timing contenders in turn, so that the machine's noise falls on all of them alike.
 
+use std::fmt;
 use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::contenders::Contender;
 use crate::system;
 
-const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 5;
 
 /// Each turn first warms the caches that the other contenders have used.
 const WARM_UP: Duration = Duration::from_millis(8);
@@ -85,18 +86,41 @@ impl Mostly {
     }
 }
 
-/// The median of each of `count` measurements, which take turns.
-pub fn alternate(count: usize, rounds: usize, mut measure: impl FnMut(usize) -> f64) -> Vec<f64> {
+/// Nanoseconds, from several rounds.
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub median: f64,
+    /// Half the distance between the quartiles, as a share of the median.
+    pub spread: f64,
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0} ns ±{:.0}%", self.median, 100.0 * self.spread)
+    }
+}
+
+/// The figure of each of `count` measurements, which take turns.
+pub fn figures(count: usize, rounds: usize, mut measure: impl FnMut(usize) -> f64) -> Vec<Figure> {
     let mut samples = vec![Vec::new(); count];
     for round in 0..rounds {
         for index in (0..count).map(|turn| (turn + round) % count) {
             samples[index].push(measure(index));
         }
     }
-    samples
-        .iter_mut()
-        .map(|samples| quantile(samples, 0.5))
-        .collect()
+    let figure = |mut samples: Vec<f64>| {
+        samples.sort_by(f64::total_cmp);
+        let (median, quarter) = (samples[(rounds - 1) / 2], rounds / 4);
+        let spread = (samples[rounds - 1 - quarter] - samples[quarter]) / 2.0 / median;
+        Figure { median, spread }
+    };
+    samples.into_iter().map(figure).collect()
+}
+
+/// As [`figures`], for the medians alone.
+pub fn alternate(count: usize, rounds: usize, measure: impl FnMut(usize) -> f64) -> Vec<f64> {
+    let figures = figures(count, rounds, measure);
+    figures.iter().map(|figure| figure.median).collect()
 }
 
 pub fn quantile(samples: &mut [f64], share: f64) -> f64 {

@@ -70,7 +70,8 @@ impl Builder {
     }
 
     /// The most memory for keys and their states, 2 GiB by default. Past it, new keys are treated
-    /// as at the [key cap](Self::max_keys). Known keys stay exact, so their logs may still grow.
+    /// as at the [key cap](Self::max_keys). Logs stop growing: their keys never get more than their
+    /// limits, but get quota back a little late.
     pub fn max_bytes(mut self, max_bytes: usize) -> Self {
         self.max_bytes = max_bytes;
         self

@@ -10,7 +10,7 @@ use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
 use crate::store::state::plan::Plan;
 use crate::store::state::receipt::Decided;
-use crate::store::{Entry, Limit, Pinned, by_path, path};
+use crate::store::{Entry, Limit, Pinned, RetryReason, by_path, path};
 use crate::strategies::Demand;
 use crate::sync::Pin;
 
@@ -171,8 +171,11 @@ impl Shared {
             return self.try_again::<PATH>(pin, key, operation);
         };
         match store.try_quickly::<PATH, ()>(entry, plan, demand, now) {
-            Some(decided) => self.counted(store, decided, operation()),
-            None => self.try_again::<PATH>(pin, key, operation),
+            Ok(decided) => self.counted(store, decided, operation()),
+            Err(RetryReason::NeedsRewrite) => {
+                self.fall_back(Some(pin), key, Lookup::Again, operation)
+            }
+            Err(_) => self.try_again::<PATH>(pin, key, operation),
         }
     }
 

@@ -220,7 +220,8 @@ impl Policy {
         Self { burst, ..self }.within_range()
     }
 
-    /// Denies a key for this long from its first denial over the limit. Requests meanwhile do not
+    /// Denies a key for this long from its first denial over the limit that open reservations have
+    /// no part in. Requests meanwhile do not
     /// lengthen that, and usage expires as usual. The range is that of a window.
     ///
     /// ```

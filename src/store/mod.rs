@@ -37,6 +37,7 @@ use self::state::rules::Rules;
 use self::tables::directory::{Position, Table};
 pub(crate) use self::tables::entry::Entry;
 use self::tables::key::{HashedKey, KeyHasher, Width};
+pub(crate) use self::words::frame::RetryReason;
 use crate::model::key::KeyRef;
 use crate::model::manual_clock::ManualClock;
 use crate::model::policy::Policy;

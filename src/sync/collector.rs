@@ -32,7 +32,7 @@ use std::ptr;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, MutexGuard};
+use super::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 
 /// A thread flushes when it has retired this much.
 const FLUSH_BYTES: usize = 16 << 10;

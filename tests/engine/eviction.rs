@@ -114,7 +114,7 @@ fn a_live_request_finds_room_under_a_cap_that_is_far_exceeded() {
 }
 
 #[test]
-fn past_the_byte_budget_new_keys_are_refused_and_known_keys_stay_exact() {
+fn past_the_byte_budget_new_keys_are_refused_and_known_keys_get_their_limit() {
     let settings = RateLimiter::builder(policy(LOG, "100/1h")).max_bytes(100_000);
     let limiter = settings.build().unwrap();
     let fill = |key: u32, start: u64| {

@@ -159,3 +159,47 @@ fn a_lockout_out_of_range_is_an_error() {
         "5/15m sliding-window-log, lockout 15m"
     );
 }
+
+#[test]
+fn reservations_that_overlap_start_none_and_settled_ones_do() {
+    for strategy in STRATEGIES {
+        let limiter = RateLimiter::with_policy(locking(strategy, "3/15m", 3_600));
+        let at = limiter.at(secs(0));
+        let three = || [(); 3].map(|()| at.reserve("a", 1).unwrap());
+        let open = three();
+        assert!(at.reserve("a", 1).unwrap_err().retry_after() <= Some(secs(900)));
+        assert!(at.check("a").retry_after() <= Some(secs(900)));
+        assert!(check_all(&[at.charge("a", 1)]).retry_after() <= Some(secs(900)));
+        assert_eq!(open.map(|held| at.refund(held, 1).unwrap()), [1; 3]);
+
+        let [first, second, third] = three();
+        at.settle(first, 1).unwrap();
+        drop(second);
+        assert!(at.check("a").retry_after() <= Some(secs(900)), "{strategy}");
+        // With two units settled, this would be denied whatever became of the third.
+        assert_eq!(at.check_n("a", 2).retry_after(), Some(secs(3_600)));
+        assert_eq!(at.refund(third, 1), Ok(1));
+        assert!(!limiter.allow("a", 3_599));
+    }
+}
+
+#[test]
+fn a_reservation_that_is_still_open_after_its_window_holds_none_off() {
+    for strategy in [LOG, FIXED] {
+        let limiter = RateLimiter::with_policy(locking(strategy, "3/15m", 3_600));
+        let _open = limiter.at(secs(0)).reserve("a", 1).unwrap();
+        let at = limiter.at(secs(900));
+        (0..3).for_each(|_| drop(at.reserve("a", 1).unwrap()));
+        assert_eq!(at.check("a").retry_after(), Some(secs(3_600)), "{strategy}");
+    }
+}
+
+#[test]
+fn an_open_reservation_starts_none_after_an_update_has_added_the_lockout() {
+    let limiter = limiter(LOG, "1/15m");
+    let open = limiter.reserve("a", 1).unwrap();
+    limiter.update(locking(LOG, "1/15m", 3_600));
+    assert!(limiter.check("a").retry_after() <= Some(secs(900)));
+    drop(open);
+    assert!(limiter.check("a").retry_after() > Some(secs(3_000)));
+}

@@ -1,10 +1,12 @@
 //! The core through its public interface alone.
 
 mod bad_input;
+mod byte_cap;
 mod clock;
 mod custom;
 mod decisions;
 mod eviction;
+mod forms;
 mod groups;
 mod in_flight;
 mod keys;
@@ -12,6 +14,7 @@ mod listing;
 mod lockouts;
 mod overrides;
 mod panics;
+mod plans;
 mod refunds;
 mod registry;
 mod simulation;

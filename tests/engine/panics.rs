@@ -139,3 +139,72 @@ fn a_group_in_which_it_panics_leaves_nothing_charged() {
     // Twice to look and once to charge, under each strategy.
     assert_eq!(panicked, 9);
 }
+
+/// A count of requests, whose states panic when they are dropped on the thread that is named.
+struct Spiteful;
+
+const REBUILDER: &str = "rebuilder";
+
+#[derive(Clone)]
+struct Count(u32);
+
+impl Drop for Count {
+    fn drop(&mut self) {
+        let thread = std::thread::current();
+        fail_if(self.0 >= POISON && thread.name() == Some(REBUILDER) && !std::thread::panicking());
+    }
+}
+
+/// Called in `carry_over` on the rebuilding thread, so between a rebuild's copy and its swap.
+static DURING_A_MOVE: std::sync::Mutex<Option<RateLimiter>> = std::sync::Mutex::new(None);
+
+impl Strategy for Spiteful {
+    type State = Count;
+
+    fn decide(&self, _: &Policy, count: Option<&Count>, _: u64, cost: u32) -> Verdict<Count> {
+        let used = count.map_or(0, |count| count.0) + cost;
+        let (remaining, state) = (1_000 - used, Count(used));
+        Verdict::Allow { remaining, state }
+    }
+
+    fn expires_at(&self, _: &Policy, _: &Count) -> u64 {
+        u64::MAX
+    }
+
+    fn carry_over(&self, _: &Policy, _: &Policy, count: &Count, _: u64) -> Option<Count> {
+        let racer = (count.0 == POISON).then(|| DURING_A_MOVE.lock().unwrap().take());
+        if let Some(limiter) = racer.flatten() {
+            // A request on another thread replaces the state, so the rebuild loses its swap.
+            let request = std::thread::spawn(move || limiter.allow(0, 0));
+            assert!(request.join().unwrap());
+        }
+        Some(count.clone())
+    }
+}
+
+#[test]
+fn a_state_that_panics_when_a_rebuild_drops_it_costs_no_key_its_usage() {
+    let kind = StrategyKind::Custom(CustomStrategy::new("spiteful", Spiteful).unwrap());
+    let policy = Policy::new(kind, "1000/10s".parse().unwrap()).unwrap();
+    // Each update rebuilds one shard's segment, so one of these moves the poisoned key.
+    let limiter = RateLimiter::with_policy(policy.clone());
+    assert!(limiter.at(secs(0)).check_n(0, POISON).is_allowed());
+    assert!((1..100).all(|key| limiter.allow(key, 0)));
+    *DURING_A_MOVE.lock().unwrap() = Some(limiter.clone());
+    let own = limiter.clone();
+    let rebuilder = std::thread::Builder::new()
+        .name(REBUILDER.into())
+        .spawn(move || {
+            (0..64).for_each(|update| own.update(policy.clone().with_shadow(update % 2 == 0)));
+        });
+    assert!(rebuilder.unwrap().join().is_ok(), "an update panicked");
+    assert!(
+        DURING_A_MOVE.lock().unwrap().is_none(),
+        "the key was never moved"
+    );
+
+    assert!((100..3_000).all(|key| limiter.allow(key, 0)));
+    let remaining = |key| limiter.at(secs(0)).check(key).remaining();
+    assert_eq!(remaining(0), 1_000 - POISON - 2);
+    assert!((1..3_000).all(|key| remaining(key) == 998));
+}

@@ -98,3 +98,74 @@ fn replace_and_a_change_of_strategy_start_afresh() {
         assert_eq!(passes(limiter.at(secs(9)), "a", 5), 2);
     }
 }
+
+#[test]
+fn a_key_that_misses_many_updates_ends_up_as_one_that_saw_each() {
+    const KEYS: u64 = 1_500;
+    let with_usage = crate::simulation::for_seeds(18, |mut rng| {
+        let (strategy, has_times) = (STRATEGIES[rng.usize(..3)], rng.bool());
+        let choices = ["90/64s", "150/128s", "30/256s", "700/512s"];
+        let mut next_policy = || policy(strategy, choices[rng.usize(..4)]);
+        let [eager, lazy] = [(); 2].map(|()| limiter(strategy, "100/512s"));
+        let mut reservations = Vec::new();
+        for (key, second) in (0..KEYS).flat_map(|key| [(key, key % 50), (key, 50 + key % 60)]) {
+            let at = [&eager, &lazy].map(|limiter| limiter.at(secs(second)));
+            let held = at.map(|at| at.reserve(key, 10 + key as u32 % 40).unwrap());
+            reservations.extend((key % 7 == 0).then_some(held));
+        }
+        for second in 90..130 {
+            let policy = next_policy();
+            for limiter in [&eager, &lazy] {
+                match has_times {
+                    true => limiter.at(secs(second)).update(policy.clone()).unwrap(),
+                    false => limiter.update(policy.clone()),
+                }
+            }
+            // A sweep converts every key, and at this time evicts none.
+            eager.at(secs(0)).sweep();
+        }
+        let [eager, lazy] = [&eager, &lazy].map(|limiter| limiter.at(secs(130)));
+        // Each update may round a bucket's debt up, where a leap does so once.
+        let slack = u32::from(strategy == BUCKET);
+        for [one, other] in reservations {
+            let returned = [
+                eager.refund(one, 5).unwrap(),
+                lazy.refund(other, 5).unwrap(),
+            ];
+            assert!(
+                returned[0].abs_diff(returned[1]) <= slack,
+                "{strategy}: {returned:?}"
+            );
+        }
+        let has_usage = |&key: &u64| {
+            let (one, other) = (eager.peek(key), lazy.peek(key));
+            let is_close = one.remaining().abs_diff(other.remaining()) <= slack
+                && one.reset_after().abs_diff(other.reset_after()) <= millis(100) * slack;
+            assert!(is_close, "{strategy}: {one:?}, {other:?}");
+            !one.reset_after().is_zero()
+        };
+        (0..KEYS).filter(has_usage).count() as u64
+    });
+    assert!(with_usage > 5 * KEYS, "{with_usage}");
+}
+
+#[test]
+fn on_the_live_clock_one_short_window_among_many_updates_ends_the_usage() {
+    for (strategy, has_a_short_one) in STRATEGIES.into_iter().flat_map(|s| [(s, false), (s, true)])
+    {
+        let limiter = limiter(strategy, "9,900000000");
+        assert!((0..20_000).all(|key| limiter.check_n(key, 4).is_allowed()));
+        for update in 0..40 {
+            limiter.update(policy(strategy, ["8,800000000", "9,900000000"][update % 2]));
+            if has_a_short_one && update == 20 {
+                limiter.update(policy(strategy, "9/1ms"));
+                std::thread::sleep(millis(5));
+            }
+        }
+        let expected = if has_a_short_one { 9 } else { 5 };
+        assert!(
+            (0..20_000).all(|key| limiter.peek(key).remaining() == expected),
+            "{strategy}"
+        );
+    }
+}

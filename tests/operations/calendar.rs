@@ -195,3 +195,19 @@ fn what_cannot_follow_the_calendar_is_an_error() {
         "2/1mo in Asia/Tokyo fixed-window-counter"
     );
 }
+
+#[test]
+fn a_plan_shares_a_calendar_window_only_in_the_same_zone() {
+    let monthly = |limits| Policy::parse("fixed-window-counter", limits).unwrap();
+    let free = RateLimiter::with_policy(monthly("10/month"));
+    let pro = free.plan(monthly("100/month")).unwrap();
+    assert_eq!(pro.check_n("acme", 60).remaining(), 40);
+    assert_eq!(pro.check("acme").remaining(), 39);
+    assert!(!free.check("acme").is_allowed());
+    for other in [
+        monthly("100/30d"),
+        monthly("100/month").in_time_zone("Asia/Tokyo").unwrap(),
+    ] {
+        assert!(matches!(free.plan(other), Err(Error::PlanMismatch { .. })));
+    }
+}

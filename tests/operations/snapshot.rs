@@ -301,3 +301,40 @@ fn any_file_with_a_right_checksum_is_refused_whole_or_leaves_a_working_limiter()
     }
     assert!((rounds / 10..rounds).contains(&accepted), "{accepted}");
 }
+
+#[test]
+fn usage_under_a_plan_outlives_a_restart_whether_the_plan_is_made_before_or_after() {
+    let (_directory, path) = place();
+    for (strategy, plans_first) in STRATEGIES.into_iter().flat_map(|s| [(s, true), (s, false)]) {
+        let pro = |limiter: &RateLimiter| limiter.plan(lasting(strategy, 100).policy()).unwrap();
+        let before = lasting(strategy, 10);
+        assert!(pro(&before).check_n("acme", 60).is_allowed());
+        before.save(&path).unwrap();
+
+        let after = lasting(strategy, 10);
+        let early = plans_first.then(|| pro(&after));
+        assert_eq!(after.restore(&path).unwrap().keys, 1);
+        let plan = early.unwrap_or_else(|| pro(&after));
+        assert_eq!(plan.peek("acme").remaining(), 40, "{strategy}");
+    }
+}
+
+#[test]
+fn a_restart_refills_each_bucket_at_the_rate_of_its_own_plan() {
+    let (_directory, path) = place();
+    // The limiter's own rate refills these tokens within 20 ms, and the slow plan's within days.
+    let new = || limiter("token-bucket", "432000000/10d");
+    let slow =
+        |limiter: &RateLimiter| limiter.plan(Policy::parse("token-bucket", "10/10d").unwrap());
+    let before = new();
+    assert!(slow(&before).unwrap().check_n("slow", 10).is_allowed());
+    assert!(before.check_n("fast", 10).is_allowed());
+    std::thread::sleep(Duration::from_millis(30));
+    assert_eq!(before.save(&path).unwrap().keys, 2);
+    assert_eq!(fs::read(&path).unwrap()[12], 2, "the version");
+
+    let after = new();
+    after.restore(&path).unwrap();
+    assert_eq!(slow(&after).unwrap().peek("slow").remaining(), 0);
+    assert_eq!(after.peek("fast").remaining(), 432_000_000);
+}

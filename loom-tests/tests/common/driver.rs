@@ -14,7 +14,7 @@ use crate::store::calls::group::{Claim, decide_group};
 use crate::store::state::plan::{Plan, PreparedPlan};
 use crate::store::state::receipt::{Decided, Receipt, Ticket};
 use crate::store::tables::key::{HashedKey, KeyHasher};
-use crate::store::{Budget, Limit, Override, Store, WhenFull, by_path};
+use crate::store::{Budget, Limit, Override, RetryReason, Store, WhenFull, by_path};
 use crate::strategies::Demand;
 
 /// How many refills of each key's quota are looked at after a race.
@@ -216,8 +216,11 @@ impl Driver {
             let decided = found.and_then(|entry| {
                 let now = clock::read(when);
                 by_path!(store, PATH => {
-                    let quickly = pinned.try_quickly::<PATH, R>(entry, plan, demand, now);
-                    quickly.or_else(|| pinned.try_decide::<PATH, R>(entry, plan, demand, now))
+                    match pinned.try_quickly::<PATH, R>(entry, plan, demand, now) {
+                        Ok(decided) => Some(decided),
+                        Err(RetryReason::NeedsRewrite) => None,
+                        Err(_) => pinned.try_decide::<PATH, R>(entry.with_fresh_tag(), plan, demand, now),
+                    }
                 })
             });
             decided.unwrap_or_else(|| pinned.decide(&key, found, Limit::of(plan), demand, when).0)

@@ -12,6 +12,7 @@ fn one_of_two_gets_the_last_unit() {
             .thread([admit(1)])
             .thread([admit(2)])
             .model()
+            .preemptions_for(Kind::Log, 3)
             .admits(&[1]);
     }
 }
@@ -76,6 +77,7 @@ fn a_late_request_does_not_reopen_the_old_window() {
             .thread([admit(WINDOW / 4)])
             .thread([Check(A, 2, 2 * WINDOW)])
             .model()
+            .preemptions_for(Kind::Log, 3)
             .admits(&[1, 2]);
     }
 }
@@ -88,6 +90,7 @@ fn a_denial_reports_what_one_state_gives() {
             .thread([Check(A, 4, 100), Check(A, 3, 100)])
             .thread([admit(10), admit(20)])
             .model()
+            .preemptions_for(Kind::Log, 3)
             .admits(&[2]);
     }
 }

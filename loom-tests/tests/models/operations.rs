@@ -58,6 +58,7 @@ fn a_first_reservation_loses_no_racing_charge() {
             .thread([admit(2)])
             .model()
             .rewriting()
+            .preemptions_for(Kind::Log, 3)
             .admits(&[2]);
     }
 }
@@ -132,6 +133,7 @@ fn a_lockout_starts_once_and_lets_no_racing_request_through() {
             .thread([admit(1), admit(2)])
             .model()
             .preemptions(3)
+            .preemptions_for(Kind::Log, 2)
             .admits(&[0, 1]);
     }
 }
@@ -156,7 +158,7 @@ fn a_reservation_that_is_still_open_starts_no_lockout() {
         Scenario::new(kind.limit(2).with_lockout(lockout).unwrap())
             .given([Reserve(A, 1, 0), Settle])
             .thread([Reserve(A, 1, 1), Refund(1, 1)])
-            .thread([Reserve(A, 1, 1)])
+            .thread([admit(1)])
             .model()
             .preemptions(2)
             .admits(&[1, 2]);

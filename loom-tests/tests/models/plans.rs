@@ -51,8 +51,8 @@ fn preparing_a_plan_loses_no_racing_charge() {
     for kind in Kind::BUILT_IN {
         Scenario::new(kind.limit(2))
             .given([admit(0)])
-            .thread([Prepare(kind.limit(300)), InPlan(A, 1)])
-            .thread([admit(1)])
+            .thread([Prepare(kind.limit(300)), InPlan(A, 0)])
+            .thread([admit(0)])
             .model()
             .preemptions(2)
             .admits(&[1, 2]);

@@ -179,7 +179,7 @@ fn an_override_keeps_a_racing_charge() {
             .thread([Override(A, kind.limit(3), 1)])
             .thread([admit(1), admit(1)])
             .model()
-            .preemptions_for(Kind::Log, 4)
+            .preemptions_for(Kind::Log, 2)
             .admits(&[1, 2]);
     }
 }

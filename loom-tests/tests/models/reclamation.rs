@@ -6,17 +6,44 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire};
 
 use loom::cell::UnsafeCell;
 
 use self::collector::{Collector, FIRST_EPOCH, Lists, Record, Retired};
 use crate::explore::{each_run, spawn};
-use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, racing_as};
+use crate::sync::{self, AtomicPtr, Mutex, MutexGuard, racing_as};
 
 #[path = "../../../src/sync/collector.rs"]
 #[allow(dead_code, reason = "a model needs no more than one way to flush")]
 mod collector;
+
+/// Loom does not order a plain store after a read-modify-write that it races with, though the
+/// language does. So here a store is a swap with the store's ordering, which acquires nothing.
+macro_rules! with_ordered_stores {
+    ($($name:ident: $value:ty),*) => {$(
+        struct $name(sync::$name);
+
+        impl $name {
+            fn new(value: $value) -> Self {
+                Self(sync::$name::new(value))
+            }
+
+            fn store(&self, value: $value, order: Ordering) {
+                self.0.swap(value, order);
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = sync::$name;
+
+            fn deref(&self) -> &Self::Target {
+                &self.0
+            }
+        }
+    )*};
+}
+with_ordered_stores!(AtomicU64: u64, AtomicUsize: usize);
 
 /// How often it has been freed.
 type Value = UnsafeCell<u32>;

@@ -34,6 +34,7 @@ fn a_peek_sees_no_charge_without_the_refund_that_made_room_for_it() {
         .thread([Refund(1, 20), Check(A, 1, 20)])
         .thread([Peek(A, 20)])
         .model()
+        .preemptions(3)
         .admits(&[1]);
 }
 

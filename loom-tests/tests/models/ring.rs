@@ -233,3 +233,16 @@ fn whoever_finds_a_new_ring_does_not_take_its_hints_for_a_base() {
         .rewriting()
         .admits(&[1]);
 }
+
+#[test]
+fn growth_loses_no_request_for_which_an_entry_has_expired() {
+    // The later request still finds a place in the old ring. Its entries are closed.
+    Scenario::new(Log.limit(10))
+        .given((0..8).map(|entry| admit(10 * entry)))
+        .thread([admit(80)])
+        .thread([admit(WINDOW)])
+        .model()
+        .preemptions(2)
+        .rewriting()
+        .admits(&[2]);
+}

@@ -191,11 +191,11 @@ fn upkeep_evicts_and_shrinks_around_a_live_key() {
 #[test]
 fn a_deadline_never_denies_a_request_that_fits() {
     let spent = Scenario::new(Kind::Log.limit(2)).given([Live(A, 0), Live(A, 10)]);
-    (spent.clone().thread([Live(A, 20), Live(A, 20)]))
+    (spent.clone().thread([Live(A, 20), Live(A, WINDOW + 10)]))
         .thread([Live(A, WINDOW)])
         .model()
         .preemptions(2)
-        .admits(&[1]);
+        .admits(&[2]);
     // In a new segment the same deadline would mean a later time.
     spent
         .given([Live(A, 20)])

@@ -64,7 +64,8 @@ impl<'g> Pinned<'g> {
         }
     }
 
-    /// As [`try_decide`](Self::try_decide), but it makes one [quick](Effort::Quick) attempt.
+    /// As [`try_decide`](Self::try_decide), but it makes one [quick](Effort::Quick) attempt. After
+    /// [`RetryReason::NeedsRewrite`] only the general path can help.
     #[inline(always)]
     pub(crate) fn try_quickly<const PATH: usize, R: Receipt>(
         self,
@@ -72,14 +73,14 @@ impl<'g> Pinned<'g> {
         plan: Option<&Plan>,
         demand: Demand,
         now: Now,
-    ) -> Option<Decided<R>> {
+    ) -> Result<Decided<R>, RetryReason> {
         // A peek has no quick form, as it has no swap to check what it has read.
         let effort = if demand.spends {
             Effort::Quick
         } else {
             Effort::Full
         };
-        (self.attempt::<PATH, R>(effort, entry.load(), plan, demand, now, Swap::make)).ok()
+        self.attempt::<PATH, R>(effort, entry.load(), plan, demand, now, Swap::make)
     }
 
     /// One attempt on the fast path.

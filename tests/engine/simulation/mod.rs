@@ -4,6 +4,7 @@
 
 mod account;
 mod dice;
+mod plans;
 mod twin;
 
 use std::env;

@@ -172,3 +172,22 @@ fn a_lockout_holds_in_every_tier_and_a_gate_that_fails_to_build_sets_none() {
     );
     assert_eq!(rig.at(60_000).send(on_plan("free")).status, 200);
 }
+
+#[test]
+fn a_tier_with_the_same_window_stores_nothing_and_a_network_still_beats_an_override() {
+    let api = limiter("api", "1/1h");
+    let limit = Limit::new(api.clone()).tier("pro", [policy("9/1h")]);
+    let rig = Rig::of(with_plans(limit).network_tier("10.0.0.0/8", "pro"));
+    assert_eq!(
+        rig.statuses(["pro", "pro", "free"].map(on_plan)),
+        [200, 200, 429]
+    );
+    assert_eq!(api.stats().live_bytes, 85);
+
+    api.set_override("k", policy("4/1h"));
+    assert_eq!(rig.send(on_plan("pro")).states()[0].1, 1);
+    assert_eq!(
+        rig.send(from("10.1.1.1").header("key", "k")).states()[0].1,
+        5
+    );
+}
