@@ -30,9 +30,9 @@ use crate::sync::{Guard, OnceLock, Published};
 /// share one word.
 const MAX_UNIT_TICKS: u128 = 1 << 60;
 
-/// With a wider value, a word has bits for less than a minute of time. An inline state would then
+/// With a wider value, a word has bits for less than 16 seconds of time. An inline state would then
 /// run out of time so often that the key is better off with a node of its own.
-const MAX_PLAIN_VALUE_BITS: u32 = 44;
+const MAX_PLAIN_VALUE_BITS: u32 = 46;
 
 #[repr(u8)]
 pub(crate) enum Algorithm {
