@@ -1,5 +1,5 @@
 //! *Upkeep* evicts idle keys and compacts tables without a background thread. Now and then a
-//! request takes a *turn*, in which it does that work for one segment.
+//! request takes a *turn*, in which it does a step of that work on one segment.
 //!
 //! Nothing here waits for a lock: if a shard is busy, its turn is skipped.
 
@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::clock;
 use crate::store::Pinned;
-use crate::store::shards::eviction::{Action, Cutoff};
+use crate::store::shards::eviction::{Action, Cutoff, Scanned};
+use crate::store::shards::rebuild::Compacted;
 use crate::store::shards::shard::Locked;
 use crate::store::tables::directory::Position;
 use crate::store::tables::entry::Entry;
@@ -24,8 +25,13 @@ const MAX_INTERVAL_MILLIS: u64 = 256;
 /// no such pause made requests twice as slow meanwhile.
 const PAUSE_FACTOR: u64 = 32;
 
-/// The keys that a turn examines to see whether a segment is worth a full scan.
+/// The keys that a turn examines to see whether a segment is mostly idle.
 const SAMPLE: usize = 32;
+
+/// The most keys that a turn evicts, which bounds its pause. Memory on the heap takes longer to
+/// reach and to free, so every so many bytes of it count as one more key.
+const KEYS_PER_TURN: usize = 512;
+const BYTES_PER_KEY: usize = 24;
 
 /// A segment is rebuilt once its keys' temporary nodes have been used once for every so many keys,
 /// plus `MIN_TEMPORARY_USES`. By then they have cost about as much as the rebuild will.
@@ -123,19 +129,25 @@ impl<'g> Pinned<'g> {
 }
 
 impl<'g> Locked<'g> {
-    /// Does the upkeep of the next segment. False if there was nothing to do.
+    /// Takes one step of the next segment's upkeep: it evicts some keys, or rebuilds once. False if
+    /// there was nothing to do.
     fn maintain_next(&mut self, cutoff: Cutoff) -> bool {
+        let turn = self.state.turn;
         let Some((segment, position)) = self.next_segment() else {
             return false;
         };
-        let sample = self.scan(segment, cutoff, Action::Evict, |seen| {
-            seen.examined == SAMPLE
+        let is_mostly_idle = |seen: Scanned| 2 * seen.expired > seen.examined;
+        let scanned = self.scan(segment, cutoff, Action::Evict, |seen| {
+            let work = seen.examined + seen.freed_bytes / BYTES_PER_KEY;
+            seen.examined >= SAMPLE && (!is_mostly_idle(seen) || work >= KEYS_PER_TURN)
         });
-        let is_mostly_idle = 2 * sample.expired > sample.examined;
-        if is_mostly_idle {
-            self.evict_all(segment, cutoff);
+        let has_evicted = is_mostly_idle(scanned) && scanned.examined >= SAMPLE;
+        let compacted = (!has_evicted).then(|| self.compact_once(segment.width(), position));
+        if matches!(compacted, None | Some(Compacted::Merged)) {
+            // This segment gets the shard's next turn too.
+            self.state.turn = turn;
         }
-        self.compact(segment.width(), position) || is_mostly_idle
+        compacted != Some(Compacted::Nothing)
     }
 
     /// The segment whose turn it is.

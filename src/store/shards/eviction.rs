@@ -101,6 +101,7 @@ pub(crate) enum Action {
 pub(crate) struct Scanned {
     pub(crate) examined: usize,
     pub(crate) expired: usize,
+    pub(crate) freed_bytes: usize,
 }
 
 impl<'g> Locked<'g> {
@@ -120,7 +121,7 @@ impl<'g> Locked<'g> {
         is_enough: impl Fn(Scanned) -> bool,
     ) -> Scanned {
         let counts = segment.counts();
-        let (mut scanned, mut freed, mut earliest) = (Scanned::default(), 0, Some(u64::MAX));
+        let (mut scanned, mut earliest) = (Scanned::default(), Some(u64::MAX));
         for (index, entry) in Entry::all(segment, counts.cursor.load(Relaxed) as usize) {
             if entry.tag.is_whole() {
                 continue;
@@ -128,7 +129,8 @@ impl<'g> Locked<'g> {
             scanned.examined += 1;
             match self.examine(entry, cutoff, action) {
                 Examined::Evicted { bytes } => {
-                    (scanned.expired, freed) = (scanned.expired + 1, freed + bytes)
+                    scanned.expired += 1;
+                    scanned.freed_bytes += bytes;
                 }
                 Examined::Kept { expires_at, may_go } => {
                     scanned.expired += usize::from(may_go);
@@ -144,7 +146,10 @@ impl<'g> Locked<'g> {
             }
         }
         if action == Action::Evict && scanned.expired != 0 {
-            self.pinned.store.budget.remove_keys(scanned.expired, freed);
+            self.pinned
+                .store
+                .budget
+                .remove_keys(scanned.expired, scanned.freed_bytes);
             self.state.evictions += scanned.expired as u64;
         }
         if let Some(earliest) = earliest {

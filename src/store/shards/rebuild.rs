@@ -32,6 +32,14 @@ use crate::store::tables::segment::{Segment, max_filled};
 use crate::store::tables::slot::{Form, Forward, Tag};
 use crate::sync::{Guard, MAX_SLOTS, MIN_SLOTS};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Compacted {
+    Nothing,
+    /// The result may be compacted further.
+    Merged,
+    Rebuilt,
+}
+
 impl<'g> Locked<'g> {
     /// Replaces a full segment, which holds `position`, after evicting its idle keys.
     pub(crate) fn make_room(&mut self, segment: Segment<'g>, position: Position) {
@@ -50,34 +58,36 @@ impl<'g> Locked<'g> {
         }
     }
 
-    /// Merges, shrinks or rebuilds the segment at `position`, if that saves memory or speeds its
-    /// keys up. False if it did nothing.
-    pub(crate) fn compact(&mut self, width: Width, position: Position) -> bool {
-        let mut has_merged = false;
-        while let Some(segment) = self.segment(width, position) {
-            let depth = segment.depth();
-            if let Some(buddy) = self.mergeable_sibling(segment, position) {
-                self.rebuild(&[segment, buddy], position, MAX_SLOTS, depth - 1);
-                has_merged = true;
-                continue;
-            }
-            let slots = fitting_slots(segment);
-            let has_temporary_nodes = segment.counts().temporary_uses.load(Relaxed) != 0;
-            let age = clock::last_read_millis().saturating_sub(segment.made_at());
-            let is_stale =
-                segment.rules().is_outdated() || segment.rules().deadlines.run_out_at(age);
-            if depth == 0 && segment.keys() == 0 {
-                self.table(width).clear(self.pinned.guard);
-                // SAFETY: it was the table's only segment.
-                unsafe { segment.retire(self.pinned.guard, Pages::Keep) };
-            } else if slots < segment.slots() || has_temporary_nodes || is_stale {
-                self.rebuild(&[segment], position, slots, depth);
-            } else {
-                break;
-            }
-            return true;
+    /// Merges, shrinks or rebuilds the segment at `position`, as far as that saves memory or speeds
+    /// its keys up.
+    pub(crate) fn compact(&mut self, width: Width, position: Position) {
+        while self.compact_once(width, position) == Compacted::Merged {}
+    }
+
+    /// One step of [`compact`](Self::compact).
+    pub(crate) fn compact_once(&mut self, width: Width, position: Position) -> Compacted {
+        let Some(segment) = self.segment(width, position) else {
+            return Compacted::Nothing;
+        };
+        let depth = segment.depth();
+        if let Some(buddy) = self.mergeable_sibling(segment, position) {
+            self.rebuild(&[segment, buddy], position, MAX_SLOTS, depth - 1);
+            return Compacted::Merged;
         }
-        has_merged
+        let (rules, slots) = (segment.rules(), fitting_slots(segment));
+        let has_temporary_nodes = segment.counts().temporary_uses.load(Relaxed) != 0;
+        let age = clock::last_read_millis().saturating_sub(segment.made_at());
+        let is_stale = rules.is_outdated() || rules.deadlines.run_out_at(age);
+        if depth == 0 && segment.keys() == 0 {
+            self.table(width).clear(self.pinned.guard);
+            // SAFETY: it was the table's only segment.
+            unsafe { segment.retire(self.pinned.guard, Pages::Keep) };
+        } else if slots < segment.slots() || has_temporary_nodes || is_stale {
+            self.rebuild(&[segment], position, slots, depth);
+        } else {
+            return Compacted::Nothing;
+        }
+        Compacted::Rebuilt
     }
 
     /// The segment that this one was split from or with, if the keys of both would fill at most
