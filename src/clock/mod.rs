@@ -97,7 +97,7 @@ impl Anchor {
     /// The part of a millisecond since this reading, if it can be counted.
     #[inline(always)]
     fn elapsed(&self) -> Option<u32> {
-        if !cycles::MAY_BE_USABLE {
+        if self.span.get() == 0 {
             return None;
         }
         let elapsed = cycles::count().wrapping_sub(self.cycles.get());

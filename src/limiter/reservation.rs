@@ -21,7 +21,7 @@ pub struct Reservation {
     /// `None` if the request passed without a charge.
     ticket: Option<Ticket>,
     /// A bucket goes on refilling at this plan's rate until the charge is settled.
-    plan: Option<Plan>,
+    plan: Option<Box<Plan>>,
 }
 
 /// The part of a reservation that is the same in process and on Redis.
@@ -97,7 +97,7 @@ impl Reservation {
         ticket: Ticket,
         plan: Option<&Plan>,
     ) -> Self {
-        let (ticket, plan) = (Some(ticket), plan.copied());
+        let (ticket, plan) = (Some(ticket), plan.copied().map(Box::new));
         Self {
             info,
             key,
@@ -158,7 +158,7 @@ impl Shared {
                     info,
                     key,
                     ticket,
-                    plan: plan.copied(),
+                    plan: plan.copied().map(Box::new),
                 })
             },
         )
@@ -181,7 +181,13 @@ impl Shared {
             return Ok(0);
         };
         let returned = (self.store).pinned(|store| {
-            store.refund(store.find(key), plan.as_ref(), &charge.charged, units, when)
+            store.refund(
+                store.find(key),
+                plan.as_deref(),
+                &charge.charged,
+                units,
+                when,
+            )
         });
         self.queues.wake(key);
         returned
@@ -197,7 +203,7 @@ impl Shared {
         match reservation.info.correction(self.id, cost)? {
             Correction::Refund(units) => self.refund(reservation, units, when).map(drop),
             Correction::Excess(units) => {
-                self.overdraw(&reservation.key, reservation.plan.as_ref(), units, when)
+                self.overdraw(&reservation.key, reservation.plan.as_deref(), units, when)
             }
         }
     }

@@ -55,11 +55,15 @@ impl<'g> Pinned<'g> {
         demand: Demand,
         mut now: Now,
     ) -> Option<Decided<R>> {
-        let (backoff, plan, timeline) = (Backoff::new(), limit.plan(), Timeline::of(now));
+        let (backoff, plan, as_given) = (Backoff::new(), limit.plan(), now);
         loop {
             let view = entry.view()?;
             entry = view.entry;
-            if demand.spends && timeline > view.timeline() {
+            if demand.spends
+                && view.timeline() != Timeline::Far
+                && let timeline = Timeline::of(as_given)
+                && timeline > view.timeline()
+            {
                 view.raise_timeline(timeline);
                 continue;
             }

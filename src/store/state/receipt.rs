@@ -131,7 +131,9 @@ impl Receipt for Overdraft {
     const NEEDS_LINEAGE: bool = true;
     const OVERDRAWS: bool = true;
 
-    fn issue(_: &Rules, _: Option<&Lineage>, _: u64, _: u32) -> Self {
+    fn issue(_: &Rules, lineage: Option<&Lineage>, at: u64, _: u32) -> Self {
+        // This counts as a recent reservation, so that the next check does not take the lineage away.
+        drop(lineage.map(|lineage| lineage.reserve(at, 0)));
         Self
     }
 }

@@ -25,7 +25,7 @@ use crate::store::state::timeline::Timeline;
 use crate::store::words::frame::{Frame, Split};
 use crate::store::words::hints::Hints;
 use crate::store::words::refunds::Refunds;
-use crate::store::words::ring::Ring;
+use crate::store::words::ring::{Places, Ring};
 use crate::store::words::word::Word;
 use crate::sync::{AtomicU64, Guard, prefetch};
 
@@ -195,12 +195,12 @@ impl<'g> StateWord<'g> {
         // SAFETY: the ring lives for `'g`, and has this many words, which is at least one.
         unsafe {
             let (RingHeader { base, floor }, words) = (&*ring, RingBlock::items(ring, 0, len));
-            Some(Ring::new(
-                words,
+            Some(Ring {
+                places: Places::new(words),
                 hints,
-                Frame::on_heap(*base, split, 0),
-                *floor,
-            ))
+                frame: Frame::on_heap(*base, split, 0),
+                floor: *floor,
+            })
         }
     }
 
@@ -255,7 +255,7 @@ impl<'g> StateWord<'g> {
     #[inline(always)]
     fn ring_parts(self) -> Option<(*mut RingHeader, usize)> {
         let (address, length) = (
-            self.0 % (1 << ADDRESS_BITS) & !LOW_MASK,
+            (self.0 % (1 << ADDRESS_BITS)) & !LOW_MASK,
             self.0 >> ADDRESS_BITS,
         );
         let len = ((length >> EXPONENT_BITS) as u32) << (length % (1 << EXPONENT_BITS));
@@ -325,7 +325,13 @@ impl<'g> Node<'g> {
         let seen = atomic.load(Relaxed);
         assert!(!words.is_empty(), "only a log's node is read as a ring");
         // SAFETY: as just checked.
-        unsafe { Ring::new(words, Hints { atomic, seen }, self.frame(), self.floor) }
+        let places = unsafe { Places::new(words) };
+        Ring {
+            places,
+            hints: Hints { atomic, seen },
+            frame: self.frame(),
+            floor: self.floor,
+        }
     }
 
     #[inline(always)]
