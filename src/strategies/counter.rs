@@ -54,7 +54,7 @@ pub(crate) trait Counter {
 
     /// What still counts at `now`, in the measure of `next`.
     fn carry_over(&self, mut tally: Tally, now: Moment, next: &dyn Counter) -> Tally {
-        if !self.drains_by_plan() && !next.drains_by_plan() {
+        if !self.drains_by_plan() {
             tally = self.advance(tally, now).0;
         }
         let Tally { at, used } = tally;

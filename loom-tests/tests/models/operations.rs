@@ -128,9 +128,9 @@ fn a_lockout_starts_once_and_lets_no_racing_request_through() {
     for kind in Kind::BUILT_IN {
         let lockout = std::time::Duration::from_millis(9 * WINDOW);
         Scenario::new(kind.limit(3).with_lockout(lockout).unwrap())
-            .given([Check(A, 2, 0)])
-            .thread([Check(A, 2, 1)])
-            .thread([admit(1), admit(2)])
+            .given([0, 10].map(admit))
+            .thread([Check(A, 2, 20)])
+            .thread([admit(20), admit(21)])
             .model()
             .preemptions(3)
             .preemptions_for(Kind::Log, 2)

@@ -160,13 +160,12 @@ fn apply(contents: &Contents, find: impl Fn(&str) -> Option<RateLimiter>) -> Res
             Record::Policy(terms) => rules = Some(SavedRules::new(terms.policy()?)),
             Record::SlowestPlan(terms) => {
                 let slowest = terms.policy()?;
-                // The limiter's own plans may not be made yet. With this one it neither refills the
-                // keys nor evicts them by its own rate. It fails only if the window has changed, and
-                // the keys then refill at the slowest rate.
+                // The limiter's own plans may not be made yet. With this one it does not evict the
+                // keys by its own rate. It fails only if the window has changed.
                 let _ = limiter
                     .as_ref()
                     .map(|limiter| limiter.plan(slowest.clone()));
-                rules = Some(SavedRules::new(slowest));
+                rules = Some(SavedRules::of_plan(slowest));
             }
             Record::Key(key, usage) => {
                 let key = record::read_key(key)?;

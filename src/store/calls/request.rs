@@ -1,7 +1,7 @@
 //! The two ways in which a request is decided.
 //!
-//! The *fast path* takes a known key in a plain form. It costs a hash, a
-//! lookup, a reading of the clock and at most one swap. The *general path* takes any request.
+//! The *fast path* takes a known key in a plain form. It costs a hash, a lookup, a reading of the
+//! clock and at most one swap, unless it must grow a ring. The *general path* takes any request.
 
 use std::hint::cold_path;
 use std::ptr;

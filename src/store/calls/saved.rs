@@ -10,7 +10,7 @@ use crate::model::rate::Rate;
 use crate::model::time::{MAX_TIME_MILLIS, MAX_WINDOW_MILLIS, Moment, Now};
 use crate::store::shards::eviction::steady_expiry;
 use crate::store::state::lockout::Lockout;
-use crate::store::state::plan::Judge;
+use crate::store::state::plan::{Judge, PlanList};
 use crate::store::state::rules::{Algorithm, Handover, Rules};
 use crate::store::state::timeline::Timeline;
 use crate::store::state::usage::{State, Usage};
@@ -64,6 +64,13 @@ pub(crate) struct SavedRules(Arc<Rules>);
 impl SavedRules {
     pub(crate) fn new(policy: Policy) -> Self {
         Self(Arc::new(Rules::for_one_key(Some(policy))))
+    }
+
+    /// For the slowest plan of a bucket. No time is taken off usage that was saved under it, since
+    /// the key's next request may bring a faster plan.
+    pub(crate) fn of_plan(policy: Policy) -> Self {
+        let (_, plans) = PlanList::default().add(policy.clone(), None);
+        Self(Arc::new(Rules::for_all(policy, Some(plans))))
     }
 
     /// Whether a store could have held this usage. The store's arithmetic relies on that, so

@@ -23,7 +23,7 @@ const MAX_INTERVAL_MILLIS: u64 = 256;
 
 /// After a turn with work, the next waits this many times as long as it took. Evicting logs with
 /// no such pause made requests twice as slow meanwhile.
-const PAUSE_FACTOR: u64 = 32;
+const PAUSE_FACTOR: u64 = 24;
 
 /// The keys that a turn examines to see whether a segment is mostly idle.
 const SAMPLE: usize = 32;
@@ -147,7 +147,8 @@ impl<'g> Locked<'g> {
             // This segment gets the shard's next turn too.
             self.state.turn = turn;
         }
-        compacted != Some(Compacted::Nothing)
+        // A segment that has been emptied waits for its neighbours, so there is more to do.
+        compacted != Some(Compacted::Nothing) || (segment.depth() != 0 && segment.keys() < SAMPLE)
     }
 
     /// The segment whose turn it is.

@@ -1,7 +1,7 @@
 //! Giving a plain log that is out of room a ring of twice the size.
 //!
 //! It takes the steps of any [rewrite](super::rewrite), but copies the words as they are and decides
-//! nothing. Filling logs grow often, and this takes a third of the time.
+//! nothing. Logs that are filling grow often, and this takes far fewer instructions for each entry.
 
 use crate::store::Pinned;
 use crate::store::state::rules::Algorithm;

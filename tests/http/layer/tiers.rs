@@ -191,3 +191,14 @@ fn a_tier_with_the_same_window_stores_nothing_and_a_network_still_beats_an_overr
         5
     );
 }
+
+#[test]
+fn a_bucket_refills_at_its_tiers_rate_until_it_leaves_for_a_limiter_with_plans() {
+    let bucket = |limits| ringlimit::Policy::parse("token-bucket", limits).unwrap();
+    let limit = Limit::new(ringlimit::RateLimiter::with_policy(bucket("2/1h")))
+        .tier("plus", [bucket("4/1h")])
+        .tier("pro", [bucket("60/1m")]);
+    let rig = Rig::of(with_plans(limit));
+    assert_eq!(rig.statuses(["pro"; 5].map(on_plan)), [200; 5]);
+    assert_eq!(rig.at(5_000).send(on_plan("free")).states()[0].1, 1);
+}
