@@ -32,7 +32,7 @@ use self::calls::upkeep::Schedule;
 pub(crate) use self::known::tier::Limit;
 pub(crate) use self::shards::budget::Budget;
 pub use self::shards::budget::WhenFull;
-use self::shards::shard::Shard;
+use self::shards::shard::{Shard, Shards};
 use self::state::rules::Rules;
 use self::tables::directory::{Position, Table};
 pub(crate) use self::tables::entry::Entry;
@@ -50,7 +50,7 @@ pub(crate) struct Store {
     /// lock does not evict them from other cores' caches.
     tables: [[Table; SHARDS]; Width::ALL.len()],
     schedule: Schedule,
-    shards: [Shard; SHARDS],
+    shards: Shards,
     pub(crate) budget: Budget,
     pub(crate) current: Current,
     /// A key's override changes only under the lock of that key's shard.
@@ -76,7 +76,7 @@ impl Store {
             hasher: KeyHasher::new(),
             tables: array::from_fn(|_| array::from_fn(|_| Table::new())),
             schedule: Schedule::new(),
-            shards: array::from_fn(|_| Shard::new()),
+            shards: Shards(array::from_fn(|_| Shard::new())),
             budget,
             current: Current::new(Arc::new(Rules::for_all(policy, None)), clock.is_none()),
             clock,

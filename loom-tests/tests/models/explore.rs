@@ -15,7 +15,7 @@ use crate::sync::racing_as;
 const MAX_STEPS: usize = 4_000;
 
 /// Loom's default is too small for a build without optimisation, and for a backtrace.
-const STACK_WORDS: usize = 1 << 15;
+const STACK_WORDS: usize = 1 << 17;
 
 #[must_use = "nothing runs until `admits`"]
 pub(crate) struct Model {

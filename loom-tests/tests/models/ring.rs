@@ -90,10 +90,24 @@ fn whoever_sees_an_entry_sees_those_before_it() {
 
 #[test]
 fn a_hint_that_leads_to_an_empty_word_is_not_trusted() {
-    three_entries(5)
-        .thread([admit(30)])
-        .thread([admit(40)])
+    // The peek can read the tag while it still holds the base, 5, and take that for a place.
+    Scenario::new(Log.limit(8))
+        .given([admit(5)])
+        .thread([admit(10)])
+        .thread([Peek(A, 20)])
         .model()
+        .preemptions(3)
+        .rewriting()
+        .admits(&[1]);
+}
+
+#[test]
+fn a_late_request_goes_after_the_newest_entry() {
+    three_entries(5)
+        .thread([admit(60)])
+        .thread([admit(30), admit(70)])
+        .model()
+        .preemptions(2)
         .in_place()
         .admits(&[2]);
 }

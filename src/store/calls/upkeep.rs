@@ -155,10 +155,10 @@ impl<'g> Locked<'g> {
     fn next_segment(&mut self) -> Option<(Segment<'g>, Position)> {
         Width::ALL.iter().find_map(|_| {
             let (index, position) = self.state.turn;
-            let segment = self.segment(Width::ALL[index], position);
+            let segment = self.segment(Width::ALL[usize::from(index)], position);
             self.state.turn = match segment.and_then(|segment| position.after(segment.depth())) {
                 Some(next) => (index, next),
-                None => ((index + 1) % Width::ALL.len(), Position::default()),
+                None => ((index + 1) % Width::ALL.len() as u8, Position::default()),
             };
             Some((segment?, position))
         })

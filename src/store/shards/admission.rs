@@ -119,7 +119,7 @@ impl<'g> Pinned<'g> {
         let mut scans_left = MAX_FRUITLESS_SCANS;
         (first..first + SHARDS)
             .map(|shard| shard % SHARDS)
-            .filter(|&shard| cutoff.reaches(self.store.shards[shard].earliest_expiry()))
+            .filter(|&shard| cutoff.reaches(self.store.shards.0[shard].earliest_expiry()))
             .any(|shard| self.lock(shard).find_room(cutoff, action, &mut scans_left))
     }
 }

@@ -19,9 +19,13 @@ use crate::store::tables::entry::{Entry, View};
 use crate::store::tables::key::{HashedKey, Width};
 use crate::store::tables::segment::Segment;
 use crate::store::tables::slot::REMOVED;
-use crate::sync::{AtomicU64, MIN_SLOTS, Mutex, MutexGuard};
+use crate::sync::{AtomicU64, MIN_SLOTS, Mutex, MutexGuard, SHARDS};
 
+/// They keep off the cache lines that requests read. They may share lines with one another, as every
+/// insert writes the budget's line anyway.
 #[repr(align(64))]
+pub(crate) struct Shards(pub(crate) [Shard; SHARDS]);
+
 pub(crate) struct Shard {
     state: Mutex<ShardState>,
     /// No key of the shard expires before this time. It is written under the lock with `Release`,
@@ -35,7 +39,7 @@ pub(crate) struct ShardState {
     pub(crate) evictions: u64,
     pub(crate) refusals: u64,
     /// The segment whose turn for upkeep is next: an index into [`Width::ALL`], and a position.
-    pub(crate) turn: (usize, Position),
+    pub(crate) turn: (u8, Position),
 }
 
 impl Shard {
@@ -63,7 +67,7 @@ pub(crate) struct Locked<'g> {
 impl<'g> Pinned<'g> {
     #[inline]
     pub(crate) fn lock(self, shard: usize) -> Locked<'g> {
-        let state = self.store.shards[shard].state.lock();
+        let state = self.store.shards.0[shard].state.lock();
         Locked {
             pinned: self,
             state: state.unwrap_or_else(PoisonError::into_inner),
@@ -72,7 +76,7 @@ impl<'g> Pinned<'g> {
     }
 
     pub(crate) fn try_lock(self, shard: usize) -> Option<Locked<'g>> {
-        let state = match self.store.shards[shard].state.try_lock() {
+        let state = match self.store.shards.0[shard].state.try_lock() {
             Ok(state) => state,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
@@ -168,7 +172,7 @@ impl<'g> Locked<'g> {
     pub(crate) fn expect_expiry(&mut self, segment: Segment<'g>, at: u64) {
         segment.expect_expiry(at);
         if at
-            < self.pinned.store.shards[self.shard]
+            < self.pinned.store.shards.0[self.shard]
                 .earliest_expiry
                 .load(Relaxed)
         {
@@ -177,6 +181,6 @@ impl<'g> Locked<'g> {
     }
 
     pub(crate) fn set_earliest_expiry(&mut self, at: u64) {
-        (self.pinned.store.shards[self.shard].earliest_expiry).store(at, Release);
+        (self.pinned.store.shards.0[self.shard].earliest_expiry).store(at, Release);
     }
 }
