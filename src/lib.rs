@@ -32,25 +32,28 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(any(feature = "config", feature = "http"))]
+mod backend;
 mod clock;
-mod frontend;
+#[cfg(feature = "config")]
+pub mod config;
+#[cfg(feature = "http")]
+pub mod http;
 mod limiter;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 mod model;
 #[cfg(feature = "redis")]
 pub mod redis;
 mod registry;
+#[cfg(any(feature = "config", feature = "http"))]
+mod rules;
+#[cfg(feature = "snapshot")]
+pub mod snapshot;
 mod store;
 mod strategies;
 mod sync;
 
-#[cfg(feature = "config")]
-pub use frontend::config;
-#[cfg(feature = "http")]
-pub use frontend::http;
-#[cfg(feature = "metrics")]
-pub use frontend::metrics;
-#[cfg(feature = "snapshot")]
-pub use frontend::snapshot;
 pub use limiter::{
     At, Builder, Charge, GroupDecision, InFlight, Permit, Plan, RateLimiter, Reservation, Stats,
     Violation, check_all, solution,

@@ -173,7 +173,7 @@ impl<'a> At<'a> {
 impl fmt::Debug for At<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("At")
-            .field(&self.shared.name)
+            .field(&&*self.shared.name)
             .field(&self.time)
             .finish()
     }

@@ -127,8 +127,10 @@ impl Builder {
                 store: Store::new(self.policy, budget, self.clock),
                 counters: Counters::new(),
                 queues: Default::default(),
-                name: self.name,
+                name: super::Name::new(self.name),
                 id: unique_id(),
+                #[cfg(feature = "http")]
+                resource: Default::default(),
             }),
             _lease: None,
         }

@@ -9,7 +9,6 @@ use super::shared::Shared;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::Limit;
 use crate::store::calls::group::{Claim, FEW, Tickets, decide_group};
 use crate::sync::{Guard, pinned};
 
@@ -32,7 +31,8 @@ impl<'a> Charge<'a> {
             key,
             cost,
             when: when.unwrap_or(When::At(0)),
-            limit: Limit::Own,
+            plan: None,
+            may_lock: true,
             is_reserved: false,
         };
         Self {
@@ -41,12 +41,27 @@ impl<'a> Charge<'a> {
             has_valid_time: when.is_some(),
         }
     }
+
+    #[cfg(feature = "http")]
+    #[inline(always)]
+    pub(crate) fn locking(mut self, may_lock: bool) -> Self {
+        self.claim.may_lock = may_lock;
+        self
+    }
+
+    /// Asks [`charge_all`](super::charge_all) for a reservation.
+    #[cfg(any(feature = "http", feature = "redis"))]
+    #[inline(always)]
+    pub(crate) fn reserved(mut self, is_reserved: bool) -> Self {
+        self.claim.is_reserved = is_reserved;
+        self
+    }
 }
 
 impl fmt::Debug for Charge<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Charge")
-            .field("limit", &self.shared.name)
+            .field("limit", &&*self.shared.name)
             .field("cost", &self.claim.cost)
             .finish_non_exhaustive()
     }

@@ -89,10 +89,16 @@ impl InFlight {
     #[inline]
     #[must_use = "dropping a permit frees its slot"]
     pub fn try_acquire(&self, key: impl Key) -> Option<Permit> {
+        self.try_acquire_below(key, self.limit)
+    }
+
+    /// As [`try_acquire`](Self::try_acquire), under another limit.
+    #[inline]
+    pub(crate) fn try_acquire_below(&self, key: impl Key, limit: u32) -> Option<Permit> {
         let holder = self.holder(key);
         match (holder.counts()).entry(holder.key.hash, |held| holder.is(held), hash) {
-            Entry::Occupied(held) if held.get().1 < self.limit => held.into_mut().1 += 1,
-            Entry::Vacant(place) if self.limit != 0 => _ = place.insert((holder, 1)),
+            Entry::Occupied(held) if held.get().1 < limit => held.into_mut().1 += 1,
+            Entry::Vacant(place) if limit != 0 => _ = place.insert((holder, 1)),
             _ => return None,
         }
         Some(Permit(holder))

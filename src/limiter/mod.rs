@@ -2,18 +2,21 @@
 
 mod at;
 mod builder;
-#[cfg(feature = "http")]
-mod for_gate;
 mod group;
 mod in_flight;
+mod name;
 mod plan;
 mod queues;
 mod request;
 mod reservation;
+#[cfg(feature = "http")]
+mod resource;
 mod shared;
 mod shrink;
 mod solution;
 mod stats;
+#[cfg(any(feature = "http", feature = "redis"))]
+mod uncounted;
 mod wait;
 mod waiter;
 
@@ -23,21 +26,24 @@ use std::time::Duration;
 
 pub use self::at::At;
 pub use self::builder::Builder;
-#[cfg(feature = "http")]
-pub(crate) use self::for_gate::{LocalRequest, Tier};
 pub use self::group::{Charge, GroupDecision, Violation, check_all};
 pub use self::in_flight::{InFlight, Permit};
+pub(crate) use self::name::Name;
 pub use self::plan::Plan;
 #[cfg(feature = "redis")]
 pub(crate) use self::queues::Queues;
 pub use self::reservation::Reservation;
 #[cfg(feature = "redis")]
 pub(crate) use self::reservation::{Correction, ReservationInfo};
+#[cfg(feature = "http")]
+pub(crate) use self::resource::{MAX_OVERRIDES, ResourceState};
 use self::shared::Shared;
 pub use self::solution::solution;
 #[cfg(feature = "redis")]
 pub(crate) use self::stats::Counters;
 pub use self::stats::Stats;
+#[cfg(any(feature = "http", feature = "redis"))]
+pub(crate) use self::uncounted::{Uncounted, charge_all};
 #[cfg(any(feature = "http", feature = "redis"))]
 pub(crate) use self::waiter::{InTask, Queue, Waiter};
 use crate::model::decision::Decision;
@@ -295,20 +301,28 @@ impl RateLimiter {
     }
 
     /// The keys that are held, some at a time. One that is held throughout comes at least once.
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "http", feature = "redis"))]
     pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::tables::key::HashedKey>> {
         self.shared.store.keys()
     }
 
-    /// Records units whether or not they fit, under a built-in strategy.
-    #[cfg(feature = "redis")]
-    pub(crate) fn overdraw(&self, key: impl Key, units: u32, when: When) {
-        let _ = (self.shared).overdraw(&self.shared.hash(key.as_key()), None, units, when);
-    }
-
-    #[cfg(any(feature = "redis", feature = "snapshot"))]
+    #[cfg(any(feature = "http", feature = "redis", feature = "snapshot"))]
     pub(crate) fn store(&self) -> &crate::store::Store {
         &self.shared.store
+    }
+
+    /// A number that no other limiter of this process has.
+    #[cfg(any(feature = "http", feature = "snapshot"))]
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.shared.id
+    }
+
+    /// Gives it another name, and returns its lease if it is a registry's.
+    #[cfg(all(feature = "config", feature = "http"))]
+    pub(crate) fn rename(&self, name: &str) -> Option<Arc<Lease>> {
+        self.shared.name.set(name);
+        self._lease.clone()
     }
 
     /// Decides one request against the resource as a whole.

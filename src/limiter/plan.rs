@@ -10,10 +10,9 @@ use super::reservation::Reservation;
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
-use crate::model::policy::Policy;
+use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::When;
-use crate::store::Limit;
-use crate::store::state::plan::PreparedPlan;
+use crate::store::state::plan::Plan as PreparedPlan;
 use crate::strategies::Demand;
 
 /// Another limit on a limiter's usage, from [`RateLimiter::plan`].
@@ -36,16 +35,28 @@ use crate::strategies::Demand;
 #[derive(Clone)]
 pub struct Plan {
     limiter: RateLimiter,
-    prepared: Arc<PreparedPlan>,
+    pub(super) prepared: Arc<PreparedPlan>,
 }
 
 impl RateLimiter {
     /// Prepares a [`Plan`]. It is an error unless the policy has this limiter's window and built-in
     /// strategy. A call may cost as much as an [`update`](Self::update), so keep the plan.
     pub fn plan(&self, policy: Policy) -> Result<Plan, Error> {
-        let prepared = self.shared.store.plan(policy)?;
-        let limiter = self.clone();
-        Ok(Plan { limiter, prepared })
+        let own = self.policy();
+        if !policy.counts_like(&own) || matches!(own.strategy(), StrategyKind::Custom(_)) {
+            let (plan, policy) = (policy.to_string(), own.to_string());
+            return Err(Error::PlanMismatch { plan, policy });
+        }
+        Ok(self.plan_ahead(policy))
+    }
+
+    /// As [`plan`](Self::plan), for a built-in strategy and any window. It applies while the limiter
+    /// has that window.
+    pub(crate) fn plan_ahead(&self, policy: Policy) -> Plan {
+        Plan {
+            limiter: self.clone(),
+            prepared: self.shared.store.plan(policy),
+        }
     }
 }
 
@@ -71,7 +82,7 @@ impl Plan {
     /// See [`RateLimiter::reserve`]. The limiter settles or refunds the reservation.
     #[inline]
     pub fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        let plan = Some(&self.prepared.plan);
+        let plan = Some(&*self.prepared);
         (self.limiter.shared).reserve(key.as_key(), plan, cost, Some(When::Live))
     }
 
@@ -80,7 +91,7 @@ impl Plan {
     #[inline]
     pub fn charge<'a>(&'a self, key: &'a (impl Key + ?Sized), cost: u32) -> Charge<'a> {
         let mut charge = self.limiter.charge(key, cost);
-        charge.claim.limit = Limit::Plan(&self.prepared.plan);
+        charge.claim.plan = Some(&self.prepared);
         charge
     }
 
@@ -89,9 +100,19 @@ impl Plan {
         &self.prepared.policy
     }
 
+    /// Names the plan that stands for this one once an update has changed the limiter's window.
+    #[cfg(all(feature = "config", feature = "http"))]
+    pub(crate) fn precede(&self, next: &Self) {
+        if self.limiter.shared.id == next.limiter.shared.id
+            && self.prepared.meter != next.prepared.meter
+        {
+            let _ = self.prepared.successor.set(Arc::clone(&next.prepared));
+        }
+    }
+
     #[inline(always)]
     fn decide(&self, key: impl Key, operation: impl Fn() -> Operation<'static>) -> Decision {
-        let plan = &self.prepared.plan;
+        let plan = &*self.prepared;
         (self.limiter.shared).decide(key, move || operation().under(plan))
     }
 }

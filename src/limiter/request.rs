@@ -10,7 +10,7 @@ use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
 use crate::store::state::plan::Plan;
 use crate::store::state::receipt::Decided;
-use crate::store::{Entry, Limit, Pinned, RetryReason, by_path, path};
+use crate::store::{Entry, Pinned, RetryReason, by_path, path};
 use crate::strategies::Demand;
 use crate::sync::Pin;
 
@@ -84,7 +84,7 @@ impl Shared {
             let decided = by_path!(self.store, PATH => {
                 found.and_then(|entry| store.try_decide::<PATH, ()>(entry, None, operation.demand, clock::read(when)))
             });
-            let decided = decided.unwrap_or_else(|| store.decide(&key, found, Limit::Own, operation.demand, when).0);
+            let decided = decided.unwrap_or_else(|| store.decide(&key, found, None, operation.demand, when).0);
             self.counted(store, decided, operation)
         })
     }
@@ -228,11 +228,17 @@ impl Shared {
         lookup: Lookup,
         operation: Operation<'_>,
     ) -> Decision {
-        let (key, limit) = (self.store.hasher.hash(key), Limit::of(operation.plan));
+        let key = self.store.hasher.hash(key);
         let found = (lookup == Lookup::Again)
             .then(|| store.find(&key))
             .flatten();
-        let (decided, _) = store.decide(&key, found, limit, operation.demand, operation.when);
+        let (decided, _) = store.decide(
+            &key,
+            found,
+            operation.plan,
+            operation.demand,
+            operation.when,
+        );
         self.counted(store, decided, operation)
     }
 

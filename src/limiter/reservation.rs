@@ -7,7 +7,6 @@ use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::Limit;
 use crate::store::state::plan::Plan;
 use crate::store::state::receipt::{Overdraft, Ticket};
 use crate::store::tables::key::HashedKey;
@@ -21,7 +20,7 @@ pub struct Reservation {
     /// `None` if the request passed without a charge.
     ticket: Option<Ticket>,
     /// A bucket goes on refilling at this plan's rate until the charge is settled.
-    plan: Option<Box<Plan>>,
+    plan: Option<std::sync::Arc<Plan>>,
 }
 
 /// The part of a reservation that is the same in process and on Redis.
@@ -90,14 +89,14 @@ impl ReservationInfo {
 }
 
 impl Reservation {
-    #[cfg(feature = "http")]
+    #[inline(always)]
     pub(super) fn new(
         info: ReservationInfo,
         key: HashedKey,
-        ticket: Ticket,
+        ticket: Option<Ticket>,
         plan: Option<&Plan>,
     ) -> Self {
-        let (ticket, plan) = (Some(ticket), plan.copied().map(Box::new));
+        let plan = plan.and_then(Plan::for_settling);
         Self {
             info,
             key,
@@ -142,24 +141,12 @@ impl Shared {
                     |key| (key, store.find(&key)),
                 );
                 let decided = match when {
-                    Some(when) => {
-                        store
-                            .decide(&key, found, Limit::of(plan), Demand::spend(cost), when)
-                            .0
-                    }
+                    Some(when) => store.decide(&key, found, plan, Demand::spend(cost), when).0,
                     None => self.time_out_of_range().into(),
                 };
                 self.counters.count(&decided.decision, store.guard);
-                let (info, ticket) = (
-                    ReservationInfo::new(self.id, decided.decision, cost)?,
-                    decided.receipt,
-                );
-                Ok(Reservation {
-                    info,
-                    key,
-                    ticket,
-                    plan: plan.copied().map(Box::new),
-                })
+                let info = ReservationInfo::new(self.id, decided.decision, cost)?;
+                Ok(Reservation::new(info, key, decided.receipt, plan))
             },
         )
     }
@@ -218,13 +205,7 @@ impl Shared {
     ) -> Result<(), Error> {
         let decided = (self.store).pinned(|store| {
             store
-                .decide::<Overdraft>(
-                    key,
-                    store.find(key),
-                    Limit::of(plan),
-                    Demand::spend(units),
-                    when,
-                )
+                .decide::<Overdraft>(key, store.find(key), plan, Demand::spend(units), when)
                 .0
         });
         if decided.decision.is_custom() && decided.decision.would_deny() {

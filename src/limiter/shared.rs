@@ -8,7 +8,7 @@ use crate::model::key::owned::OwnedKey;
 use crate::model::policy::Policy;
 use crate::model::time::When;
 use crate::store::tables::key::HashedKey;
-use crate::store::{Limit, Override, Pinned, Store};
+use crate::store::{Override, Pinned, Store};
 use crate::strategies::Demand;
 use crate::sync::pinned;
 
@@ -16,9 +16,12 @@ pub(super) struct Shared {
     pub(super) store: Store,
     pub(super) counters: Counters,
     pub(super) queues: Queues,
-    pub(super) name: Box<str>,
+    pub(super) name: super::Name,
     /// Tells this limiter's reservations from others.
     pub(super) id: u64,
+    /// Set on the limiter that has the name of a gate's resource.
+    #[cfg(feature = "http")]
+    pub(super) resource: std::sync::Mutex<Option<std::sync::Arc<super::ResourceState>>>,
 }
 
 impl Shared {
@@ -54,7 +57,7 @@ impl Shared {
         self.store.keys().flatten().filter_map(move |key| {
             let peek = |store: Pinned<'_>| {
                 store
-                    .decide::<()>(&key, store.find(&key), Limit::Own, Demand::peek(1), when)
+                    .decide::<()>(&key, store.find(&key), None, Demand::peek(1), when)
                     .0
             };
             let decision = self.store.pinned(peek).decision;

@@ -35,6 +35,7 @@ const SHADOW: u64 = 1 << 3;
 const DEGRADED: u64 = 1 << 4;
 const EXEMPT: u64 = 1 << 5;
 const CUSTOM: u64 = 1 << 6;
+const LOCKOUT: u64 = 1 << 7;
 const WINDOW_SHIFT: u32 = 8;
 
 impl PolicyInfo {
@@ -136,6 +137,13 @@ impl Decision {
         .decision(Some(Denial::OverLimit), 0, 1_000, 1_000)
     }
 
+    /// This decision once its charge has been changed from `reserved` units to `cost`.
+    #[cfg(feature = "http")]
+    pub(crate) fn settled(self, reserved: u32, cost: u32) -> Self {
+        let remaining = self.remaining.saturating_add(reserved).saturating_sub(cost);
+        Self { remaining, ..self }
+    }
+
     /// For a place that is written before it is read.
     pub(crate) const PLACEHOLDER: Self = Self {
         wait_millis: 0,
@@ -228,6 +236,18 @@ impl Decision {
         self.window_and_flags & DEGRADED != 0
     }
 
+    /// Whether the key is [locked out](Policy::with_lockout), by this request or an earlier one.
+    #[inline]
+    pub fn is_lockout(&self) -> bool {
+        self.window_and_flags & LOCKOUT != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_lockout(mut self, is_locked_out: bool) -> Self {
+        self.window_and_flags |= u64::from(is_locked_out) * LOCKOUT;
+        self
+    }
+
     /// This decision for a key with so many milliseconds of a lockout left.
     #[cfg(feature = "redis")]
     pub(crate) fn locked_out(self, millis: u64) -> Self {
@@ -235,7 +255,7 @@ impl Decision {
         Self {
             wait_millis: millis.max(self.wait_millis * u64::from(waits_for_usage)),
             reset_millis: millis.max(self.reset_millis),
-            window_and_flags: self.window_and_flags & !DENIAL | Denial::OverLimit as u64,
+            window_and_flags: self.window_and_flags & !DENIAL | Denial::OverLimit as u64 | LOCKOUT,
             remaining: 0,
             ..self
         }
@@ -261,6 +281,7 @@ impl fmt::Debug for Decision {
             .field("reset_after", &self.reset_after())
             .field("limit", &self.limit)
             .field("window", &self.window())
+            .field("lockout", &self.is_lockout())
             .field("shadow", &self.is_shadow())
             .field("degraded", &self.is_degraded())
             .finish()

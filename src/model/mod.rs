@@ -4,8 +4,14 @@ pub(crate) mod calendar;
 pub(crate) mod custom;
 pub(crate) mod decision;
 pub(crate) mod error;
+#[cfg(feature = "http")]
+pub(crate) mod heaviest;
 pub(crate) mod key;
 pub(crate) mod manual_clock;
+#[cfg(any(feature = "config", feature = "http"))]
+pub(crate) mod pairing;
 pub(crate) mod policy;
 pub(crate) mod rate;
 pub(crate) mod time;
+#[cfg(any(feature = "config", feature = "http", feature = "redis"))]
+pub(crate) mod when_down;

@@ -167,7 +167,7 @@ impl Policy {
     }
 
     /// This policy's window, with another strategy and limit.
-    #[cfg(any(feature = "config", feature = "redis"))]
+    #[cfg(any(feature = "config", feature = "http", feature = "redis"))]
     pub(crate) fn window_for(&self, strategy: StrategyKind, limit: u32) -> Result<Self, Error> {
         let policy = Self::new(
             strategy,
@@ -180,6 +180,11 @@ impl Policy {
             Some(calendar) => policy.on_calendar(calendar.is_in_months, calendar.zone()),
             None => Ok(policy),
         }
+    }
+
+    /// The window as it is printed.
+    pub(crate) fn window_text(&self) -> String {
+        (self.calendar()).map_or_else(|| Span(self.window()).to_string(), Calendar::to_string)
     }
 
     /// 0 for none.
@@ -334,14 +339,13 @@ fn whole_millis(span: Duration) -> Option<u64> {
 
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rate = Rate {
-            limit: self.limit,
-            window: self.window(),
-        };
-        match self.calendar() {
-            Some(calendar) => write!(f, "{}/{calendar} {}", self.limit, self.strategy.name())?,
-            None => write!(f, "{rate} {}", self.strategy.name())?,
-        }
+        write!(
+            f,
+            "{}/{} {}",
+            self.limit,
+            self.window_text(),
+            self.strategy.name()
+        )?;
         if self.burst != self.limit {
             write!(f, ", burst {}", self.burst)?;
         }

@@ -74,7 +74,7 @@ pub(crate) fn read(text: &str) -> Result<(Rate, bool), Error> {
 }
 
 /// A time with its unit, written as a window is.
-#[cfg(feature = "config")]
+#[cfg(any(feature = "config", all(feature = "http", feature = "snapshot")))]
 pub(crate) fn read_span(text: &str) -> Option<Duration> {
     let (rate, is_in_months) = parse(&format!("1/{text}")).ok()?;
     (!is_in_months).then_some(rate.window)

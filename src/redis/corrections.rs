@@ -15,17 +15,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use smallvec::smallvec;
 use tokio::task::JoinHandle;
 
 use super::error::Error;
-use super::keys::UserKey;
+use super::keys::{UserBytes, UserKey};
 use super::link::{CallResult, Link};
 use super::local::LocalLimiter;
 use super::policies::{Override, Policies};
-use super::rules::{Rules, Time};
+use super::rules::Rules;
 use super::script::{Action, Instruction, Item};
-use crate::limiter::Reservation;
+use super::terms::Time;
+use crate::limiter::{Plan, Reservation};
 
 /// The task pauses this long, and twice as long each time that the server refuses.
 const MIN_PAUSE: Duration = Duration::from_millis(20);
@@ -39,26 +39,40 @@ pub(super) struct Corrections {
     /// They change only under the backlog's lock, together with the policies of `unwritten`.
     policies: Arc<Policies>,
     /// Tracks the units that were admitted here and not yet written back. They expire here as they
-    /// would on the server.
+    /// would on the server. It is the only list of those keys, so its caps bound an outage's memory.
     pub(super) unwritten: LocalLimiter,
     backlog: Mutex<Backlog>,
-    /// Whether the backlog has entries. It lets a request skip the lock when there are none.
+    /// Whether anything is left to correct. It lets a request skip the lock when nothing is.
     is_open: AtomicBool,
 }
 
+#[derive(Default)]
 struct Backlog {
-    entries: HashMap<Box<[u8]>, Entry, ahash::RandomState>,
-    /// How many entries were left when those that had expired were last dropped.
-    kept: usize,
+    /// The keys that have refunds due, or corrections on their way. Both are few.
+    entries: HashMap<UserBytes, Entry, ahash::RandomState>,
+    /// The caller's time of the latest correction, if it had one.
+    at: Option<u64>,
     task: Option<JoinHandle<()>>,
 }
 
 struct Entry {
     key: UserKey,
-    /// The caller's time, if the key's requests have had one.
-    at: Option<u64>,
     refunds: Vec<(Arc<Rules>, Instruction)>,
     is_in_flight: bool,
+}
+
+impl Backlog {
+    fn entry(&mut self, key: &UserKey) -> &mut Entry {
+        (self.entries.entry(key.bytes.clone())).or_insert_with(|| Entry {
+            key: key.clone(),
+            refunds: Vec::new(),
+            is_in_flight: false,
+        })
+    }
+}
+
+fn plan_of(rules: &Rules) -> Option<&Plan> {
+    Some(&rules.in_process.as_ref()?.unwritten)
 }
 
 impl Corrections {
@@ -71,11 +85,7 @@ impl Corrections {
             link,
             unwritten: LocalLimiter::new(policies.default.load().counting_policy(), max_keys)?,
             policies,
-            backlog: Mutex::new(Backlog {
-                entries: HashMap::default(),
-                kept: 0,
-                task: None,
-            }),
+            backlog: Mutex::default(),
             is_open: AtomicBool::new(false),
         })
     }
@@ -101,22 +111,36 @@ impl Corrections {
     pub(super) fn admitted(
         self: &Arc<Self>,
         key: &UserKey,
+        rules: &Rules,
         at: Option<u64>,
         cost: u32,
         keep: Option<&mut Option<Reservation>>,
     ) {
         let mut backlog = self.backlog();
         let time = Time::given_or_now(at);
-        if cost != 0 && !self.unwritten.spend(key, time, cost, keep).would_deny() {
-            self.entry(&mut backlog, key, at);
+        if cost != 0
+            && !self
+                .unwritten
+                .spend(plan_of(rules), key, time, cost, keep)
+                .would_deny()
+        {
+            self.open(&mut backlog, at);
         }
     }
 
     /// Notes an excess that the server has not recorded.
-    pub(super) fn overdrawn(self: &Arc<Self>, key: &UserKey, at: Option<u64>, units: u32) {
+    pub(super) fn overdrawn(
+        self: &Arc<Self>,
+        key: &UserKey,
+        rules: &Rules,
+        at: Option<u64>,
+        units: u32,
+    ) {
         let mut backlog = self.backlog();
-        self.unwritten.overdraw(key, Time::given_or_now(at), units);
-        self.entry(&mut backlog, key, at);
+        self.unwritten
+            .at(plan_of(rules), Time::given_or_now(at))
+            .overdraw(key, units);
+        self.open(&mut backlog, at);
     }
 
     /// Notes a charge that the server made for a request that was decided here.
@@ -127,20 +151,22 @@ impl Corrections {
         rules: Arc<Rules>,
         refund: Instruction,
     ) {
-        (self.entry(&mut self.backlog(), key, at).refunds).push((rules, refund));
+        let mut backlog = self.backlog();
+        backlog.entry(key).refunds.push((rules, refund));
+        self.open(&mut backlog, at);
     }
 
     /// Drops the corrections of a key that has been reset.
     pub(super) fn forget(&self, key: &UserKey) {
         let mut backlog = self.backlog();
-        backlog.entries.remove(&key.bytes[..]);
+        backlog.entries.remove(&key.bytes);
         self.unwritten.reset(key);
     }
 
     /// Sends a key's corrections, if it has any, so that they precede its next call.
     #[inline]
     pub(super) fn correct_first(self: &Arc<Self>, key: &UserKey) {
-        if self.is_open.load(Relaxed) {
+        if self.is_open.load(Relaxed) && !self.link.is_down(key.shard) {
             self.keep_task_running(&mut self.backlog());
             if let Some(correction) = self.correct(key) {
                 self.link.spawn(async { _ = correction.await });
@@ -165,41 +191,47 @@ impl Corrections {
         if self.link.is_down(key.shard) {
             return None;
         }
-        let Backlog { entries, .. } = &mut *self.backlog();
-        let rules = &self.policies.rules(key);
-        let entry = entries.get_mut(&key.bytes[..])?;
+        let backlog = &mut *self.backlog();
+        let (rules, at) = (self.policies.rules(key), backlog.at);
+        let (units, age) = self.unwritten_usage(key, at);
+        if units == 0 && !backlog.entries.contains_key(&key.bytes) {
+            self.unwritten.reset(key);
+            return None;
+        }
+        let entry = backlog.entry(key);
         if mem::replace(&mut entry.is_in_flight, true) {
             return None;
         }
-        let (key, at) = (key.clone(), entry.at);
-        let send = |rules: &Arc<Rules>, instruction| {
-            let item = Item::new(&key, Arc::clone(rules), at, instruction);
-            self.link.send(key.shard, smallvec![item])
+        let send = |action, rules: &Arc<Rules>, instruction| {
+            let mut item = Item::new(key, action, at, Arc::clone(rules), instruction);
+            item.introduction = self.link.introduction(&item);
+            self.link.send_one(item)
         };
         let refunds: Vec<_> = (entry.refunds.drain(..))
-            .map(|refund| (send(&refund.0, refund.1), refund))
+            .map(|refund| (send(Action::Refund, &refund.0, refund.1), refund))
             .collect();
-        let (units, age) = self.unwritten_usage(&key, at);
         let instruction = Instruction {
-            action: Action::Charge,
             amount: units.into(),
-            charged_at: Some(age.as_millis() as u64).filter(|_| rules.counter().is_none()),
+            age: if rules.counter().is_none() {
+                age.as_millis() as u64
+            } else {
+                0
+            },
             ..Instruction::default()
         };
-        let write_back = (units != 0).then(|| send(rules, instruction));
+        let write_back = (units != 0).then(|| send(Action::Charge, &rules, instruction));
 
+        let key = key.clone();
         let corrections = Arc::clone(self);
         Some(async move {
             // A refund that may have run is not sent again, since a second one would create quota.
             // A charge is, since a second one can only deny too much.
             let mut unsent = Vec::new();
             for (pending, refund) in refunds {
-                unsent.extend(
-                    matches!(pending.final_result().await, CallResult::DidNotRun).then_some(refund),
-                );
+                unsent.extend(matches!(pending.await, CallResult::DidNotRun).then_some(refund));
             }
             let is_written = match write_back {
-                Some(pending) => matches!(pending.final_result().await, CallResult::Ran(_)),
+                Some(pending) => matches!(pending.await, CallResult::Ran(_)),
                 None => true,
             };
             let all_ran = is_written && unsent.is_empty();
@@ -208,82 +240,89 @@ impl Corrections {
         })
     }
 
-    /// Takes `written` units off a key, and keeps its entry if anything is left to correct.
+    /// Takes `written` units off a key, and keeps its entry if it has refunds left.
     fn settle(&self, key: &UserKey, written: u32, unsent: Vec<(Arc<Rules>, Instruction)>) {
-        let Backlog { entries, .. } = &mut *self.backlog();
-        let Some(entry) = entries.get_mut(&key.bytes[..]) else {
+        let Backlog { entries, at, .. } = &mut *self.backlog();
+        let Some(entry) = entries.get_mut(&key.bytes) else {
             return;
         };
-        let left = (self.unwritten_usage(key, entry.at).0).saturating_sub(written);
         if written != 0 {
+            let left = (self.unwritten_usage(key, *at).0).saturating_sub(written);
             self.unwritten.reset(key);
-            let _ = (self.unwritten).spend(key, Time::given_or_now(entry.at), left, None);
+            if left != 0 {
+                self.unwritten
+                    .at(None, Time::given_or_now(*at))
+                    .overdraw(key, left);
+            }
         }
         entry.is_in_flight = false;
         entry.refunds.extend(unsent);
-        if left == 0 && entry.refunds.is_empty() {
-            entries.remove(&key.bytes[..]);
+        if entry.refunds.is_empty() {
+            entries.remove(&key.bytes);
         }
     }
 
     /// The units that still count and, for a log, how long ago the newest was admitted.
     fn unwritten_usage(&self, key: &UserKey, at: Option<u64>) -> (u32, Duration) {
-        let policy = &self.policies.rules(key).policy;
-        let standing = self.unwritten.peek(key, Time::given_or_now(at));
-        let age = policy.window().saturating_sub(standing.reset_after());
-        (policy.capacity().saturating_sub(standing.remaining()), age)
+        let time = Time::given_or_now(at);
+        let (units, standing) = (
+            self.unwritten.at(None, time).used(key),
+            self.unwritten.peek(None, key, time),
+        );
+        (
+            units.try_into().unwrap_or(u32::MAX),
+            standing.window().saturating_sub(standing.reset_after()),
+        )
     }
 
-    fn entry<'b>(
-        self: &Arc<Self>,
-        backlog: &'b mut Backlog,
-        key: &UserKey,
-        at: Option<u64>,
-    ) -> &'b mut Entry {
-        // Drop expired entries whenever the backlog has doubled, so that a long outage keeps only
-        // what still counts.
-        if backlog.entries.len() > 2 * backlog.kept + KEYS_AT_ONCE {
-            backlog.entries.retain(|_, entry| {
-                let (units, _) = self.unwritten_usage(&entry.key, entry.at);
-                units != 0 || entry.is_in_flight || !entry.refunds.is_empty()
-            });
-            backlog.kept = backlog.entries.len();
-        }
+    fn open(self: &Arc<Self>, backlog: &mut Backlog, at: Option<u64>) {
+        backlog.at = at;
         self.is_open.store(true, Relaxed);
         self.keep_task_running(backlog);
-        let entry = backlog
-            .entries
-            .entry(key.bytes[..].into())
-            .or_insert_with(|| Entry {
-                key: key.clone(),
-                at,
-                refunds: Vec::new(),
-                is_in_flight: false,
-            });
-        entry.at = at;
-        entry
     }
 
-    /// The keys that can be corrected now. `None` if the backlog is empty, which ends the task.
-    fn due(&self) -> Option<Vec<UserKey>> {
+    /// The keys that have an entry. `None` if nothing is left to correct, which ends the task.
+    fn with_entries(&self) -> Option<Vec<UserKey>> {
         let mut backlog = self.backlog();
-        if backlog.entries.is_empty() {
-            (backlog.entries, backlog.kept, backlog.task) = (HashMap::default(), 0, None);
+        if backlog.entries.is_empty() && self.unwritten.0.is_empty() {
+            *backlog = Backlog::default();
             self.is_open.store(false, Relaxed);
             return None;
         }
-        if self.link.is_all_down() {
-            return Some(Vec::new());
-        }
-        let is_due = |entry: &&Entry| !entry.is_in_flight && !self.link.is_down(entry.key.shard);
         Some(
             backlog
                 .entries
                 .values()
-                .filter(is_due)
                 .map(|entry| entry.key.clone())
                 .collect(),
         )
+    }
+
+    /// Goes through all keys once, and says whether any was corrected. It stops if the server refuses.
+    async fn correct_each(self: &Arc<Self>, with_entries: Vec<UserKey>) -> bool {
+        let (mut listed, mut keys, mut has_corrected) =
+            (self.unwritten.0.keys(), with_entries, false);
+        loop {
+            for keys in keys.chunks(KEYS_AT_ONCE) {
+                let all_ran = join_all(keys.iter().filter_map(|key| self.correct(key))).await;
+                has_corrected |= all_ran.contains(&true);
+                // A single key may fail for its own value, which must not hold up the rest.
+                if all_ran.len() >= KEYS_AT_ONCE / 8 && !all_ran.contains(&true) {
+                    return false;
+                }
+            }
+            tokio::task::yield_now().await;
+            match listed.next().filter(|_| !self.link.is_all_down()) {
+                Some(next) => {
+                    keys = next
+                        .iter()
+                        .filter_map(|key| key.to_owned_key())
+                        .map(UserKey::from)
+                        .collect()
+                }
+                None => return has_corrected,
+            }
+        }
     }
 
     fn backlog(&self) -> MutexGuard<'_, Backlog> {
@@ -298,23 +337,14 @@ async fn correct_all(corrections: Weak<Corrections>) {
         tokio::time::sleep(pause).await;
         let Some((keys, corrections)) = corrections
             .upgrade()
-            .and_then(|corrections| Some((corrections.due()?, corrections)))
+            .and_then(|corrections| Some((corrections.with_entries()?, corrections)))
         else {
             return;
         };
-        // If nothing in the backlog can be sent, wait longer before looking through it again.
-        let mut is_stuck = keys.is_empty() && !corrections.link.is_all_down();
-        for keys in keys.chunks(KEYS_AT_ONCE) {
-            let all_ran = join_all(keys.iter().filter_map(|key| corrections.correct(key))).await;
-            is_stuck = !all_ran.is_empty() && !all_ran.contains(&true);
-            if is_stuck {
-                break;
-            }
-        }
-        pause = if is_stuck {
-            MAX_PAUSE.min(2 * pause)
-        } else {
-            MIN_PAUSE
+        // If nothing can be sent, wait longer before looking through it all again.
+        pause = match corrections.link.is_all_down() || corrections.correct_each(keys).await {
+            true => MIN_PAUSE,
+            false => MAX_PAUSE.min(2 * pause),
         };
     }
 }

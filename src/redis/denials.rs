@@ -93,7 +93,8 @@ impl DenialCache {
         let left = |wait: Duration| (wait.as_millis() as u64).saturating_sub(age);
         for ((_, _, info), old) in signature.iter().zip(&answer.decisions) {
             let (wait, reset) = (left(old.refill_after()), left(old.reset_after()));
-            decisions.push(info.decision(old.denial(), old.remaining(), wait, reset));
+            let decision = info.decision(old.denial(), old.remaining(), wait, reset);
+            decisions.push(decision.with_lockout(old.is_lockout()));
         }
         None
     }

@@ -5,15 +5,16 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::error::Error;
 use super::keys::UserKey;
 use super::local::LocalLimiter;
 use super::lockouts::Lockouts;
-use super::rules::Time;
-use crate::limiter::Reservation;
+use super::rules::Rules;
+use super::terms::Time;
+use crate::limiter::{Plan, Reservation};
 use crate::model::decision::Decision;
 use crate::model::policy::{Policy, StrategyKind};
 
@@ -69,7 +70,7 @@ impl Fallback {
         self.seen.set_override(key, share, time);
     }
 
-    /// Takes the share of one of so many processes from now on.
+    /// Divides the limits by this number of processes from now on.
     #[inline]
     pub(super) fn divide_by(&self, replicas: u32, time: Time) {
         if self.replicas.load(Relaxed) != replicas {
@@ -83,6 +84,23 @@ impl Fallback {
         }
     }
 
+    /// This process's share of a plan, or `None` for the rules of the limiter or of an override.
+    #[inline]
+    pub(super) fn share(&self, rules: &Rules) -> Option<Plan> {
+        let (known, replicas) = (
+            &rules.in_process.as_ref()?.share,
+            self.replicas.load(Relaxed),
+        );
+        if let Some((divided_by, share)) = known.load().as_deref()
+            && *divided_by == replicas
+        {
+            return Some(share.clone());
+        }
+        let share = self.seen.0.plan_ahead(share_of(&rules.policy, replicas));
+        known.store(Some(Arc::new((replicas, share.clone()))));
+        Some(share)
+    }
+
     /// The most that one request can cost here.
     pub(super) fn capacity(&self, policy: &Policy) -> u32 {
         divide(policy.capacity(), self.replicas.load(Relaxed))
@@ -93,15 +111,19 @@ impl Fallback {
     pub(super) fn observe(
         &self,
         key: &UserKey,
-        policy: &Policy,
+        rules: &Rules,
         time: Time,
         decision: Decision,
         mut charged: u32,
         mut keep: Option<&mut Option<Reservation>>,
     ) {
-        let share_left = decision.remaining() / self.replicas.load(Relaxed);
+        let (policy, share) = (&rules.policy, self.share(rules));
+        let (plan, share_left) = (
+            share.as_ref(),
+            decision.remaining() / self.replicas.load(Relaxed),
+        );
         if charged != 0 && keep.is_none() {
-            let here = self.seen.spend(key, time, charged, None);
+            let here = self.seen.spend(plan, key, time, charged, None);
             if !here.would_deny() {
                 if here.remaining() <= share_left {
                     return;
@@ -123,18 +145,18 @@ impl Fallback {
             _ => time,
         };
         loop {
-            let left = self.seen.peek(key, time).remaining();
+            let left = self.seen.peek(plan, key, time).remaining();
             let units = left.saturating_sub(share_left).max(charged.min(left));
             if units == 0
                 || !(self
                     .seen
-                    .spend(key, recorded_at, units, keep.as_deref_mut()))
+                    .spend(plan, key, recorded_at, units, keep.as_deref_mut()))
                 .would_deny()
             {
                 return;
             }
             // Older usage was in the way then, or another request took some of the units.
-            if recorded_at == time && self.seen.peek(key, time).remaining() >= left {
+            if recorded_at == time && self.seen.peek(plan, key, time).remaining() >= left {
                 return;
             }
             recorded_at = time;

@@ -71,7 +71,7 @@ pub async fn check_all<'a>(
     let decisions = if distinct.is_empty() {
         Decisions::new()
     } else {
-        decide(&key, &distinct, Intent::Charge).await
+        decide(&key, &distinct, Intent::Charge(&mut [])).await
     };
     let named = |(&(limiter, _), position): (&(&'a RedisLimiter, u32), usize)| {
         (limiter.name(), decisions[position])

@@ -1,29 +1,38 @@
-//! The names of keys on the server: `PREFIX:v1:{SHARD}:STRATEGY:NAME:KEY`.
+//! The names of keys on the server: `PREFIX:v2:{SHARD}:RESOURCE:USER`.
 //!
-//! A prefix holds no brace, so the shard is always the hash tag. A name holds no colon, so what
-//! follows it is always the user's key.
+//! A prefix holds no brace, so the shard is always the hash tag. A resource's name holds no colon,
+//! so what follows it is always the user. A user's key that has text in it is named by a digest,
+//! because the text may be a credential.
 
 use std::fmt::Display;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use smallvec::SmallVec;
 
 use crate::model::key::compound::{
-    Bytes, Compound, MAX_VERBATIM, Parts, string_digest, tuple_digest,
+    Bytes, Compound, MAX_VERBATIM, Parts, read_tuple, string_digest, tuple_digest,
 };
+use crate::model::key::label::{Secrets, label};
+use crate::model::key::owned::OwnedKey;
 use crate::model::key::{Key, KeyRef};
 
 /// Keys of one shard share a Cluster slot, so one script can decide many of them.
 pub(super) const SHARDS: usize = 64;
 
-const FORMAT_VERSION: &str = "v1";
 const SLOTS: u16 = 16_384;
 
 const TUPLE: &[u8] = b"t:";
 
-/// A user's key as it is stored: its kind, a colon and its value.
+/// The kind of a user who is known only by the end of a key's name, as `SCAN` gives it.
+pub(super) const LISTED: &[u8] = b"l:";
+
+/// A user's key as bytes: its kind, a colon and its value.
+pub(super) type UserBytes = SmallVec<[u8; 48]>;
+
 #[derive(Clone)]
 pub(super) struct UserKey {
-    pub(super) bytes: SmallVec<[u8; 48]>,
+    pub(super) bytes: UserBytes,
     pub(super) shard: usize,
     pub(super) checksum: u16,
     /// The same key as the in-process limiter takes it, if it is an integer or an address.
@@ -104,45 +113,116 @@ impl Parts for UserKey {
     }
 }
 
-/// What the keys of one limit have in common.
-#[derive(PartialEq, Eq)]
+/// What `top` calls a user. It is empty for an integer or an address, which the name shows.
+pub(super) fn label_of(user: &[u8], secrets: Secrets) -> String {
+    match user.split_at(2) {
+        (b"s:", text) => label(KeyRef::Bytes(text), secrets),
+        (TUPLE, mut parts) => label(read_tuple(&mut parts).as_key(), secrets),
+        (b"h:", _) => String::from_utf8_lossy(user).into_owned(),
+        _ => String::new(),
+    }
+}
+
+/// The key of a user whom the fallback has listed.
+impl From<OwnedKey> for UserKey {
+    fn from(key: OwnedKey) -> Self {
+        Self::new(key.as_key())
+    }
+}
+
+/// What the keys of one resource have in common.
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Namespace {
     before_shard: String,
     after_shard: String,
 }
 
 impl Namespace {
-    pub(super) fn new(prefix: &str, strategy: &str, name: &str) -> Self {
+    pub(super) fn new(prefix: &str, resource: &str) -> Self {
+        Self::of(prefix, "v2", "", resource)
+    }
+
+    /// `kind` is what stands between the shard and the name.
+    pub(super) fn of(prefix: &str, version: &str, kind: &str, name: &str) -> Self {
         let name = name.replace('%', "%25").replace(':', "%3A");
         Self {
-            before_shard: format!("{prefix}:{FORMAT_VERSION}:{{"),
-            after_shard: format!("}}:{strategy}:{name}:"),
+            before_shard: format!("{prefix}:{version}:{{"),
+            after_shard: format!("}}:{kind}{name}:"),
         }
     }
 
-    pub(super) fn key(&self, user: &UserKey) -> Vec<u8> {
-        let (before, after) = (self.before_shard.as_bytes(), self.after_shard.as_bytes());
-        [before, &tag(user.shard), after, &user.bytes].concat()
+    /// Replaces `name` with the name of a user's key.
+    pub(super) fn write_key(&self, name: &mut Vec<u8>, shard: usize, user: &[u8]) {
+        let mut digits = [0; 22];
+        let ending = match user.split_at(2) {
+            (b"n:" | b"a:", _) => user,
+            (LISTED, ending) => ending,
+            _ => {
+                let _ =
+                    URL_SAFE_NO_PAD.encode_slice(string_digest(user).to_be_bytes(), &mut digits);
+                &digits
+            }
+        };
+        self.write_plainly(name, shard, ending);
+    }
+
+    pub(super) fn write_plainly(&self, name: &mut Vec<u8>, shard: usize, ending: &[u8]) {
+        name.clear();
+        for piece in [
+            self.before_shard.as_bytes(),
+            &tag(shard),
+            self.after_shard.as_bytes(),
+            ending,
+        ] {
+            name.extend_from_slice(piece);
+        }
+    }
+
+    #[cfg(feature = "http")]
+    pub(super) fn key(&self, shard: usize, user: &[u8]) -> Vec<u8> {
+        let mut name = Vec::new();
+        self.write_key(&mut name, shard, user);
+        name
+    }
+
+    /// The pattern for `SCAN` that matches all its keys.
+    #[cfg(feature = "http")]
+    pub(super) fn pattern(&self) -> String {
+        let escape = |text: &str| {
+            String::from_iter(text.chars().flat_map(|c| {
+                c.is_ascii_punctuation()
+                    .then_some('\\')
+                    .into_iter()
+                    .chain([c])
+            }))
+        };
+        format!(
+            "{}??{}*",
+            escape(&self.before_shard),
+            escape(&self.after_shard)
+        )
+    }
+
+    /// The shard and the user of a name that matches the [pattern](Self::pattern).
+    #[cfg(feature = "http")]
+    pub(super) fn read_key(&self, name: &[u8]) -> Option<(usize, UserBytes)> {
+        let (digits, rest) = name
+            .strip_prefix(self.before_shard.as_bytes())?
+            .split_first_chunk()?;
+        let shard = (0..SHARDS).find(|&shard| tag(shard) == *digits)?;
+        Some((
+            shard,
+            [LISTED, rest.strip_prefix(self.after_shard.as_bytes())?]
+                .concat()
+                .into(),
+        ))
     }
 }
 
-/// The name of a key that belongs to the store itself. It cannot clash with a limit's key.
-pub(super) fn own_key(prefix: &str, shard: usize, name: &str) -> Vec<u8> {
-    let start = format!("{prefix}:{FORMAT_VERSION}:{{");
+/// The name of a key that belongs to the store itself. It cannot clash with a user's key.
+pub(super) fn own_key(prefix: &str, version: &str, shard: usize, name: &str) -> Vec<u8> {
+    let start = format!("{prefix}:{version}:{{");
     [start.as_bytes(), &tag(shard), b"}:", name.as_bytes()].concat()
-}
-
-/// The two keys that can accompany a limit's key. The side key holds the usage of a shorter window
-/// while a longer one has the main key (see `windows.lua`). The lock key holds the end of a
-/// lockout.
-pub(super) const COMPANIONS: [&[u8]; 2] = [b":side", b":lock"];
-
-pub(super) fn companion(key: &[u8], kind: &[u8]) -> Vec<u8> {
-    let tag_end = key
-        .iter()
-        .position(|&byte| byte == b'}')
-        .map_or(0, |brace| brace + 1);
-    [&key[..tag_end], kind, &key[tag_end..]].concat()
 }
 
 /// The Cluster slot of a shard's keys.

@@ -7,8 +7,6 @@ use std::time::Duration;
 use super::error::Error;
 use super::keys::UserKey;
 use super::request::{Claim, Intent, decide};
-use super::rules::Time;
-use super::script::{Action, Instruction, Item};
 use super::shared::Shared;
 use crate::model::decision::Decision;
 use crate::model::key::Key;
@@ -43,7 +41,7 @@ impl RedisLimiter {
     /// Decides a request that costs `cost` units. A cost of 0 passes and stores nothing.
     pub async fn check_n(&self, key: impl Key, cost: u32) -> Decision {
         let key = UserKey::new(key.as_key());
-        decide(&key, &[self.claim(cost)], Intent::Charge).await[0]
+        decide(&key, &[self.claim(cost)], Intent::Charge(&mut [])).await[0]
     }
 
     /// Whether one request would pass now. It always asks the server. Nothing is spent, so
@@ -59,16 +57,12 @@ impl RedisLimiter {
     /// [`Error::Unavailable`] says that the server did not answer.
     pub async fn reset(&self, key: impl Key) -> Result<bool, Error> {
         let key = UserKey::new(key.as_key());
-        let instruction = Instruction {
-            action: Action::Reset,
-            ..Instruction::default()
-        };
-        let item = Item::new(&key, self.shared.policies.rules(&key), self.at, instruction);
-        let deleted = self.shared.amend(&key, item).await?;
-        self.shared.fallback.seen.reset(&key);
-        (self.shared.fallback.lockouts).set(&key, Time::given_or_now(self.at), 0);
-        self.shared.corrections.forget(&key);
-        Ok(deleted != 0)
+        let had_state = self
+            .shared
+            .reset(&key, self.shared.policies.rules(&key), self.at)
+            .await?;
+        self.shared.forget(&key, self.at);
+        Ok(had_state)
     }
 
     /// Changes the policy of this limiter and its clones, and keeps usage as
@@ -90,7 +84,7 @@ impl RedisLimiter {
         )
     }
 
-    /// Lets every request of one key through with no call to the server, and has that forget its usage.
+    /// Lets every request of one key through with no call to the server. Its usage is forgotten.
     pub fn exempt(&self, key: impl Key) {
         self.set_exemption(key, Some(Override::Exempt));
     }
@@ -130,10 +124,10 @@ impl RedisLimiter {
         &self.shared.name
     }
 
-    /// The in-process limiter that tracks its keys, ready for an outage.
+    /// Caps what it keeps in process, ready for an outage.
     #[cfg(feature = "config")]
-    pub(crate) fn fallback(&self) -> &crate::RateLimiter {
-        &self.shared.fallback.seen.0
+    pub(crate) fn set_caps(&self, keys: Option<(usize, crate::WhenFull)>, bytes: Option<usize>) {
+        self.shared.set_caps(keys, bytes);
     }
 
     /// A number that no other limiter of this process has.
@@ -148,7 +142,10 @@ impl RedisLimiter {
             at: self.at,
             cost,
             is_counted: true,
+            reported_as: &self.shared,
             rules: None,
+            is_reserved: false,
+            may_lock: true,
         }
     }
 }

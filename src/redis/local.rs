@@ -3,23 +3,13 @@
 
 use super::error::Error;
 use super::keys::UserKey;
-use super::rules::Time;
-use crate::limiter::{Charge, RateLimiter, Reservation};
+use super::terms::Time;
+use crate::limiter::{Plan, RateLimiter, Reservation, Uncounted};
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::store::Override;
-
-/// Calls a method that a limiter has both on the live clock and at a given time.
-macro_rules! at {
-    ($limiter:expr, $time:expr, $($call:tt)*) => {
-        if $time.is_live {
-            $limiter.$($call)*
-        } else {
-            $limiter.at(std::time::Duration::from_millis($time.millis)).$($call)*
-        }
-    };
-}
+use crate::strategies::Demand;
 
 pub(super) struct LocalLimiter(pub(super) RateLimiter);
 
@@ -31,11 +21,7 @@ impl LocalLimiter {
     }
 
     pub(super) fn update(&self, policy: Policy, time: Time) {
-        if time.is_live {
-            return self.0.update(policy);
-        }
-        let updated = (self.0.at(std::time::Duration::from_millis(time.millis))).update(policy);
-        updated.expect("Redis takes no time that is out of range in process");
+        self.0.store().update(&policy, time.when());
     }
 
     pub(super) fn set_override(&self, key: &UserKey, policy: Option<Policy>, time: Time) {
@@ -47,27 +33,28 @@ impl LocalLimiter {
         );
     }
 
-    pub(super) fn peek(&self, key: &UserKey, time: Time) -> Decision {
-        at!(self.0, time, peek(key))
+    pub(super) fn at<'a>(&'a self, plan: Option<&'a Plan>, time: Time) -> Uncounted<'a> {
+        self.0.uncounted(plan, time.when())
     }
 
-    pub(super) fn charge<'a>(&'a self, key: &'a UserKey, time: Time, cost: u32) -> Charge<'a> {
-        at!(self.0, time, charge(key, cost))
+    pub(super) fn peek(&self, plan: Option<&Plan>, key: &UserKey, time: Time) -> Decision {
+        self.at(plan, time).decide(key, Demand::peek(1))
     }
 
     /// Charges `units`. If `keep` is given, the charge is reserved and the reservation is stored
     /// there.
     pub(super) fn spend(
         &self,
+        plan: Option<&Plan>,
         key: &UserKey,
         time: Time,
         units: u32,
         keep: Option<&mut Option<Reservation>>,
     ) -> Decision {
         let Some(keep) = keep else {
-            return at!(self.0, time, check_n(key, units));
+            return self.at(plan, time).decide(key, Demand::spend(units));
         };
-        match at!(self.0, time, reserve(key, units)) {
+        match self.at(plan, time).reserve(key, units) {
             Ok(reservation) => keep.insert(reservation).decision(),
             Err(denial) => denial,
         }
@@ -85,12 +72,15 @@ impl LocalLimiter {
     ) -> u32 {
         charge.map_or(0, |charge| {
             let units = charge.cost().saturating_sub(cost - units).min(units);
-            at!(self.0, time, refund(charge, units)).unwrap_or(0)
+            let returned = match time.is_live {
+                true => self.0.refund(charge, units),
+                false => self
+                    .0
+                    .at(std::time::Duration::from_millis(time.millis))
+                    .refund(charge, units),
+            };
+            returned.unwrap_or(0)
         })
-    }
-
-    pub(super) fn overdraw(&self, key: &UserKey, time: Time, units: u32) {
-        self.0.overdraw(key, units, time.when());
     }
 
     pub(super) fn reset(&self, key: &UserKey) {

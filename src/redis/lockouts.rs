@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::keys::UserKey;
 use super::local::LocalLimiter;
-use super::rules::Time;
+use super::terms::Time;
 use crate::model::policy::Policy;
 
 pub(super) struct Lockouts {
@@ -25,7 +25,7 @@ impl Lockouts {
 
     /// The milliseconds that are left of a key's lockout.
     pub(super) fn left(&self, key: &UserKey, time: Time) -> u64 {
-        let debt = |debts: &LocalLimiter| u32::MAX - debts.peek(key, time).remaining();
+        let debt = |debts: &LocalLimiter| u32::MAX - debts.peek(None, key, time).remaining();
         self.debts.get().map_or(0, debt).into()
     }
 
@@ -37,7 +37,7 @@ impl Lockouts {
             self.debts().reset(key);
         } else if millis > known {
             let more = (millis.min(u32::MAX.into()) - known) as u32;
-            let _ = self.debts().spend(key, time, more, None);
+            let _ = self.debts().spend(None, key, time, more, None);
         }
     }
 

@@ -19,37 +19,43 @@
 //! # }
 //! ```
 
+mod calls;
 mod corrections;
 mod denials;
 mod error;
 mod fallback;
-#[cfg(feature = "http")]
-mod for_gate;
 mod group;
 mod keys;
 mod limiter;
 mod link;
 mod local;
 mod lockouts;
+mod migration;
+mod outage;
+#[cfg(feature = "http")]
+mod plans;
 mod policies;
 mod receipt;
 mod registry;
 mod request;
 mod reservation;
+#[cfg(feature = "http")]
+mod resource;
 mod rules;
 mod script;
 mod shared;
 mod stats;
 mod store;
+mod terms;
 mod unanswered;
 mod wait;
 
 pub use self::error::Error;
-#[cfg(feature = "http")]
-pub(crate) use self::for_gate::{PreparedPolicy, RedisRequest};
 pub use self::group::check_all;
 pub use self::limiter::RedisLimiter;
 pub use self::link::Cause;
+#[cfg(feature = "http")]
+pub(crate) use self::plans::{RedisCharge, RedisPlan};
 pub use self::registry::RedisRegistry;
 pub use self::reservation::Reservation;
 pub use self::shared::WhenDown;

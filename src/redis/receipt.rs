@@ -1,7 +1,7 @@
 //! What it takes to give a charge back.
 
 use super::rules::Rules;
-use super::script::{Action, Instruction};
+use super::script::Instruction;
 use crate::limiter::Reservation;
 
 /// Where a request was charged.
@@ -33,11 +33,10 @@ impl ServerCharge {
 
     pub(super) fn refund(&self, rules: &Rules, units: u32) -> Instruction {
         Instruction {
-            action: Action::Refund,
             amount: u64::from(units).saturating_mul(rules.per_unit()),
-            bound: 0,
+            bound: self.charged_at,
             lineage: self.lineage,
-            charged_at: Some(self.charged_at),
+            ..Instruction::default()
         }
     }
 }

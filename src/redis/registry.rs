@@ -5,8 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::error::Error;
 use super::limiter::RedisLimiter;
-use super::rules::{Rules, Time};
 use super::store::RedisStore;
+use super::terms::{Terms, Time};
 use crate::model::decision::Decision;
 use crate::model::error::Error as Refusal;
 use crate::model::key::Key;
@@ -85,6 +85,25 @@ impl RedisRegistry {
         limiter.is_some_and(|limiter| removed.insert(id.to_owned(), limiter).is_none())
     }
 
+    /// Lists limiters of this registry under other ids.
+    #[cfg(all(feature = "config", feature = "http"))]
+    pub(crate) fn rename(&self, moves: &[(&RedisLimiter, &str)]) {
+        let (mut removed, listed) = (self.removed(), self.listed.pin());
+        let before = Vec::from_iter(
+            moves
+                .iter()
+                .map(|(limiter, _)| (limiter.name(), limiter.id())),
+        );
+        for (limiter, id) in moves {
+            limiter.shared.name.set(id);
+            removed.remove(*id);
+            listed.insert((*id).to_owned(), (*limiter).clone());
+        }
+        for (id, own) in before {
+            let _ = listed.remove_if(id, |_, limiter| limiter.id() == own && limiter.name() != id);
+        }
+    }
+
     /// The ids, in order.
     pub fn resources(&self) -> Vec<String> {
         let mut ids: Vec<_> = self.listed.pin().keys().cloned().collect();
@@ -108,9 +127,14 @@ impl RedisRegistry {
         Ok(self.resource(id)?.check_n(key, cost).await)
     }
 
+    #[cfg(all(feature = "config", feature = "http"))]
+    pub(crate) fn when_down(&self) -> super::WhenDown {
+        self.store.when_down
+    }
+
     /// Whether the server can decide a policy.
     pub(crate) fn accepts(policy: &Policy) -> Result<(), Error> {
-        Rules::new("", "", policy.clone(), Time::given_or_now(None)).map(drop)
+        Terms::new(policy.clone(), Time::given_or_now(None)).map(drop)
     }
 
     fn removed(&self) -> MutexGuard<'_, BTreeMap<String, RedisLimiter>> {

@@ -9,20 +9,20 @@ use smallvec::SmallVec;
 use super::denials::Decisions;
 use super::keys::UserKey;
 use super::link::{CallResult, Cause, Failure};
+use super::outage::decide_locally;
 use super::receipt::{ChargeRecord, ServerCharge};
-use super::rules::{Rules, ServerTime, Time, UsageReport, local_millis};
-use super::script::{Action, Instruction, Item, Reply};
-use super::shared::{Shared, WhenDown};
-use crate::limiter::{Charge, check_all};
-use crate::model::decision::{Decision, Denial, PolicyInfo};
+use super::rules::Rules;
+use super::script::{Action, Instruction, Introduction, Item, Items, Part, Reply};
+use super::shared::Shared;
+use super::terms::{ServerTime, Time, UsageReport, local_millis};
+use crate::model::decision::{Decision, PolicyInfo};
 use crate::strategies::{Assessment, Demand};
 use crate::sync::pinned;
 
 pub(super) enum Intent<'a> {
     Peek,
-    Charge,
-    /// As `Charge` for one limit, keeping what a refund needs.
-    Reserve(&'a mut ChargeRecord),
+    /// It has a record for each claim if any is reserved, which gets what a refund needs.
+    Charge(&'a mut [ChargeRecord]),
 }
 
 /// One limit of a request.
@@ -34,8 +34,23 @@ pub(super) struct Claim<'a> {
     pub(super) cost: u32,
     /// Whether the request counts in the limiter's statistics.
     pub(super) is_counted: bool,
+    /// The limiter that counts it if it is decided without the server.
+    pub(super) reported_as: &'a Shared,
     /// If set, the request is decided by these rules, whatever the key's rules are by then.
     pub(super) rules: Option<&'a Arc<Rules>>,
+    pub(super) is_reserved: bool,
+    /// Whether a denial may start a lockout.
+    pub(super) may_lock: bool,
+}
+
+impl Intent<'_> {
+    /// Where a reserved claim's charge is to be noted.
+    pub(super) fn record(&mut self, index: usize, claim: &Claim<'_>) -> Option<&mut ChargeRecord> {
+        match self {
+            Self::Charge(records) if claim.is_reserved => records.get_mut(index),
+            _ => None,
+        }
+    }
 }
 
 impl Claim<'_> {
@@ -49,12 +64,14 @@ impl Claim<'_> {
 }
 
 /// A claim with the rules that it is decided by.
-struct Member<'a> {
-    claim: Claim<'a>,
-    rules: Arc<Rules>,
+pub(super) struct Member<'a> {
+    pub(super) claim: Claim<'a>,
+    pub(super) rules: Arc<Rules>,
 }
 
-/// Decides a request against at least one limit. All are distinct and on one connection.
+/// Decides a request against at least one limit. All are on one connection, and those of one
+/// resource stand together in the order of its meters. If any is reserved, either all have rules or
+/// there is only one.
 pub(super) async fn decide(key: &UserKey, claims: &[Claim<'_>], intent: Intent<'_>) -> Decisions {
     let is_exempt =
         |claim: &Claim<'_>| claim.rules.is_none() && claim.limiter.policies.is_exempt(key);
@@ -93,7 +110,15 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
     let mut miss = None;
     if !is_peek && claims.iter().all(|claim| claim.at.is_none()) {
         let signature = (claims.iter())
-            .map(|claim| claim.with_rules(key, |rules| (rules.id, claim.cost, rules.info)))
+            .map(|claim| {
+                claim.with_rules(key, |rules| {
+                    (
+                        rules.id << 1 | u64::from(claim.may_lock),
+                        claim.cost,
+                        rules.info,
+                    )
+                })
+            })
             .collect();
         miss = (store.denials).lookup(key, signature, local_millis(), &mut decisions);
         if miss.is_none() {
@@ -109,19 +134,21 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
         .iter()
         .map(|&claim| Member::new(claim, key))
         .collect();
-    let items = members
-        .iter()
-        .map(|member| member.item(key, &intent))
-        .collect();
-    let pending = store.link.send(key.shard, items);
+    let pending = store.link.send(items(key, &members, is_peek));
     let unanswered: SmallVec<[_; 2]> = (claims.iter().filter(|_| !is_peek && pending.is_sent()))
         .map(|claim| store.unanswered.add(claim.limiter.id, key, claim.cost))
         .collect();
     let mut cause = None;
-    match pending.reply(store.link.health()).await {
+    match store.link.reply(pending).await {
         Ok(reply) => {
             accept(key, &members, &reply, &mut intent, &mut decisions);
-            if let Some(miss) = miss {
+            // The denial may start a lockout once the key's open reservations are settled.
+            let is_final = |(member, report): (&Member<'_>, &UsageReport)| {
+                report.passed != 0
+                    || report.locked_for != 0
+                    || member.rules.policy.lockout().is_none()
+            };
+            if let Some(miss) = miss.filter(|_| members.iter().zip(&reply.reports).all(is_final)) {
                 (store.denials).insert(key, miss, &decisions, local_millis());
             }
         }
@@ -148,7 +175,7 @@ fn count(claims: &[Claim<'_>], decisions: &[Decision], cause: Option<Cause>) {
             if claim.is_counted {
                 pinned(|guard| claim.limiter.counters.count(decision, guard));
             }
-            cause.map(|cause| claim.limiter.degraded[cause as usize].fetch_add(1, Relaxed));
+            cause.map(|cause| claim.reported_as.degraded[cause as usize].fetch_add(1, Relaxed));
         }
     }
 }
@@ -190,17 +217,21 @@ fn accept(
 ) {
     let is_peek = matches!(intent, Intent::Peek);
     let is_charged = !is_peek && is_charged(members.iter().map(|member| &member.rules), reply);
-    for (Member { claim, rules }, &report) in members.iter().zip(&reply.reports) {
+    for (index, (Member { claim, rules }, &report)) in
+        members.iter().zip(&reply.reports).enumerate()
+    {
         let server_time = claim.at.map_or(reply.now, ServerTime::at);
         let assessment = assess(rules, report, server_time, claim.cost, is_charged);
-        let decision = assessment.decision(rules.info);
+        let decision = assessment
+            .decision(rules.info)
+            .with_lockout(report.locked_for != 0);
         decisions.push(decision);
         let (time, mut keep) = (Time::given_or_now(claim.at), None);
         (claim.limiter.fallback.lockouts).set(key, time, report.locked_for);
         if is_peek {
             continue;
         }
-        if let Intent::Reserve(receipt) = intent {
+        if let Some(receipt) = intent.record(index, claim) {
             let ticket = |at| ServerCharge::new(rules, report.lineage, at);
             receipt.on_server = assessment.charged_at.map(ticket);
             keep = Some(&mut receipt.seen);
@@ -210,7 +241,7 @@ fn accept(
             assessment.charged_at.map_or(0, |_| claim.cost),
         );
         fallback.divide_by(claim.limiter.store.link.replicas(), time);
-        fallback.observe(key, &rules.policy, time, decision, charged, keep);
+        fallback.observe(key, rules, time, decision, charged, keep);
     }
 }
 
@@ -226,7 +257,7 @@ fn refund_if_charged(
             Arc::clone(&claim.limiter.corrections),
             Arc::clone(rules),
             claim.at,
-            claim.cost,
+            (claim.cost, claim.is_reserved),
         )
     };
     let (key, limits): (_, Vec<_>) = (key.clone(), members.iter().map(own).collect());
@@ -235,77 +266,60 @@ fn refund_if_charged(
             return;
         };
         let is_charged = is_charged(limits.iter().map(|limit| &limit.1), &reply);
-        for ((corrections, rules, at, cost), &report) in limits.into_iter().zip(&reply.reports) {
+        for ((corrections, rules, at, (cost, is_reserved)), &report) in
+            limits.into_iter().zip(&reply.reports)
+        {
             let time = at.map_or(reply.now, ServerTime::at);
             if let Some(charged_at) = assess(&rules, report, time, cost, is_charged).charged_at {
-                let refund =
+                let mut refund =
                     ServerCharge::new(&rules, report.lineage, charged_at).refund(&rules, cost);
+                refund.closes = cost * u32::from(is_reserved);
                 corrections.overcharged(&key, at, rules, refund);
             }
         }
     }
 }
 
-/// Decides without the server. All limits are still charged, or none.
-#[cold]
-fn decide_locally(
-    key: &UserKey,
-    members: &[Member<'_>],
-    mut intent: Intent<'_>,
-    cause: Cause,
-) -> Decisions {
-    let mut decisions = Decisions::new();
-    let mut on_shares = SmallVec::<[(usize, Time); 2]>::new();
-    for (index, member) in members.iter().enumerate() {
-        let Claim {
-            limiter, at, cost, ..
-        } = member.claim;
-        let (seen, time) = (&limiter.fallback.seen, Time::given_or_now(at));
-        limiter
-            .fallback
-            .divide_by(limiter.store.link.replicas(), time);
-        decisions.push(
-            match (member.decide_without_share(key, time, cause), &mut intent) {
-                (Some(decision), _) => decision,
-                (None, Intent::Peek) => seen.peek(key, time),
-                (None, Intent::Reserve(receipt)) => {
-                    seen.spend(key, time, cost, Some(&mut receipt.seen))
-                }
-                (None, Intent::Charge) => {
-                    on_shares.push((index, time));
-                    member.rules.info.decision(None, 0, 0, 0)
-                }
-            },
+/// One item for each resource.
+fn items(key: &UserKey, members: &[Member<'_>], is_peek: bool) -> Items {
+    let item = |members: &[Member<'_>]| {
+        let (Member { claim, rules }, spends) = (
+            &members[0],
+            members.iter().any(|member| member.claim.cost != 0),
         );
-    }
-
-    let is_denied = !decisions.iter().all(Decision::is_allowed);
-    let charges: SmallVec<[Charge<'_>; 2]> = (on_shares.iter())
-        .map(|&(index, time)| {
-            let Claim { limiter, cost, .. } = members[index].claim;
-            (limiter.fallback.seen).charge(key, time, if is_denied { 0 } else { cost })
-        })
-        .collect();
-    for (&(index, _), &decision) in on_shares.iter().zip(check_all(&charges).decisions()) {
-        decisions[index] = decision;
-    }
-
-    if !matches!(intent, Intent::Peek) {
-        for (member, decision) in members.iter().zip(&mut decisions) {
-            member.start_lockout(key, decision);
-        }
-    }
-    if decisions.iter().all(Decision::is_allowed) {
-        for (Member { claim, .. }, decision) in members.iter().zip(&decisions) {
-            let keep = match &mut intent {
-                Intent::Charge if !decision.would_deny() => None,
-                Intent::Reserve(receipt) if !decision.would_deny() => Some(&mut receipt.unwritten),
-                _ => continue,
-            };
-            (claim.limiter.corrections).admitted(key, claim.at, claim.cost, keep);
-        }
-    }
-    decisions.into_iter().map(Decision::degraded).collect()
+        let action = if spends && !is_peek {
+            Action::Charge
+        } else {
+            Action::Peek
+        };
+        let mut item = Item::new(
+            key,
+            action,
+            claim.at,
+            Arc::clone(rules),
+            members[0].instruction(),
+        );
+        item.parts.extend(members[1..].iter().map(|member| Part {
+            rules: Arc::clone(&member.rules),
+            instruction: member.instruction(),
+        }));
+        // A user whose usage this process knows of has a value, unless that has just been reset.
+        let is_known = |member: &Member<'_>| {
+            let seen = &member.claim.limiter.fallback.seen;
+            !seen
+                .peek(None, key, Time::given_or_now(claim.at))
+                .reset_after()
+                .is_zero()
+        };
+        item.introduction = match members.iter().any(is_known) {
+            true => Introduction::None,
+            false => claim.limiter.store.link.introduction(&item),
+        };
+        item
+    };
+    let shares_a_value =
+        |a: &Member<'_>, b: &Member<'_>| Arc::ptr_eq(&a.rules.layout, &b.rules.layout);
+    members.chunk_by(shares_a_value).map(item).collect()
 }
 
 impl<'a> Member<'a> {
@@ -315,65 +329,24 @@ impl<'a> Member<'a> {
         Self { claim, rules }
     }
 
-    fn item(&self, key: &UserKey, intent: &Intent<'_>) -> Item {
-        let Claim { at, cost, .. } = self.claim;
-        let spends = cost != 0 && !matches!(intent, Intent::Peek);
-        let instruction = Instruction {
-            action: if spends { Action::Charge } else { Action::Peek },
+    fn instruction(&self) -> Instruction {
+        let Claim {
+            cost,
+            is_reserved,
+            may_lock,
+            ..
+        } = self.claim;
+        Instruction {
             amount: cost.into(),
             bound: cost.into(),
-            lineage: match intent {
-                Intent::Reserve(_) => (RandomState::new().hash_one(()) as u32).max(1),
-                _ => 0,
+            lineage: if is_reserved {
+                (RandomState::new().hash_one(()) as u32).max(1)
+            } else {
+                0
             },
-            charged_at: None,
-        };
-        Item::new(key, Arc::clone(&self.rules), at, instruction)
-    }
-
-    /// Starts a lockout in this process alone, if its share has just denied the key.
-    fn start_lockout(&self, key: &UserKey, decision: &mut Decision) {
-        let (lockouts, millis) = (
-            &self.claim.limiter.fallback.lockouts,
-            self.rules.policy.lockout_millis(),
-        );
-        let time = Time::given_or_now(self.claim.at);
-        if millis != 0
-            && decision.denial() == Some(Denial::OverLimit)
-            && lockouts.left(key, time) == 0
-        {
-            lockouts.set(key, time, millis);
-            *decision = decision.locked_out(millis);
+            opens: is_reserved,
+            may_lock,
+            ..Instruction::default()
         }
-    }
-
-    /// The decision when the server gave none, or `None` if this process's share of the limit has
-    /// to decide.
-    fn decide_without_share(&self, key: &UserKey, time: Time, cause: Cause) -> Option<Decision> {
-        let (Claim { limiter, cost, .. }, Rules { policy, info, .. }) = (self.claim, &*self.rules);
-        // Shares apply only in an outage. An overloaded server is still giving out the whole limit,
-        // so a share would come on top of it.
-        let has_share = limiter.when_down == WhenDown::Share && cause.is_outage();
-        let is_in_doubt = || {
-            let left = u64::from(limiter.fallback.seen.peek(key, time).remaining());
-            let unanswered = limiter.store.unanswered.units(limiter.id, key);
-            cost != 0
-                && left
-                    .checked_sub(cost.into())
-                    .is_some_and(|room| room < unanswered)
-        };
-        let locked_for = limiter.fallback.lockouts.left(key, time);
-        Some(match limiter.when_down {
-            _ if cost > policy.capacity() => info.refusal(Denial::NeverFits),
-            WhenDown::Allow => info.decision(None, policy.capacity(), 0, 0),
-            _ if cost != 0 && locked_for != 0 && policy.lockout().is_some() => {
-                limiter.fallback.seen.peek(key, time).locked_out(locked_for)
-            }
-            _ if has_share && cost <= limiter.fallback.capacity(policy) && !is_in_doubt() => {
-                return None;
-            }
-            _ if cost == 0 => info.decision(None, 0, 0, 0),
-            _ => info.refusal(Denial::Unavailable),
-        })
     }
 }

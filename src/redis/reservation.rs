@@ -11,26 +11,50 @@ use super::limiter::RedisLimiter;
 use super::link::CallResult;
 use super::receipt::ChargeRecord;
 use super::request::{Claim, Intent, decide};
-use super::rules::Time;
+use super::rules::Rules;
 use super::script::{Action, Instruction, Item};
+use super::terms::Time;
 use crate::limiter::{Correction, ReservationInfo};
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 
 /// An admitted request that can be [settled](RedisLimiter::settle) or
-/// [refunded](RedisLimiter::refund) once. Dropping it keeps the charge.
+/// [refunded](RedisLimiter::refund) once. Dropping it settles it as it is.
 pub struct Reservation {
     info: ReservationInfo,
     key: UserKey,
     receipt: ChargeRecord,
+    /// The plan that it came through, if any.
+    plan: Option<Arc<Rules>>,
+    /// Set while the server counts it as open, which it does under a policy with a lockout.
+    open_at: Option<RedisLimiter>,
 }
 
 impl Reservation {
-    pub(super) async fn make(key: UserKey, claim: Claim<'_>) -> Result<Self, Decision> {
-        let mut receipt = ChargeRecord::default();
-        let decision = decide(&key, &[claim], Intent::Reserve(&mut receipt)).await[0];
-        let info = ReservationInfo::new(claim.limiter.id, decision, claim.cost)?;
-        Ok(Self { info, key, receipt })
+    /// If `decision` is a denial, it is returned as the error.
+    pub(super) fn new(
+        limiter: &RedisLimiter,
+        key: UserKey,
+        claim: &Claim<'_>,
+        decision: Decision,
+        receipt: ChargeRecord,
+    ) -> Result<Self, Decision> {
+        let mut reservation = Self {
+            info: ReservationInfo::new(claim.limiter.id, decision, claim.cost)?,
+            plan: claim
+                .rules
+                .filter(|rules| rules.in_process.is_some())
+                .cloned(),
+            key,
+            receipt,
+            open_at: None,
+        };
+        if reservation.receipt.on_server.is_some()
+            && reservation.rules(limiter).policy.lockout().is_some()
+        {
+            reservation.open_at = Some(limiter.clone());
+        }
+        Ok(reservation)
     }
 
     /// The decision that admitted the request.
@@ -41,6 +65,52 @@ impl Reservation {
     /// The units reserved.
     pub fn cost(&self) -> u32 {
         self.info.cost
+    }
+
+    /// The rules to settle it by: those of its plan, unless a reload has changed the meters since.
+    fn rules(&self, limiter: &RedisLimiter) -> Arc<Rules> {
+        let own = limiter.shared.policies.rules(&self.key);
+        let is_current = |plan: &&Arc<Rules>| {
+            (plan.meter, plan.layout.signature) == (own.meter, own.layout.signature)
+        };
+        self.plan
+            .as_ref()
+            .filter(is_current)
+            .cloned()
+            .unwrap_or(own)
+    }
+
+    /// The call that refunds `units` and closes the reservation, if the server has anything to do.
+    fn last_call(&mut self, limiter: &RedisLimiter, units: u32) -> Option<Item> {
+        let (rules, closes) = (
+            self.rules(limiter),
+            self.open_at.take().map_or(0, |_| self.info.cost),
+        );
+        let charge = (self.receipt.on_server.take())
+            .filter(|charge| charge.epoch == rules.epoch && (units, closes) != (0, 0))?;
+        let instruction = Instruction {
+            closes,
+            ..charge.refund(&rules, units)
+        };
+        Some(Item::new(
+            &self.key,
+            Action::Refund,
+            limiter.at,
+            rules,
+            instruction,
+        ))
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(limiter) = self.open_at.clone()
+            && let Some(item) = self.last_call(&limiter, 0)
+        {
+            let link = &limiter.shared.store.link;
+            let closed = link.send_one(item);
+            link.spawn(async move { _ = closed.await });
+        }
     }
 }
 
@@ -54,47 +124,21 @@ impl RedisLimiter {
     /// As [`check_n`](Self::check_n), but the charge can be [settled](Self::settle).
     /// The error is the denial.
     pub async fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
-        Reservation::make(UserKey::new(key.as_key()), self.claim(cost)).await
+        let (key, mut records) = (UserKey::new(key.as_key()), [ChargeRecord::default()]);
+        let claim = Claim {
+            is_reserved: true,
+            ..self.claim(cost)
+        };
+        let decision = decide(&key, &[claim], Intent::Charge(&mut records)).await[0];
+        let [record] = records;
+        Reservation::new(self, key, &claim, decision, record)
     }
 
     /// Changes a reservation to its true `cost`, as [`RateLimiter::settle`](crate::RateLimiter::settle)
     /// does. Less is a [refund](Self::refund). An excess that the server does not take is written
-    /// back later, up to the limit.
+    /// back later.
     pub async fn settle(&self, reservation: Reservation, cost: u32) -> Result<(), Error> {
-        match reservation.info.correction(self.shared.id, cost)? {
-            Correction::Refund(units) => _ = self.refund(reservation, units).await?,
-            Correction::Excess(_) if self.shared.policies.is_exempt(&reservation.key) => {}
-            Correction::Excess(units) => self.overdraw(reservation.key, units).await,
-        }
-        Ok(())
-    }
-
-    async fn overdraw(&self, key: UserKey, units: u32) {
-        let (shared, link, at) = (&self.shared, &self.shared.store.link, self.at);
-        (shared.fallback.seen).overdraw(&key, Time::given_or_now(at), units);
-        let instruction = Instruction {
-            action: Action::Charge,
-            amount: units.into(),
-            ..Instruction::default()
-        };
-        let item = Item::new(&key, shared.policies.rules(&key), at, instruction);
-        let reply = link
-            .send(key.shard, smallvec![item])
-            .reply(link.health())
-            .await;
-        shared.store.denials.invalidate(&key);
-        match reply {
-            Ok(_) => {}
-            Err(failure) if failure.may_have_run() => {
-                let corrections = Arc::clone(&shared.corrections);
-                link.spawn(async move {
-                    if !matches!(failure.final_result().await, CallResult::Ran(_)) {
-                        corrections.overdrawn(&key, at, units);
-                    }
-                });
-            }
-            Err(_) => shared.corrections.overdrawn(&key, at, units),
-        }
+        self.start_settling(reservation, cost)?.await
     }
 
     /// Gives back up to `units` of a reservation, and says how many whole units came back.
@@ -104,26 +148,127 @@ impl RedisLimiter {
     /// back; then nothing comes back. Any other needs the server, and
     /// [`Error::Unavailable`] says that it did not answer.
     pub async fn refund(&self, reservation: Reservation, units: u32) -> Result<u32, Error> {
-        let Reservation { info, key, receipt } = reservation;
-        info.check_refund(self.shared.id, units)?;
-        let cost = info.cost;
-        let rules = self.shared.policies.rules(&key);
-        let refund_here = |units| {
-            let (shared, now) = (&self.shared, Time::given_or_now(self.at));
-            shared.fallback.seen.refund(receipt.seen, cost, units, now);
-            (shared.corrections.unwritten).refund(receipt.unwritten, cost, units, now)
-        };
-        let Some(ticket) = (receipt.on_server).filter(|t| t.epoch == rules.epoch && units != 0)
-        else {
-            let returned = refund_here(units);
-            self.shared.freed(&key);
-            return Ok(returned);
-        };
+        reservation.info.check_refund(self.shared.id, units)?;
+        self.start_refund(reservation, units).await
+    }
 
-        let (instruction, per_unit) = (ticket.refund(&rules, units), rules.per_unit());
-        let item = Item::new(&key, rules, self.at, instruction);
-        let returned = (self.shared.amend(&key, item).await? / per_unit).min(units.into()) as u32;
-        refund_here(returned);
-        Ok(returned)
+    /// Sends the correction now, so that it comes before the key's next request. The future does the rest.
+    pub(super) fn start_settling(
+        &self,
+        reservation: Reservation,
+        cost: u32,
+    ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+        let (excess, units) = match reservation.info.correction(self.shared.id, cost)? {
+            Correction::Refund(units) => (None, units),
+            Correction::Excess(_) if self.shared.policies.is_exempt(&reservation.key) => (None, 0),
+            Correction::Excess(units) => (Some(self.start_overdraft(&reservation, units)), 0),
+        };
+        let refund = self.start_refund(reservation, units);
+        Ok(async move {
+            if let Some(excess) = excess {
+                excess.await;
+            }
+            // If only the closing fails, a lockout is put off at worst.
+            refund
+                .await
+                .map(drop)
+                .or_else(|error| if units == 0 { Ok(()) } else { Err(error) })
+        })
+    }
+
+    fn start_overdraft(
+        &self,
+        reservation: &Reservation,
+        units: u32,
+    ) -> impl Future<Output = ()> + use<> {
+        let (shared, at, key, rules) = (
+            Arc::clone(&self.shared),
+            self.at,
+            reservation.key.clone(),
+            reservation.rules(self),
+        );
+        let share = shared.fallback.share(&rules);
+        shared
+            .fallback
+            .seen
+            .at(share.as_ref(), Time::given_or_now(at))
+            .overdraw(&key, units);
+        let instruction = Instruction {
+            amount: units.into(),
+            ..Instruction::default()
+        };
+        let pending = (shared.store.link).send(smallvec![Item::new(
+            &key,
+            Action::Charge,
+            at,
+            Arc::clone(&rules),
+            instruction
+        )]);
+        shared.store.denials.invalidate(&key);
+        async move {
+            let link = &shared.store.link;
+            let Err(failure) = link.reply(pending).await else {
+                return;
+            };
+            let (corrections, may_have_run) =
+                (Arc::clone(&shared.corrections), failure.may_have_run());
+            let write_back = async move {
+                if !matches!(failure.final_result().await, CallResult::Ran(_)) {
+                    corrections.overdrawn(&key, &rules, at, units);
+                }
+            };
+            match may_have_run {
+                true => drop(link.spawn(write_back)),
+                false => write_back.await,
+            }
+        }
+    }
+
+    fn start_refund(
+        &self,
+        mut reservation: Reservation,
+        units: u32,
+    ) -> impl Future<Output = Result<u32, Error>> + use<> {
+        let (shared, at) = (Arc::clone(&self.shared), self.at);
+        let sent = reservation.last_call(self, units).map(|item| {
+            shared.corrections.correct_first(&reservation.key);
+            let sent = (
+                item.parts[0].rules.per_unit(),
+                shared.store.link.send(smallvec![item]),
+            );
+            shared.store.denials.invalidate(&reservation.key);
+            sent
+        });
+        async move {
+            let Reservation {
+                info, key, receipt, ..
+            } = &mut reservation;
+            let on_server = match sent {
+                Some((per_unit, pending)) => {
+                    let reply = shared.store.link.reply(pending).await;
+                    shared.freed(key);
+                    Some(
+                        (reply.map_err(|_| Error::Unavailable)?.reports[0].used / per_unit)
+                            .min(units.into()) as u32,
+                    )
+                }
+                None => None,
+            };
+            let (units, now) = (on_server.unwrap_or(units), Time::given_or_now(at));
+            shared
+                .fallback
+                .seen
+                .refund(receipt.seen.take(), info.cost, units, now);
+            let here = (shared.corrections.unwritten).refund(
+                receipt.unwritten.take(),
+                info.cost,
+                units,
+                now,
+            );
+            if here != 0 {
+                shared.freed(key);
+            }
+            Ok(on_server.unwrap_or(here))
+        }
     }
 }

@@ -1,273 +1,108 @@
-//! A policy made ready for the script, and the script's report made into an assessment.
+//! A policy together with its place in a user's value.
 
-use std::time::Duration;
+use std::ops::Deref;
+use std::sync::Arc;
 
-use super::error::Error;
+use arc_swap::ArcSwapOption;
+
 use super::keys::Namespace;
-use crate::clock;
-use crate::model::decision::PolicyInfo;
-use crate::model::policy::{Policy, StrategyKind};
-use crate::model::time::{Moment, NANOS_PER_MILLI, Now, When};
-use crate::store::state::lockout::LockoutLeft;
-use crate::store::state::rules::unique_id;
-use crate::strategies::counter::{Counter, Tally};
-use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
-use crate::strategies::sliding_log::{LogSummary, MILLI, SlidingLog};
-use crate::strategies::token_bucket::TokenBucket;
-use crate::strategies::{Assessment, Demand};
+use super::migration::OldNames;
+use super::terms::Terms;
+use crate::limiter::Plan;
+use crate::model::key::label::Secrets;
+use crate::model::policy::Policy;
 
-/// The largest integer that Lua holds together with all below it.
-const MAX_EXACT: u64 = (1 << 53) - 1;
+/// Up to this limit, reading a whole value costs less than a command of its own for its front.
+const MAX_SHORT_LOG: u32 = 2_000;
 
-/// This process's Unix time.
-pub(super) fn local_millis() -> u64 {
-    clock::now().steady.millis
+/// The meters of one resource, which all lie in one value for each user.
+pub(super) struct Layout {
+    pub(super) namespace: Namespace,
+    /// Each limiter's own policy, longest window first.
+    pub(super) meters: Vec<Arc<Terms>>,
+    /// Tells this list of meters from the resource's others.
+    pub(super) signature: u32,
+    pub(super) secrets: Secrets,
+    /// Whether no plan lets a log grow long.
+    pub(super) is_short: bool,
+    /// Whether a gate made it.
+    #[cfg(feature = "http")]
+    pub(super) is_of_gate: bool,
+    pub(super) old: OldNames,
 }
 
-/// A time of this process or of the caller.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Time {
-    pub(super) millis: u64,
-    pub(super) is_live: bool,
-}
-
-impl Time {
-    pub(super) fn given_or_now(at: Option<u64>) -> Self {
+impl Layout {
+    /// Each meter comes with the policies of its plans.
+    pub(super) fn new(
+        prefix: &str,
+        resource: &str,
+        mut meters: Vec<(Arc<Terms>, &[Policy])>,
+        secrets: Secrets,
+    ) -> Self {
+        meters.sort_by_key(|(terms, _)| std::cmp::Reverse(terms.meter));
+        let ids = Vec::from_iter(
+            meters
+                .iter()
+                .flat_map(|(terms, _)| terms.meter.to_le_bytes()),
+        );
+        let is_short = |(terms, plans): &(Arc<Terms>, &[Policy])| {
+            terms.counter().is_some()
+                || (plans.iter().chain([&terms.policy]))
+                    .all(|policy| policy.limit() <= MAX_SHORT_LOG)
+        };
         Self {
-            millis: at.unwrap_or_else(local_millis),
-            is_live: at.is_none(),
+            namespace: Namespace::new(prefix, resource),
+            signature: crc32fast::hash(&ids),
+            secrets,
+            #[cfg(feature = "http")]
+            is_of_gate: false,
+            is_short: meters.iter().all(is_short),
+            old: OldNames::new(prefix, resource, &meters),
+            meters: meters.into_iter().map(|(terms, _)| terms).collect(),
         }
     }
-
-    pub(super) fn when(self) -> When {
-        if self.is_live {
-            When::Live
-        } else {
-            When::At(self.millis)
-        }
-    }
-
-    pub(super) fn earlier_by(self, age: Duration) -> Self {
-        Self {
-            millis: self.millis.saturating_sub(age.as_millis() as u64),
-            is_live: self.is_live && age.is_zero(),
-        }
-    }
-}
-
-/// The time at which the script decided.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ServerTime {
-    pub(super) millis: u64,
-    /// How far into that millisecond.
-    pub(super) nanos: u32,
-}
-
-impl ServerTime {
-    pub(super) fn at(millis: u64) -> Self {
-        Self { millis, nanos: 0 }
-    }
-}
-
-/// A key's usage before the request, as the script found it.
-#[derive(Clone, Copy)]
-pub(super) struct UsageReport {
-    /// How many of the repeated calls that this answers were admitted. Each caller gets a copy with
-    /// 0 or 1.
-    pub(super) passed: u32,
-    /// Tells this usage from any that the key had before a reset. 0 until a reservation needs it.
-    pub(super) lineage: u32,
-    /// Units that identical calls were charged just before this one, and that `used` leaves out.
-    pub(super) earlier: u32,
-    /// The usage, in the strategy's own measure. For a refund or a reset, it is how much was taken
-    /// away.
-    pub(super) used: u64,
-    /// The time of the newest charge. For a log that is this request's, if it was charged.
-    pub(super) at: u64,
-    /// The time of the log entry whose expiry the request waits for.
-    pub(super) frees_at: u64,
-    /// The milliseconds that are left of the key's lockout.
-    pub(super) locked_for: u64,
-}
-
-enum Algorithm {
-    Log(SlidingLog),
-    Counter(Box<dyn Counter + Send + Sync>),
 }
 
 pub(super) struct Rules {
-    pub(super) id: u64,
-    pub(super) policy: Policy,
-    pub(super) info: PolicyInfo,
-    pub(super) namespace: Namespace,
-    /// The script's `capacity`, `span`, `per_milli` and `per_nano`. A fast bucket has them a
-    /// million times finer than in process, so that a nanosecond's refill is a whole number.
-    pub(super) measures: [u64; 4],
-    /// The lowest and the highest [`pace`] of these rules and of the limiter's earlier ones. A
-    /// stored state with a pace outside this range was written by another limiter with the same
-    /// name.
-    pub(super) paces: [f64; 2],
-    /// When the limiter took up this policy.
-    pub(super) since: Time,
-    /// It stays the same from one policy to the next, until the strategy changes.
-    pub(super) epoch: u64,
-    algorithm: Algorithm,
+    pub(super) terms: Arc<Terms>,
+    pub(super) layout: Arc<Layout>,
+    /// The place of its meter in the layout.
+    pub(super) slot: usize,
+    /// Set if these are the rules of a plan.
+    pub(super) in_process: Option<LocalPlans>,
+}
+
+/// The same plan on the limiters that a process keeps for an outage.
+pub(super) struct LocalPlans {
+    /// The count of processes that the share is for, and that share.
+    pub(super) share: ArcSwapOption<(u32, Plan)>,
+    pub(super) unwritten: Plan,
 }
 
 impl Rules {
-    pub(super) fn new(
-        prefix: &str,
-        name: &str,
-        policy: Policy,
-        since: Time,
-    ) -> Result<Self, Error> {
-        let mut measures = [policy.limit().into(), policy.window_millis(), 0, 0];
-        let (strategy, algorithm) = match policy.strategy() {
-            StrategyKind::SlidingWindow => ("log", Algorithm::Log(SlidingLog::new(&policy))),
-            _ if let Some(window) = CalendarWindow::of(&policy) => {
-                ("fixed", Algorithm::Counter(window))
-            }
-            StrategyKind::FixedWindow => {
-                let window = FixedWindow::new(&policy);
-                ("fixed", Algorithm::Counter(Box::new(window)))
-            }
-            StrategyKind::TokenBucket => {
-                let bucket = TokenBucket::new(&policy, None);
-                let [capacity, per_token, per_milli] = bucket.measures();
-                measures = if TokenBucket::is_fast(&policy) {
-                    let scaled = |measure| measure * u64::from(NANOS_PER_MILLI);
-                    [
-                        scaled(capacity),
-                        scaled(per_token),
-                        scaled(per_milli),
-                        per_milli,
-                    ]
-                } else {
-                    [capacity, per_token, per_milli, 0]
-                };
-                if measures[0] + measures[3] * u64::from(NANOS_PER_MILLI) > MAX_EXACT {
-                    return Err(Error::PolicyTooLarge(policy));
-                }
-                ("bucket", Algorithm::Counter(Box::new(bucket)))
-            }
-            StrategyKind::Custom(custom) => {
-                return Err(Error::CustomStrategy(custom.name().to_owned()));
-            }
-        };
-        let id = unique_id();
-        Ok(Self {
-            id,
-            info: PolicyInfo::of(&policy),
-            namespace: Namespace::new(prefix, strategy, name),
-            policy,
-            measures,
-            paces: [pace(measures); 2],
-            since,
-            epoch: id,
-            algorithm,
-        })
+    /// The rules of a limiter that is a resource by itself.
+    pub(super) fn alone(prefix: &str, name: &str, terms: Terms) -> Self {
+        let terms = Arc::new(terms);
+        let layout = Layout::new(prefix, name, vec![(Arc::clone(&terms), &[])], Secrets::ALL);
+        Self::in_layout(terms, &Arc::new(layout))
     }
 
-    /// These rules as the successor of `previous`.
-    pub(super) fn after(mut self, previous: &Self) -> Self {
-        if self.policy.strategy() == previous.policy.strategy() {
-            self.epoch = previous.epoch;
-            self.paces = [
-                self.paces[0].min(previous.paces[0]),
-                self.paces[1].max(previous.paces[1]),
-            ];
-            // The pace of a stored calendar window is its end, which only the script knows.
-            if previous.policy.calendar().is_some() && self.changes_pace_of(previous) {
-                self.paces[1] = f64::INFINITY;
-            }
-        }
-        self
-    }
-
-    /// Whether stored usage goes on counting, but for a different time than under `previous`.
-    pub(super) fn changes_pace_of(&self, previous: &Self) -> bool {
-        let timing = |rules: &Self| (pace(rules.measures), rules.policy.calendar().cloned());
-        self.epoch == previous.epoch && timing(self) != timing(previous)
-    }
-
-    /// `None` for the log.
-    pub(super) fn counter(&self) -> Option<&dyn Counter> {
-        match &self.algorithm {
-            Algorithm::Log(_) => None,
-            Algorithm::Counter(counter) => Some(&**counter),
-        }
-    }
-
-    /// The policy without its lockout, for in-process limiters that only track usage for the
-    /// server.
-    pub(super) fn counting_policy(&self) -> Policy {
-        self.policy.clone().without_lockout()
-    }
-
-    /// What one unit of cost comes to in the script.
-    pub(super) fn per_unit(&self) -> u64 {
-        self.counter().map_or(1, |counter| counter.per_unit()) * self.scale()
-    }
-
-    /// How many times finer the script's counter is than the one in process.
-    fn scale(&self) -> u64 {
-        let [.., per_nano] = self.measures;
-        if per_nano == 0 {
-            1
-        } else {
-            NANOS_PER_MILLI.into()
-        }
-    }
-
-    pub(super) fn assess(
-        &self,
-        report: UsageReport,
-        time: ServerTime,
-        demand: Demand,
-    ) -> Assessment {
-        let now = Now::at(time.millis);
-        let by_usage = match &self.algorithm {
-            Algorithm::Log(log) => {
-                let entries = LogSummary {
-                    used: report.used + u64::from(report.earlier),
-                    awaited_at: if report.used == 0 {
-                        report.at
-                    } else {
-                        report.frees_at
-                    } * MILLI,
-                    newest_at: report.at * MILLI,
-                };
-                log.assess(&entries, time.millis.max(report.at) * MILLI, now, demand)
-            }
-            Algorithm::Counter(counter) => {
-                let mut tally = self.tally(report, time);
-                if report.earlier != 0 {
-                    (_, tally) = counter.assess(tally, now, Demand::spend(report.earlier));
-                }
-                counter.assess(tally, now, demand).0
-            }
-        };
-        LockoutLeft(report.locked_for).overrule(by_usage, demand.cost)
-    }
-
-    /// A counter's usage in the measure that the strategy has in process.
-    fn tally(&self, UsageReport { at, used, .. }: UsageReport, time: ServerTime) -> Tally {
-        let ([_, _, per_milli, per_nano], at) = (self.measures, ServerTime::at(at));
-        if per_nano == 0 {
-            let at = Moment::at(at.millis);
-            return Tally { at, used };
-        }
-        let time = time.max(at);
-        let refilled = (time.millis - at.millis).saturating_mul(per_milli);
-        let owed = (used.saturating_sub(refilled)).saturating_sub(u64::from(time.nanos) * per_nano);
-        Tally {
-            at: Moment::at(time.millis),
-            used: owed.div_ceil(self.scale()),
+    /// The layout has the meter of `terms`.
+    pub(super) fn in_layout(terms: Arc<Terms>, layout: &Arc<Layout>) -> Self {
+        let slot = (layout.meters.iter()).position(|own| own.meter == terms.meter);
+        Self {
+            terms,
+            layout: Arc::clone(layout),
+            slot: slot.unwrap_or_default(),
+            in_process: None,
         }
     }
 }
 
-/// How many milliseconds a unit counts for: the window, or the time that a token takes to refill.
-fn pace([_, span, per_milli, _]: [u64; 4]) -> f64 {
-    span as f64 / per_milli.max(1) as f64
+impl Deref for Rules {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        &self.terms
+    }
 }

@@ -1,6 +1,7 @@
 //! The limiter behind all its handles.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::join_all;
@@ -13,44 +14,38 @@ use super::fallback::Fallback;
 use super::keys::UserKey;
 use super::link::{CallResult, Cause, Link};
 use super::policies::Policies;
-use super::rules::{Rules, Time};
-use super::script::{Action, Instruction, Item};
+use super::rules::Rules;
+use super::script::{Action, Instruction, Introduction, Item};
+use super::terms::{Terms, Time};
 use super::unanswered::Unanswered;
-use crate::limiter::{Counters, Queues, RateLimiter};
+use crate::WhenFull;
+use crate::limiter::{Counters, Name, Queues, RateLimiter};
 use crate::model::key::Key;
 use crate::model::policy::Policy;
 use crate::store::Override;
 use crate::store::tables::key::HashedKey;
 
-/// What a request gets during an outage.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum WhenDown {
-    /// This process enforces its share of the policy, starting from the usage that it has seen.
-    /// See [`Builder::replicas`](super::Builder::replicas).
-    #[default]
-    Share,
-    /// It passes, unless its cost never fits. So does any request that the server is too slow for.
-    Allow,
-    /// It is denied with [`Denial::Unavailable`](crate::Denial::Unavailable).
-    Deny,
-}
+pub use crate::model::when_down::WhenDown;
 
 /// What the limiters of one connection have in common.
 pub(super) struct Store {
     pub(super) link: Arc<Link>,
     pub(super) denials: DenialCache,
     pub(super) unanswered: Unanswered,
+    pub(super) limiters: Mutex<Vec<std::sync::Weak<Shared>>>,
     pub(super) prefix: String,
     pub(super) max_keys: usize,
+    pub(super) max_bytes: usize,
 }
 
 pub(super) struct Shared {
     pub(super) id: u64,
-    pub(super) name: Box<str>,
+    pub(super) name: Name,
     pub(super) store: Arc<Store>,
     pub(super) policies: Arc<Policies>,
     pub(super) queues: Queues,
-    pub(super) when_down: WhenDown,
+    /// A [`WhenDown`], which a gate's file may change.
+    pub(super) when_down: AtomicU8,
     pub(super) fallback: Fallback,
     pub(super) corrections: Arc<Corrections>,
     pub(super) counters: Counters,
@@ -66,42 +61,86 @@ impl Shared {
         policy: Policy,
         when_down: WhenDown,
     ) -> Result<Self, Error> {
-        let rules = Arc::new(Rules::new(
-            &store.prefix,
-            name,
-            policy,
-            Time::given_or_now(None),
-        )?);
+        let terms = Terms::new(policy, Time::given_or_now(None))?;
+        let rules = Arc::new(Rules::alone(&store.prefix, name, terms));
         let (link, max_keys) = (Arc::clone(&store.link), store.max_keys);
         let policies = Arc::new(Policies::new(Arc::clone(&rules)));
-        Ok(Self {
+        let shared = Self {
             id: rules.id,
-            name: name.into(),
+            name: Name::new(name),
             fallback: Fallback::new(&rules.policy, link.replicas(), max_keys)?,
             corrections: Arc::new(Corrections::new(link, Arc::clone(&policies), max_keys)?),
             store,
             policies,
             queues: Queues::default(),
-            when_down,
+            when_down: AtomicU8::new(when_down as u8),
             counters: Counters::new(),
             degraded: Default::default(),
             updating: Mutex::new(()),
-        })
+        };
+        shared.set_caps(None, Some(shared.store.max_bytes));
+        Ok(shared)
+    }
+
+    pub(super) fn when_down(&self) -> WhenDown {
+        [WhenDown::Share, WhenDown::Allow, WhenDown::Deny]
+            [usize::from(self.when_down.load(Relaxed))]
+    }
+
+    /// Changes the caps that are given. None of them is 0.
+    pub(super) fn set_caps(&self, keys: Option<(usize, WhenFull)>, bytes: Option<usize>) {
+        // In a long outage the two come to hold the same keys.
+        for local in [&self.fallback.seen, &self.corrections.unwritten] {
+            let budget = &local.0.store().budget;
+            keys.inspect(|&(most, when_full)| budget.set_max_keys(most, when_full));
+            bytes.inspect(|most| budget.set_max_bytes(most.div_ceil(2)));
+        }
     }
 
     pub(super) fn update(&self, policy: Policy, at: Option<u64>) -> Result<(), Error> {
-        let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
         let (old, now) = (self.policies.default.load_full(), Time::given_or_now(at));
-        if old.policy == policy {
-            return Ok(());
+        if old.policy != policy {
+            self.take_up(self.following(&old, policy, now)?.into(), now);
         }
-        let new = Arc::new(Rules::new(&self.store.prefix, &self.name, policy, now)?.after(&old));
+        Ok(())
+    }
+
+    /// The rules for a policy that is to take the place of `old`, for all keys or for one.
+    fn following(&self, old: &Rules, policy: Policy, now: Time) -> Result<Rules, Error> {
+        let (mut terms, own) = (
+            Terms::new(policy, now)?.after(old),
+            self.policies.default.load(),
+        );
+        let prefix = &self.store.prefix;
+        Ok(
+            if terms.meter == own.meter
+                || (own.layout.meters.len() > 1 && terms.strategy() == own.strategy())
+            {
+                // One of a gate's meters keeps its place, which the gate's other limiters know it by.
+                (terms.meter, terms.lowest_limit) = (own.meter, own.lowest_limit);
+                Rules::in_layout(terms.into(), &own.layout)
+            } else if own.layout.meters.len() > 1 {
+                Rules::alone(
+                    prefix,
+                    &format!("{}/{}", &*self.name, terms.policy.strategy().name()),
+                    terms,
+                )
+            } else {
+                Rules::alone(prefix, &self.name, terms)
+            },
+        )
+    }
+
+    /// Makes these the limiter's own rules.
+    pub(super) fn take_up(&self, new: Arc<Rules>, now: Time) {
+        let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
+        let old = self.policies.default.load_full();
         self.fallback.update(&new.policy, now);
         self.corrections.update(&new, now);
         self.queues.wake_all();
         // Keys written at a caller's time stay for an extra minute, so they are left to convert at
         // their next request.
-        if at.is_none() && new.changes_pace_of(&old) {
+        if now.is_live && new.changes_pace_of(&old) {
             let (link, seen) = (&self.store.link, self.fallback.seen.0.clone());
             link.spawn(carry_over(
                 Arc::clone(link),
@@ -109,7 +148,6 @@ impl Shared {
                 Arc::clone(&self.policies),
             ));
         }
-        Ok(())
     }
 
     /// Sets or ends one key's override.
@@ -131,7 +169,7 @@ impl Shared {
             .clone()
             .flatten()
             .unwrap_or_else(|| self.policies.default.load().policy.clone());
-        let new = Arc::new(Rules::new(&self.store.prefix, &self.name, next, now)?.after(&old));
+        let new = Arc::new(self.following(&old, next, now)?);
         self.fallback
             .set_override(&key, policy.as_ref().and_then(Option::as_ref), now);
         let own_rules = policy
@@ -141,29 +179,20 @@ impl Shared {
 
         // The server converts the key, or forgets it, without waiting for its next request.
         let is_exempt = policy == Some(None);
+        let link = &self.store.link;
         if is_exempt {
-            self.fallback.seen.reset(&key);
-            self.corrections.forget(&key);
-        }
-        if is_exempt || new.changes_pace_of(&old) {
-            let action = if is_exempt {
-                Action::Reset
-            } else {
-                Action::Convert
-            };
-            let item = Item::new(
+            self.forget(&key, at);
+            let reset = self.reset(&key, new, at);
+            link.spawn(async move { _ = reset.await });
+        } else if new.changes_pace_of(&old) {
+            let converted = link.send_one(Item::new(
                 &key,
-                new,
+                Action::Convert,
                 at,
-                Instruction {
-                    action,
-                    ..Instruction::default()
-                },
-            );
-            let (link, shard) = (Arc::clone(&self.store.link), key.shard);
-            self.store
-                .link
-                .spawn(async move { _ = link.send(shard, smallvec![item]).final_result().await });
+                new,
+                Instruction::default(),
+            ));
+            link.spawn(async move { _ = converted.await });
         }
         self.freed(&key);
         Ok(())
@@ -180,16 +209,54 @@ impl Shared {
         self.queues.wake(&self.hash(key));
     }
 
-    /// Runs a reset or a refund, and says how much it took away.
-    pub(super) async fn amend(&self, key: &UserKey, item: Item) -> Result<u64, Error> {
-        let link = &self.store.link;
+    /// Has the server forget one meter of a key. The future says whether that had any state.
+    pub(super) fn reset(
+        &self,
+        key: &UserKey,
+        rules: Arc<Rules>,
+        at: Option<u64>,
+    ) -> impl Future<Output = Result<bool, Error>> + use<> {
+        let link = Arc::clone(&self.store.link);
+        // With only a label, the script does not look for state of version 1, which is to go anyway.
+        let item = || Item {
+            introduction: Introduction::Label,
+            ..Item::new(
+                key,
+                Action::Reset,
+                at,
+                Arc::clone(&rules),
+                Instruction::default(),
+            )
+        };
         self.corrections.correct_first(key);
-        let reply = link
-            .send(key.shard, smallvec![item])
-            .reply(link.health())
-            .await;
+        let (pending, item) = (link.send(smallvec![item()]), item());
+        async move {
+            let mut had_state = link
+                .reply(pending)
+                .await
+                .map_err(|_| Error::Unavailable)?
+                .reports[0]
+                .used
+                != 0;
+            // What version 1 stored would otherwise count again at the next request.
+            if link.may_have_old_state(rules.layout.old.lifetime_millis) {
+                let is_own = |old: &super::migration::OldName| {
+                    old.strategy == rules.strategy()
+                        && old.slot.is_none_or(|slot| slot == rules.slot)
+                };
+                let deleted = link.on_old_names::<bool>("DEL", &item, is_own).await;
+                had_state |= deleted.map_err(|_| Error::Unavailable)?.contains(&true);
+            }
+            Ok(had_state)
+        }
+    }
+
+    /// Forgets what this process knows of a key's usage.
+    pub(super) fn forget(&self, key: &UserKey, at: Option<u64>) {
+        self.fallback.seen.reset(key);
+        self.fallback.lockouts.set(key, Time::given_or_now(at), 0);
+        self.corrections.forget(key);
         self.freed(key);
-        Ok(reply.map_err(|_| Error::Unavailable)?.reports[0].used)
     }
 }
 
@@ -197,19 +264,20 @@ impl Shared {
 /// would expire when its old policy said.
 async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>) {
     let convert = |key: UserKey| {
-        let instruction = Instruction {
-            action: Action::Convert,
-            ..Instruction::default()
-        };
-        let item = Item::new(&key, policies.rules(&key), None, instruction);
-        link.send(key.shard, smallvec![item]).final_result()
+        link.send_one(Item::new(
+            &key,
+            Action::Convert,
+            None,
+            policies.rules(&key),
+            Instruction::default(),
+        ))
     };
     let mut missed = 0;
     for keys in seen.keys() {
         let keys = keys
             .iter()
             .filter_map(|key| key.to_owned_key())
-            .map(|key| UserKey::new(key.as_key()));
+            .map(UserKey::from);
         let results = join_all(keys.map(convert)).await;
         missed += results
             .iter()

@@ -34,9 +34,12 @@ impl RedisStore {
 
 impl RedisLimiter {
     /// This limiter's requests since it was made, counted as in process. The figures on keys are
-    /// for those that it follows in process, ready for an outage.
+    /// for those that it follows in process, ready for an outage. The bytes include what it has yet
+    /// to write back.
     pub fn stats(&self) -> Stats {
-        (self.shared.counters).with_outcomes(self.shared.fallback.seen.0.stats())
+        let mut stats = self.shared.fallback.seen.0.stats();
+        stats.live_bytes += self.shared.corrections.unwritten.0.stats().live_bytes;
+        self.shared.counters.with_outcomes(stats)
     }
 
     /// How many of those requests were decided without the server for this cause.

@@ -20,8 +20,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
 #[derive(Clone)]
 pub struct RedisStore {
     pub(super) store: Arc<Store>,
-    limiters: Arc<Mutex<Vec<Weak<Shared>>>>,
-    when_down: WhenDown,
+    pub(super) when_down: WhenDown,
 }
 
 impl RedisStore {
@@ -44,6 +43,7 @@ impl RedisStore {
             },
             replicas: 1,
             max_keys: crate::limiter::Builder::DEFAULT_MAX_KEYS,
+            max_bytes: crate::limiter::Builder::DEFAULT_MAX_BYTES,
             denial_cache: 65_536,
         }
     }
@@ -90,7 +90,10 @@ impl RedisStore {
     }
 
     fn list(&self) -> MutexGuard<'_, Vec<Weak<Shared>>> {
-        self.limiters.lock().unwrap_or_else(PoisonError::into_inner)
+        self.store
+            .limiters
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -110,6 +113,7 @@ pub struct Builder {
     settings: Settings,
     replicas: u32,
     max_keys: usize,
+    max_bytes: usize,
     denial_cache: usize,
 }
 
@@ -155,6 +159,13 @@ impl Builder {
         self
     }
 
+    /// The most memory that each limiter takes for that, and for what it has yet to write back after
+    /// an outage. See [`crate::Builder::max_bytes`], which has the same default.
+    pub fn max_bytes(mut self, max_bytes: usize) -> Self {
+        self.max_bytes = max_bytes;
+        self
+    }
+
     /// The most keys whose denials are answered in process, 65,536 by default. With 0, every
     /// request goes to the server.
     pub fn denial_cache(mut self, keys: usize) -> Self {
@@ -179,7 +190,7 @@ impl Builder {
     }
 
     /// Connects now, and tries a write on every primary. So a wrong address, password, certificate
-    /// or permission is an error, as is a read-only replica. If other stores use the server, it
+    /// or permission is an error, as is a read-only replica or a round trip over the timeout. If other stores use the server, it
     /// then waits about a quarter of a second, in which they hear of this one.
     ///
     /// The connection runs as a task of the current Tokio runtime, and recovers by itself.
@@ -204,16 +215,20 @@ impl Builder {
         if self.max_keys == 0 {
             return Err(crate::model::error::Error::ZeroMaxKeys.into());
         }
+        if self.max_bytes == 0 {
+            return Err(crate::model::error::Error::ZeroMaxBytes.into());
+        }
         let store = Arc::new(Store {
             prefix: self.settings.prefix.clone(),
             link: Arc::new(Link::new(Dialer::new(self.settings)?, self.replicas)),
             denials: DenialCache::new(self.denial_cache),
             unanswered: Unanswered::new(),
+            limiters: Mutex::default(),
             max_keys: self.max_keys,
+            max_bytes: self.max_bytes,
         });
         Ok(RedisStore {
             store,
-            limiters: Arc::default(),
             when_down: WhenDown::default(),
         })
     }

@@ -56,7 +56,7 @@ impl RedisLimiter {
             ..self.claim(cost)
         };
         match may_pass {
-            true => decide(key, &[claim], Intent::Charge).await[0],
+            true => decide(key, &[claim], Intent::Charge(&mut [])).await[0],
             false => decide(key, &[claim], Intent::Peek).await[0].behind_others(),
         }
     }

@@ -149,6 +149,30 @@ impl Registry {
         lease.is_some()
     }
 
+    /// Lists limiters of this registry under other ids, all at once.
+    #[cfg(all(feature = "config", feature = "http"))]
+    pub(crate) fn rename(&self, moves: &[(&RateLimiter, &str)]) {
+        let mut contents = self.contents();
+        self.publish(|table| {
+            for (limiter, _) in moves {
+                let is_own = |lease: &Arc<Lease>| lease.limiter().id() == limiter.id();
+                if contents.resources.get(limiter.name()).is_some_and(is_own) {
+                    contents.resources.remove(limiter.name());
+                    table.remove(limiter.name());
+                }
+            }
+            for (lease, id) in moves
+                .iter()
+                .filter_map(|(limiter, id)| Some((limiter.rename(id)?, *id)))
+            {
+                table.remove(id);
+                table.insert(id, &lease);
+                contents.removed.remove(id);
+                contents.resources.insert(id.to_owned(), lease);
+            }
+        });
+    }
+
     /// The ids of all resources, sorted.
     pub fn resources(&self) -> Vec<String> {
         self.contents().resources.keys().cloned().collect()

@@ -21,7 +21,6 @@ mod words;
 
 use std::array;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use self::calls::changes::Changes;
 pub(crate) use self::calls::changes::Override;
@@ -29,7 +28,6 @@ use self::calls::current::Current;
 pub(crate) use self::calls::current::path;
 pub(crate) use self::calls::request::by_path;
 use self::calls::upkeep::Schedule;
-pub(crate) use self::known::tier::Limit;
 pub(crate) use self::shards::budget::Budget;
 pub use self::shards::budget::WhenFull;
 use self::shards::shard::{Shard, Shards};
@@ -55,8 +53,6 @@ pub(crate) struct Store {
     pub(crate) current: Current,
     /// A key's override changes only under the lock of that key's shard.
     overrides: Map<HashedKey, Arc<Rules>>,
-    /// Whether any key can be in a [tier](known::tier).
-    has_tiers: AtomicBool,
     /// Serialises changes of policy and of overrides. No request takes it.
     changing: Mutex<Changes>,
     /// If set, it is used in place of the live clock.
@@ -81,7 +77,6 @@ impl Store {
             current: Current::new(Arc::new(Rules::for_all(policy, None)), clock.is_none()),
             clock,
             overrides: Map::new(),
-            has_tiers: AtomicBool::new(false),
             changing: Mutex::new(Changes::default()),
         }
     }

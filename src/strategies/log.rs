@@ -103,7 +103,7 @@ impl Log {
     }
 
     /// The units that count.
-    #[cfg(feature = "snapshot")]
+    #[cfg(any(feature = "http", feature = "redis", feature = "snapshot"))]
     pub(crate) fn used(&self, log: &SlidingLog, now: Now) -> u64 {
         self.live_at(log, decision_time(now, self.floor)).used()
     }

@@ -19,6 +19,8 @@ pub(crate) struct Demand {
     pub(crate) cost: u32,
     /// Whether the cost is recorded if it fits.
     pub(crate) spends: bool,
+    /// Whether a denial may start a lockout.
+    pub(crate) may_lock: bool,
 }
 
 impl Demand {
@@ -27,6 +29,7 @@ impl Demand {
         Self {
             cost,
             spends: cost != 0,
+            may_lock: cost != 0,
         }
     }
 
@@ -35,6 +38,7 @@ impl Demand {
         Self {
             cost,
             spends: false,
+            may_lock: false,
         }
     }
 }

@@ -16,12 +16,22 @@ impl<K: Hash + Eq + Clone, V: Clone> Map<K, V> {
         self.0.get()?.pin().get(key).cloned()
     }
 
+    /// As [`get`](Self::get), for a key that takes time to work out.
     #[cfg(feature = "http")]
     #[inline]
-    pub(crate) fn contains(&self, key: impl FnOnce() -> K) -> bool {
-        self.0
-            .get()
-            .is_some_and(|map| map.pin().contains_key(&key()))
+    pub(crate) fn get_with(&self, key: impl FnOnce() -> K) -> Option<V> {
+        self.0.get()?.pin().get(&key()).cloned()
+    }
+
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn has_been_written(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn len(&self) -> usize {
+        self.0.get().map_or(0, |map| map.len())
     }
 
     /// `None` removes the key.

@@ -7,6 +7,14 @@ mod answer;
 mod gateways;
 #[cfg(feature = "tower")]
 mod layer;
+#[cfg(all(
+    feature = "axum",
+    feature = "calendar",
+    feature = "config",
+    feature = "redis",
+    feature = "snapshot"
+))]
+mod plans;
 #[cfg(all(feature = "redis", any(feature = "tower", feature = "config")))]
 #[path = "../redis/server.rs"]
 mod redis_server;

@@ -246,8 +246,8 @@ fn a_damaged_file_is_an_error_that_changes_nothing() {
     }
     assert!(matches!(refusal(b"[resources]\n"), Cause::NotASnapshot));
     assert!(matches!(
-        refusal(&[&good[..12], &[3], &good[13..]].concat()),
-        Cause::UnknownVersion(3)
+        refusal(&[&good[..12], &[4], &good[13..]].concat()),
+        Cause::UnknownVersion(4)
     ));
 
     // After good records: a name, a key and a log that each claim a length of 2^56.

@@ -36,8 +36,8 @@ impl Cluster {
     }
 
     /// The users whose keys a node holds, each with that key.
-    fn users_on(&self, node: usize) -> Vec<(String, String)> {
-        let user = |key: String| (key.rsplit(':').next().unwrap().to_owned(), key);
+    fn users_on(&self, node: usize) -> Vec<(u32, String)> {
+        let user = |key: String| (key.rsplit(':').next().unwrap().parse().unwrap(), key);
         stored_keys(&self.nodes[node])
             .into_iter()
             .map(user)
@@ -45,12 +45,13 @@ impl Cluster {
     }
 }
 
-fn users(count: usize) -> Vec<String> {
-    (0..count).map(|user| format!("user-{user}")).collect()
+/// Integers, which a key's name shows.
+fn users(count: u32) -> Vec<u32> {
+    (0..count).collect()
 }
 
 /// One request for each user at once. All must pass on the server and leave `remaining`.
-async fn all_pass(limiter: &RedisLimiter, users: &[String], remaining: u32) {
+async fn all_pass(limiter: &RedisLimiter, users: &[u32], remaining: u32) {
     for decision in join_all(users.iter().map(|user| limiter.check(user))).await {
         assert!(
             decision.is_allowed() && !decision.is_degraded(),
@@ -184,9 +185,9 @@ async fn the_loss_of_a_primary_degrades_its_keys_until_its_replica_takes_over() 
     let [lost, kept] = [0, 1].map(|node| cluster.users_on(node));
 
     cluster.nodes[0].kill();
-    assert!(promptly(limiter.check(&lost[0].0)).await.is_degraded());
-    assert_eq!(promptly(admitted(&limiter, &lost[0].0, 10)).await, 3);
-    all_pass(&limiter, &[kept[0].0.clone()], 3).await;
+    assert!(promptly(limiter.check(lost[0].0)).await.is_degraded());
+    assert_eq!(promptly(admitted(&limiter, lost[0].0, 10)).await, 3);
+    all_pass(&limiter, &[kept[0].0], 3).await;
 
     // A process that starts now finds the Cluster through another seed, but cannot prove it.
     let builder = builder.seed(&cluster.nodes[2].url());
@@ -198,6 +199,65 @@ async fn the_loss_of_a_primary_degrades_its_keys_until_its_replica_takes_over() 
 
     cluster.nodes[3].run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
     for limiter in [&latecomer, &limiter] {
-        assert_eq!(recovered(limiter, &lost[1].0).await.remaining(), 4);
+        assert_eq!(recovered(limiter, lost[1].0).await.remaining(), 4);
+    }
+}
+
+#[tokio::test]
+async fn a_limit_with_a_lockout_stays_exact_while_its_slot_migrates() {
+    let cluster = Cluster::start(0);
+    let policy = lasting(LOG, 2)
+        .with_lockout(Duration::from_secs(900))
+        .unwrap();
+    let limiter = connect(&cluster.nodes[0])
+        .await
+        .limiter("login", policy.clone())
+        .unwrap();
+    all_pass(&limiter, &users(300), 1).await;
+    let held = cluster.users_on(0);
+    let slot_of = |key: &str| cluster.nodes[0].query::<u16>(&["CLUSTER", "KEYSLOT", key]);
+    let slot = slot_of(&held[0].1);
+    let (users, keys): (Vec<_>, Vec<_>) = held
+        .into_iter()
+        .filter(|(_, key)| slot_of(key) == slot)
+        .unzip();
+    // One user has only what version 1 stored: one unit, at a time that is far ahead.
+    cluster.nodes[0].run(&["DEL", &keys[0]]);
+    let old_name = keys[0]
+        .replace(":v2:", ":v1:")
+        .replace("}:login", "}:log:login");
+    let (window, time) = (1_000_000_000_000_u64, 1_u64 << 42);
+    let fields = [
+        (window * 64 + 5 * 8 + 1, 6),
+        (time, 6),
+        (0, 4),
+        (0, 4),
+        (time, 5),
+        (1, 1),
+    ];
+    let value = Vec::from_iter(
+        fields
+            .iter()
+            .flat_map(|(field, width)| field.to_le_bytes()[..*width].to_vec()),
+    );
+    redis::cmd("SET")
+        .arg((&old_name, value))
+        .exec(&mut redis::Client::open(cluster.nodes[0].url()).unwrap())
+        .unwrap();
+
+    cluster.set_slot(1, &slot.to_string(), "IMPORTING", 0);
+    cluster.set_slot(0, &slot.to_string(), "MIGRATING", 1);
+    cluster.migrate(0, 1, &keys[1]);
+    // A process that has met none of them sends their old names too.
+    let newcomer = connect(&cluster.nodes[0])
+        .await
+        .limiter("login", policy)
+        .unwrap();
+    all_pass(&newcomer, &users, 0).await;
+    for decision in join_all(users.iter().map(|user| limiter.check(user))).await {
+        assert!(
+            decision.is_lockout() && !decision.is_degraded(),
+            "{decision:?}"
+        );
     }
 }

@@ -247,10 +247,18 @@ async fn logs_longer_than_a_page_decide_as_in_process() {
     let store = &uncached(&server).await;
     let run = async |seed: u64| {
         let rng = &mut Rng::with_seed(seed);
-        let limits = ["60/250ms", "200/1s", "900/3s", "600/70s", "80000/2s"];
+        let limits = [
+            "60/250ms",
+            "200/1s",
+            "900/3s",
+            "600/70s",
+            "80000/2s",
+            "90000/25s",
+        ];
         let first = policy(LOG, limits[seed as usize % limits.len()]);
         let (mut twin, mut now, mut pace) = (Twin::new(store, &seed.to_string(), first), 0, 4);
-        for _ in 0..2_500 {
+        // A log of the last limit comes to have a tree of two levels.
+        for _ in 0..if seed % 6 == 5 { 9_000 } else { 2_500 } {
             now += rng.u64(..pace);
             let limit = twin.local.policy().limit();
             match rng.u16(..1_000) {
@@ -267,7 +275,7 @@ async fn logs_longer_than_a_page_decide_as_in_process() {
             }
         }
     };
-    futures_util::future::join_all((0..10).map(run)).await;
+    futures_util::future::join_all((0..12).map(run)).await;
     assert!(crate::support::calls(&server, "setrange") > 5_000);
 }
 

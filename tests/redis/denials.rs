@@ -98,6 +98,6 @@ async fn no_more_keys_are_remembered_than_the_cache_holds() {
             let decisions = join_all((0..500).map(|key| limiter.check(key))).await;
             assert!(decisions.iter().all(|decision| !decision.is_allowed()));
         }
-        assert!(calls(&server, "get") >= 500 - size as u64);
+        assert!(calls(&server, "getrange") >= 500 - size as u64);
     }
 }

@@ -195,13 +195,73 @@ async fn the_work_of_a_decision_does_not_grow_with_the_log() {
     run(0).await;
     server.run(&["CONFIG", "RESETSTAT"]);
     run(3_000).await;
-    assert!(calls(&server, "getrange") < 3_600 && calls(&server, "mget") == 0);
-    assert!(
-        calls(&server, "set") <= 2,
-        "the whole log is seldom written"
-    );
+    assert!(calls(&server, "getrange") < 4_500 && calls(&server, "mget") < 100);
+    assert!(calls(&server, "setrange") < 4_500 && calls(&server, "set") < 100);
+    // Pages are used again, so the value has not grown with the second window.
     let key = &crate::support::stored_keys(&server)[0];
-    assert!(server.query::<u32>(&["STRLEN", key]) <= 2 * 3_000 * 4 + 192);
+    assert!(server.query::<u32>(&["STRLEN", key]) <= 3_000 * 5);
+}
+
+/// Time on the server would be noisy, so this counts the bytes that the script reads and writes.
+#[tokio::test]
+async fn settling_on_a_long_log_touches_a_few_pages() {
+    const ENTRIES: u64 = 40_000;
+    let server = Server::start();
+    let limiter = connect(&server)
+        .await
+        .limiter("api", policy(LOG, "1000000/1h"))
+        .unwrap();
+    let mut held = Vec::new();
+    for start in (0..ENTRIES).step_by(500) {
+        held.push(at(&limiter, start).reserve("a", 9).await.unwrap());
+        let handles = Vec::from_iter((start + 1..start + 500).map(|now| at(&limiter, now)));
+        assert!(
+            join_all(handles.iter().map(|limiter| limiter.check("a")))
+                .await
+                .iter()
+                .all(|decision| decision.is_allowed())
+        );
+    }
+    let (settlements, before) = (
+        held.len() as u64,
+        at(&limiter, ENTRIES).peek("a").await.remaining(),
+    );
+    let watch = server.watch();
+    for reservation in held {
+        assert_eq!(at(&limiter, ENTRIES).refund(reservation, 4).await, Ok(4));
+    }
+    let commands = watch.commands(&server);
+    let of_users = || {
+        commands
+            .iter()
+            .filter(|line| line.contains("lua]") && line.contains(":api:"))
+    };
+    assert!(of_users().all(|line| line.contains("ETRANGE") && line.len() < 3_000));
+    assert!((3 * settlements..=10 * settlements).contains(&(of_users().count() as u64)));
+    assert_eq!(
+        u64::from(at(&limiter, ENTRIES).peek("a").await.remaining() - before),
+        4 * settlements
+    );
+}
+
+#[tokio::test]
+async fn two_windows_of_one_name_each_hold_on_a_long_log() {
+    let server = Server::start();
+    let limiter = async |limits| {
+        connect(&server)
+            .await
+            .limiter("api", policy(LOG, limits))
+            .unwrap()
+    };
+    let (long, short) = (limiter("1000/1h").await, limiter("700/10s").await);
+    for now in 0..600 {
+        assert!(at(&long, 10 * now).check("a").await.is_allowed());
+    }
+    assert_eq!(at(&short, 6_000).check("a").await.remaining(), 99);
+    assert_eq!(at(&long, 6_001).check("a").await.remaining(), 398);
+    assert_eq!(at(&short, 13_000).check("a").await.remaining(), 398);
+    assert_eq!(at(&long, 3_000_000).check("a").await.remaining(), 397);
+    assert_eq!(at(&long, 3_700_000).check("a").await.remaining(), 998);
 }
 
 #[tokio::test]

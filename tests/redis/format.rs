@@ -7,6 +7,13 @@ use crate::support::{
     BUCKET, FIXED, LOG, STRATEGIES, admitted, at, connect, lasting, patient, policy, stored_keys,
 };
 
+fn digest(key: &[u8]) -> String {
+    use base64::Engine;
+    use sha2::Digest;
+
+    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(&sha2::Sha256::digest(key)[..16])
+}
+
 #[tokio::test]
 async fn keys_have_the_documented_names() {
     let server = Server::start();
@@ -32,13 +39,16 @@ async fn keys_have_the_documented_names() {
     assert_eq!(
         stored_keys(&server),
         [
-            "edge:v1:{00}:log:a%3Ab%25:n:7",
-            "edge:v1:{00}:log:a%3Ab%25:s:alice",
-            "edge:v1:{07}:log:a%3Ab%25:a:::1",
-            "edge:v1:{41}:log:a%3Ab%25:h:9537c5fdf120482f7d58d25e9ed583f5",
-            "edge:v1:{42}:log:a%3Ab%25:n:-7",
-            "edge:v1:{51}:log:a%3Ab%25:a:192.0.2.1",
-            "edge:v1:{62}:log:a%3Ab%25:s:7"
+            format!("edge:v2:{{00}}:a%3Ab%25:{}", digest(b"s:alice")),
+            "edge:v2:{00}:a%3Ab%25:n:7".into(),
+            "edge:v2:{07}:a%3Ab%25:a:::1".into(),
+            format!(
+                "edge:v2:{{41}}:a%3Ab%25:{}",
+                digest(b"h:9537c5fdf120482f7d58d25e9ed583f5")
+            ),
+            "edge:v2:{42}:a%3Ab%25:n:-7".into(),
+            "edge:v2:{51}:a%3Ab%25:a:192.0.2.1".into(),
+            format!("edge:v2:{{62}}:a%3Ab%25:{}", digest(b"s:7")),
         ]
     );
 }
@@ -51,19 +61,47 @@ async fn values_have_the_documented_bytes() {
         let bytes = |&(value, width): &(u64, usize)| value.to_le_bytes()[..width].to_vec();
         fields.iter().flat_map(bytes).collect()
     };
-    let header = [(60_000 * 64 + 2 * 8 + 1, 6), (70_500, 6), (0, 4), (0, 4)];
-    let entries = [(70_000, 2), (2, 1), (70_500, 2), (5, 1)];
-    for (strategy, expected) in [
-        (LOG, [fields(&header), fields(&entries)].concat()),
+    let log = [
+        (29, 2),
+        (60_000 * 64 + 2 * 8 + 1, 6),
+        (70_500, 6),
+        (5, 4),
+        (0, 4),
+        (0, 1),
+        (70_000, 2),
+        (2, 1),
+        (70_500, 2),
+        (3, 1),
+    ];
+    for (strategy, number, expires_at, section) in [
+        (LOG, 0, 131_875, fields(&log)),
         (
             FIXED,
-            fields(&[(70_500, 6), (5, 7), (60_000, 7), (0, 7), (0, 4)]),
+            1,
+            121_562,
+            fields(&[(33, 2), (70_500, 6), (5, 7), (60_000, 7), (0, 7), (0, 4)]),
         ),
         (
             BUCKET,
-            fields(&[(70_500, 6), (2_500, 7), (600, 7), (1, 7), (0, 4)]),
+            2,
+            73_078,
+            fields(&[(33, 2), (70_500, 6), (2_500, 7), (600, 7), (1, 7), (0, 4)]),
         ),
     ] {
+        let id: u64 = 60_000 << 12 | number;
+        let header = [
+            (2, 1),
+            (crc32fast::hash(&id.to_le_bytes()).into(), 4),
+            (expires_at, 6),
+            (30, 3),
+        ];
+        let notes = [
+            &fields(&[(0, 2), (0, 1), (1, 1), (3, 1)]),
+            "…".as_bytes(),
+            &fields(&[(id, 7)]),
+        ]
+        .concat();
+        let expected = [fields(&header), notes, section].concat();
         server.run(&["FLUSHALL"]);
         let limiter = store.limiter("api", policy(strategy, "100/1m")).unwrap();
         assert!(at(&limiter, 70_000).check_n("a", 2).await.is_allowed());
@@ -147,12 +185,15 @@ async fn a_log_renews_its_lifetime_as_it_goes() {
         assert!(limiter.check("a").await.is_allowed());
         let key = &stored_keys(&server)[0];
         let value: Vec<u8> = server.query(&["GET", key]);
-        let newest = (value[6..12].iter().rev()).fold(0, |time, &byte| time << 8 | u64::from(byte));
+        let newest = (value[if value[0] == 2 { 37..43 } else { 57..63 }]
+            .iter()
+            .rev())
+        .fold(0, |time, &byte| time << 8 | u64::from(byte));
         assert!(server.query::<u64>(&["PEXPIRETIME", key]) >= newest + 8_900);
         longest = value.len().max(longest);
         tokio::time::sleep(std::time::Duration::from_millis(3)).await;
     }
-    assert!(longest > 192);
+    assert!(longest > 500);
 }
 
 #[tokio::test]
@@ -169,7 +210,7 @@ async fn a_key_written_at_time_zero_expires_too() {
     let server = Server::start();
     let store = connect(&server).await;
     for strategy in STRATEGIES {
-        let limiter = store.limiter("api", policy(strategy, "5/1m")).unwrap();
+        let limiter = store.limiter(strategy, policy(strategy, "5/1m")).unwrap();
         assert_eq!(admitted(&at(&limiter, 0), "a", 2).await, 2);
     }
     let has_lifetime = |key: &&String| server.query::<i64>(&["PTTL", key]) > 0;
@@ -191,11 +232,8 @@ async fn a_tuple_is_a_key_of_its_own_with_the_documented_name() {
             .await
             .is_allowed()
     );
-    let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*:api:*"]);
-    assert!(
-        keys[0].ends_with(b":log:api:t:\x01\x01\x02\x03\x04\x82al\x22\x02\x01"),
-        "{keys:?}"
-    );
+    let name = digest(b"t:\x01\x01\x02\x03\x04\x82al\x22\x02\x01");
+    assert!(stored_keys(&server)[0].ends_with(&format!(":api:{name}")));
 
     assert!(limiter.check((&long, 0)).await.is_allowed());
     assert!(

@@ -193,7 +193,7 @@ async fn a_reservation_made_in_an_outage_is_refunded_in_process() {
 }
 
 #[tokio::test]
-async fn a_lockout_holds_through_an_outage_and_can_start_in_one() {
+async fn a_lockout_holds_through_an_outage_and_none_starts_in_one() {
     let mut server = Server::start();
     let locking = crate::support::policy(LOG, "1/1s").with_lockout(Duration::from_secs(900));
     let store = crate::support::connect(&server).await;
@@ -210,9 +210,52 @@ async fn a_lockout_holds_through_an_outage_and_can_start_in_one() {
         [wait("a", 100).await, wait("a", 900).await],
         [Some(800), None]
     );
-    assert_eq!([wait("b", 0).await, wait("b", 0).await], [None, Some(900)]);
-    assert_eq!(
-        [wait("b", 100).await, wait("b", 900).await],
-        [Some(800), None]
+    assert_eq!([wait("b", 0).await, wait("b", 0).await], [None, Some(1)]);
+    assert_eq!(wait("b", 1).await, None);
+}
+
+#[tokio::test]
+async fn a_user_with_quota_left_waits_only_for_the_share_of_one_of_six_stores() {
+    let mut server = Server::start();
+    let locking = policy(LOG, "5/15m")
+        .with_lockout(Duration::from_secs(900))
+        .unwrap();
+    let limiter = one_of(6, &server).await.limiter("login", locking).unwrap();
+    assert_eq!(limiter.check("a").await.remaining(), 4);
+    server.kill();
+    assert!(!limiter.check("a").await.is_lockout());
+    server.restart();
+    assert!(recovered(&limiter, "a").await.is_allowed());
+    assert!(limiter.check("a").await.is_allowed());
+}
+
+#[tokio::test]
+async fn what_an_outage_has_yet_to_write_back_counts_against_max_bytes() {
+    const MAX_BYTES: usize = 1 << 20;
+    let mut server = Server::start();
+    let limiter = patient(&server)
+        .max_bytes(MAX_BYTES)
+        .connect()
+        .await
+        .unwrap()
+        .limiter("api", lasting(LOG, 5))
+        .unwrap();
+    server.kill();
+    let mut passed = 0;
+    for user in 0..20_000 {
+        passed += usize::from(limiter.check(format!("user-{user}")).await.is_allowed());
+    }
+    let stats = limiter.stats();
+    assert!(
+        (MAX_BYTES * 9 / 10..MAX_BYTES * 11 / 10).contains(&stats.live_bytes),
+        "{stats:?}"
     );
+    assert!(stats.live_bytes / passed < 200, "{stats:?}");
+
+    server.restart();
+    let is_written_back = async || {
+        crate::support::stored_keys(&server).len() == passed
+            && limiter.stats().live_bytes < MAX_BYTES * 6 / 10
+    };
+    crate::support::eventually("all that passed has been written back", is_written_back).await;
 }

@@ -129,12 +129,10 @@ async fn a_lockout_that_one_process_starts_holds_in_another() {
         .map(|store| store.limiter("api", policy.clone()).unwrap());
     assert_eq!(admitted_at_once(&here, "a", 10).await, 3);
     assert!(there.check("a").await.retry_after() > Some(Duration::from_secs(800)));
-    assert!(
-        server.query::<i64>(&[
-            "PTTL",
-            &server.query::<Vec<String>>(&["KEYS", "*}:lock:*"])[0]
-        ]) > 800_000
-    );
+    let [key] = &crate::support::stored_keys(&server)[..] else {
+        panic!("the lockout is not in the user's one key");
+    };
+    assert!(server.query::<i64>(&["PTTL", key]) > 800_000);
 }
 
 #[tokio::test]

@@ -85,7 +85,7 @@ async fn stores_are_counted_by_prefix_and_replicas_is_a_floor() {
     let pair = fleet_of(2, patient(&server)).await;
     let counts = || [&apart, &floored, &pair[0], &pair[1]].map(|store| store.stats().replicas);
     eventually("all are counted", async || counts() == [1, 5, 3, 3]).await;
-    let lifetime: i64 = server.query(&["PTTL", "ringlimit:v1:{00}:fleet"]);
+    let lifetime: i64 = server.query(&["PTTL", "ringlimit:v2:{00}:fleet"]);
     assert!((1..=4_000).contains(&lifetime), "{lifetime}");
 }
 

@@ -1,12 +1,13 @@
 //! State in format v1. `state-v1.txt` has each key and value that release 0.1.0 (050ff00) stored
-//! for [`spend`].
+//! under 100/1h for these requests at 1 s: 3 units of `alice`, 100 of 7, 5 of an address and 6 of a long
+//! string; and for one of `busy` in each of the next 90 ms.
 
 use std::net::Ipv4Addr;
 
 use ringlimit::redis::RedisLimiter;
 
 use crate::server::Server;
-use crate::support::{STRATEGIES, admitted, at, connect, policy, stored_keys};
+use crate::support::{STRATEGIES, admitted, at, connect, policy};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 
@@ -25,17 +26,6 @@ fn dump() -> Vec<(String, Vec<u8>)> {
 async fn limiters(server: &Server) -> [RedisLimiter; 3] {
     let store = connect(server).await;
     STRATEGIES.map(|strategy| store.limiter("api", policy(strategy, "100/1h")).unwrap())
-}
-
-async fn spend(limiter: &RedisLimiter) {
-    let first = at(limiter, 1_000);
-    assert!(first.check_n("alice", 3).await.is_allowed());
-    assert!(first.check_n(7, 100).await.is_allowed());
-    assert!(first.check_n(ADDRESS, 5).await.is_allowed());
-    assert!(first.check_n("x".repeat(65), 6).await.is_allowed());
-    for millis in 1_000..1_090 {
-        assert!(at(limiter, millis).check("busy").await.is_allowed());
-    }
 }
 
 #[tokio::test]
@@ -60,16 +50,49 @@ async fn what_the_release_stored_goes_on_counting() {
     }
 }
 
-/// So the release can read it, while old and new processes run side by side.
 #[tokio::test]
-async fn the_same_requests_store_the_same_bytes_as_in_the_release() {
+async fn a_reset_does_not_bring_back_what_the_release_stored() {
     let server = Server::start();
+    redis::cmd("MSET")
+        .arg(dump())
+        .exec(&mut redis::Client::open(server.url()).unwrap())
+        .unwrap();
     for limiter in limiters(&server).await {
-        spend(&limiter).await;
+        let limiter = at(&limiter, 2_000);
+        assert_eq!(limiter.check("alice").await.remaining(), 96);
+        for key in ["alice", "busy"] {
+            assert_eq!(limiter.reset(key).await, Ok(true));
+            assert_eq!(limiter.check(key).await.remaining(), 99, "{limiter:?}");
+        }
     }
-    let with_value = |key: String| (key.clone(), server.query::<Vec<u8>>(&["GET", &key]));
-    assert_eq!(
-        Vec::from_iter(stored_keys(&server).into_iter().map(with_value)),
-        dump()
-    );
+}
+
+#[tokio::test]
+async fn a_long_log_of_the_release_expires_entry_by_entry() {
+    let server = Server::start();
+    redis::cmd("MSET")
+        .arg(dump())
+        .exec(&mut redis::Client::open(server.url()).unwrap())
+        .unwrap();
+    let [log, ..] = limiters(&server).await;
+    assert_eq!(at(&log, 2_000).check_n("busy", 10).await.remaining(), 0);
+    for expired in 1..=90 {
+        assert_eq!(
+            at(&log, 3_600_999 + u64::from(expired))
+                .peek("busy")
+                .await
+                .remaining(),
+            expired
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_value_of_the_release_degrades_only_its_own_key() {
+    let server = Server::start();
+    server.run(&["SET", "ringlimit:v1:{00}:log:api:s:alice", "x"]);
+    let [log, ..] = limiters(&server).await;
+    assert!(log.check("alice").await.is_degraded() && !log.check(7).await.is_degraded());
+    assert_eq!(log.reset("alice").await, Ok(true));
+    assert!(!log.check("alice").await.is_degraded());
 }

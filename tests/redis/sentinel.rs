@@ -1,5 +1,7 @@
 //! A primary, its replica and a Sentinel.
 
+use std::time::Duration;
+
 use ringlimit::redis::{Builder, RedisStore};
 
 use crate::server::{Server, wait_until};
@@ -106,4 +108,43 @@ async fn any_sentinel_will_do_and_a_mistake_is_named() {
         try_out(anonymous.sentinel_login("", "secret")).await,
         Ok(())
     );
+}
+
+#[tokio::test]
+async fn a_silent_sentinel_holds_up_no_reconnection() {
+    let primary = Server::start();
+    let [silent, sentinel] = [(); 2].map(|()| Server::start_sentinel("limits", &primary));
+    silent.pause();
+    let store = builder(&[&silent, &sentinel], "limits").timeout(Duration::from_secs(1));
+    let limiter = crate::support::promptly(store.connect())
+        .await
+        .unwrap()
+        .limiter("api", lasting(LOG, 100))
+        .unwrap();
+    for _ in 0..10 {
+        assert!(recovered(&limiter, "a").await.is_allowed());
+        primary.run(&["CLIENT", "KILL", "TYPE", "normal"]);
+        assert!(limiter.check("a").await.is_allowed());
+    }
+    // A connection is not idle in the rare case that the store's own call is out on it.
+    assert!(limiter.degraded(ringlimit::redis::Cause::Down) <= 2);
+}
+
+#[tokio::test]
+async fn a_forced_failover_under_load_admits_little_more_than_the_limit() {
+    let [_primary, replica, sentinel] = replicated();
+    let store = builder(&[&sentinel], "limits").connect().await.unwrap();
+    let (limiter, mut passed) = (store.limiter("api", lasting(LOG, 1_000)).unwrap(), 0);
+    let mut denied_by_the_new = false;
+    while !denied_by_the_new {
+        if passed == 200 {
+            sentinel.run(&["SENTINEL", "FAILOVER", "limits"]);
+        }
+        let decision = limiter.check("a").await;
+        passed += u32::from(decision.is_allowed());
+        denied_by_the_new =
+            !decision.is_allowed() && !decision.is_degraded() && replica.info("role") == "master";
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    assert!((1_000..=1_050).contains(&passed), "{passed}");
 }

@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each crate that includes this uses a part of it")]
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
@@ -127,6 +128,16 @@ impl Server {
         value.unwrap_or_default().to_owned()
     }
 
+    /// Starts noting each command that the server runs.
+    pub fn watch(&self) -> Watch {
+        let mut stream =
+            std::net::TcpStream::connect(("127.0.0.1", self.port)).expect("a connection");
+        stream.write_all(b"MONITOR\r\n").expect("it is open");
+        let mut lines = BufReader::new(stream).lines();
+        assert_eq!(lines.next().and_then(Result::ok).as_deref(), Some("+OK"));
+        Watch(lines)
+    }
+
     /// Freezes the process. Its connections stay open.
     pub fn pause(&self) {
         self.signal("STOP");
@@ -191,6 +202,18 @@ impl Server {
 
     fn log(&self) -> String {
         fs::read_to_string(self.directory.path().join("log")).unwrap_or_default()
+    }
+}
+
+pub struct Watch(Lines<BufReader<std::net::TcpStream>>);
+
+impl Watch {
+    /// A line for each command so far. Those of scripts have `lua]` in them.
+    pub fn commands(self, server: &Server) -> Vec<String> {
+        let _: String = server.query(&["ECHO", "the end of the watch"]);
+        (self.0.map_while(Result::ok))
+            .take_while(|line| !line.contains("the end of the watch"))
+            .collect()
     }
 }
 

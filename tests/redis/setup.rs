@@ -7,12 +7,9 @@ use ringlimit::{CustomStrategy, Policy, Strategy, StrategyKind, Verdict};
 
 use crate::server::{Server, wait_until};
 use crate::support::{
-    BUCKET, LOG, admitted, connect, lasting, patient, policy, recovered, stored_keys, try_out,
+    BUCKET, COMMANDS, LOG, admitted, connect, lasting, patient, policy, recovered, stored_keys,
+    try_out,
 };
-
-/// Those that the manual lists.
-const COMMANDS: &str =
-    "+eval +evalsha +ping +time +get +mget +set +getrange +setrange +pexpire +del";
 
 #[tokio::test]
 async fn a_password_is_checked_at_connection_and_never_shown() {
@@ -61,10 +58,15 @@ async fn connecting_names_what_keeps_it_from_writing() {
     for (builder, cause) in [
         (patient(&replica), "READONLY"),
         (as_user("stranger", "~other:*"), "NOPERM"),
-        (as_user("partial", "~ringlimit:v1:{0*"), "NOPERM"),
+        (as_user("partial", "~ringlimit:v2:{0*"), "NOPERM"),
         (
             as_user("limited", "~ringlimit:* -setrange"),
-            "can't run this command",
+            // Servers word it differently: "ACL failure in script" or "can't run this command".
+            if server.info("redis_version").starts_with("7.0.") {
+                "can't run this command"
+            } else {
+                "'setrange' command"
+            },
         ),
     ] {
         let error = builder.connect().await.unwrap_err();
@@ -163,6 +165,7 @@ fn a_bad_setting_is_an_error_that_names_it() {
         (patient(&server).timeout(Duration::MAX), "timeout"),
         (patient(&server).replicas(0), "replicas"),
         (patient(&server).max_keys(0), "max_keys"),
+        (patient(&server).max_bytes(0), "max_bytes"),
         (patient(&server).root_certificates(""), "rediss://"),
         (
             RedisStore::builder("redis+sentinel://:secret@127.0.0.1"),
@@ -251,4 +254,14 @@ async fn a_bad_group_or_refund_is_an_error_and_changes_nothing() {
         Err(foreign.into())
     );
     assert_eq!(limiter.peek("a").await.remaining(), 5);
+}
+
+#[tokio::test]
+async fn a_round_trip_over_the_timeout_is_an_error_that_names_the_timeout() {
+    let server = Server::start();
+    let proxy = crate::proxy::Proxy::start(&server);
+    proxy.delay(Duration::from_millis(120));
+    let error = proxy.builder().connect().await.unwrap_err().to_string();
+    assert!(error.contains("the timeout of 100ms"), "{error}");
+    assert_eq!(try_out(proxy.builder()).await, Ok(()));
 }

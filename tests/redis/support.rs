@@ -13,6 +13,10 @@ pub const FIXED: &str = "fixed-window-counter";
 pub const BUCKET: &str = "token-bucket";
 pub const STRATEGIES: [&str; 3] = [LOG, FIXED, BUCKET];
 
+/// The commands that the manual lists for an ACL user.
+pub const COMMANDS: &str =
+    "+eval +evalsha +ping +time +get +mget +set +getrange +setrange +pexpire +del";
+
 /// Long enough that a loaded machine never looks like an outage.
 pub const PATIENT: Duration = Duration::from_secs(20);
 
@@ -46,7 +50,11 @@ pub fn at(limiter: &RedisLimiter, millis: u64) -> RedisLimiter {
 }
 
 /// How many of `requests` in a row pass.
-pub async fn admitted(limiter: &RedisLimiter, key: &str, requests: usize) -> usize {
+pub async fn admitted(
+    limiter: &RedisLimiter,
+    key: impl ringlimit::Key + Copy,
+    requests: usize,
+) -> usize {
     let mut admitted = 0;
     for _ in 0..requests {
         admitted += usize::from(limiter.check(key).await.is_allowed());
@@ -80,7 +88,7 @@ pub async fn fleet_of(size: u32, builder: Builder) -> Vec<RedisStore> {
 }
 
 /// The first peek that the server answers.
-pub async fn recovered(limiter: &RedisLimiter, key: &str) -> Decision {
+pub async fn recovered(limiter: &RedisLimiter, key: impl ringlimit::Key + Copy) -> Decision {
     let started = Instant::now();
     loop {
         let decision = limiter.peek(key).await;
@@ -102,7 +110,7 @@ pub fn calls(server: &Server, command: &str) -> u64 {
 /// Those that hold usage.
 pub fn stored_keys(server: &Server) -> Vec<String> {
     let mut keys: Vec<String> = server.query(&["KEYS", "*"]);
-    keys.retain(|key| !key.ends_with("}:fleet"));
+    keys.retain(|key| !key.ends_with("}:fleet") && !key.ends_with("}:overrides"));
     keys.sort();
     keys
 }

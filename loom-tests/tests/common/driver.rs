@@ -11,10 +11,10 @@ use crate::model::key::KeyRef;
 use crate::model::policy::Policy;
 use crate::model::time::{MAX_TIME_MILLIS, When};
 use crate::store::calls::group::{Claim, decide_group};
-use crate::store::state::plan::{Plan, PreparedPlan};
+use crate::store::state::plan::Plan;
 use crate::store::state::receipt::{Decided, Receipt, Ticket};
 use crate::store::tables::key::{HashedKey, KeyHasher};
-use crate::store::{Budget, Limit, Override, RetryReason, Store, WhenFull, by_path};
+use crate::store::{Budget, Override, RetryReason, Store, WhenFull, by_path};
 use crate::strategies::Demand;
 
 /// How many refills of each key's quota are looked at after a race.
@@ -48,7 +48,7 @@ pub(crate) struct Driver {
     stores: Vec<Store>,
     keys: Vec<Key>,
     numbers: [u128; 5],
-    plans: Mutex<Vec<Arc<PreparedPlan>>>,
+    plans: Mutex<Vec<Arc<Plan>>>,
     reservations: Mutex<Vec<(Key, Ticket)>>,
     garbage: Mutex<Garbage>,
 }
@@ -98,23 +98,12 @@ impl Driver {
                 let decide = || self.decide::<()>(key, Demand::spend(1), When::Live);
                 return Reply::Checked(clock::later_by(after, decide).decision);
             }
-            Op::InTier(key, ref policy, at) => {
-                let (store, key) = (self.store(key), self.hashed(key));
-                let tier = store.tier(policy.clone());
-                return Reply::Checked(store.pinned(|store| {
-                    let (found, demand) = (store.find(&key), Demand::spend(1));
-                    (store
-                        .decide::<()>(&key, found, Limit::Tier(&tier), demand, When::At(at))
-                        .0)
-                        .decision
-                }));
-            }
             Op::Prepare(ref policy) => {
-                let plan = first.plan(policy.clone()).unwrap();
+                let plan = first.plan(policy.clone());
                 self.plans.lock().unwrap().push(plan);
             }
             Op::InPlan(key, at) => {
-                let plan = self.plans.lock().unwrap().last().unwrap().plan;
+                let plan = self.plans.lock().unwrap().last().unwrap().clone();
                 let decided =
                     self.decide_by::<()>(key, Some(&plan), Demand::spend(1), When::At(at));
                 return Reply::Checked(decided.decision);
@@ -223,7 +212,7 @@ impl Driver {
                     }
                 })
             });
-            decided.unwrap_or_else(|| pinned.decide(&key, found, Limit::of(plan), demand, when).0)
+            decided.unwrap_or_else(|| pinned.decide(&key, found, plan, demand, when).0)
         })
     }
 
@@ -260,7 +249,8 @@ impl Driver {
             key: self.key_ref(key),
             cost: 1,
             when: When::At(at),
-            limit: Limit::Own,
+            plan: None,
+            may_lock: true,
             is_reserved: false,
         };
         let claims: Vec<_> = keys.iter().map(claim).collect();

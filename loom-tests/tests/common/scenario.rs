@@ -61,8 +61,6 @@ pub(crate) enum Op {
     Check(Key, u32, u64),
     /// One unit on the live clock, so long after its start. From 1 ms on, upkeep is due.
     Live(Key, u64),
-    /// One unit under a policy that the request names.
-    InTier(Key, Policy, u64),
     /// Makes a plan.
     Prepare(Policy),
     /// One unit under the latest plan.

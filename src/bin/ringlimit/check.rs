@@ -23,6 +23,9 @@ pub fn describe(path: &Path, config: &Config, out: &mut impl Write) -> io::Resul
             }
         }
         writeln!(out)?;
+        for window in resource.shared_windows() {
+            writeln!(out, "    {}", printable(window.as_bytes()))?;
+        }
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ pub(crate) const MAX_VERBATIM: usize = 64;
 
 /// The digest of a long string. It must be the same in every process, so it has no secret key and
 /// needs a cryptographic hash to resist collisions.
-#[cold]
+#[inline(never)]
 pub(crate) fn string_digest(bytes: &[u8]) -> u128 {
     first_half(Sha256::digest(bytes).into())
 }

@@ -1,6 +1,8 @@
 //! What can be a key.
 
 pub(crate) mod compound;
+#[cfg(any(feature = "http", feature = "redis"))]
+pub(crate) mod label;
 pub(crate) mod owned;
 
 use std::borrow::Cow;

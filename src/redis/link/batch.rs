@@ -6,9 +6,9 @@ use redis::{Pipeline, Value};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::call::Call;
+use super::call::{Call, Request};
 use super::health::Cause;
-use crate::redis::script::{self, BatchReply, StepResult};
+use crate::redis::script::{self, BatchReply, Reply, StepResult};
 
 /// A batch with this many keys takes no more. The server does nothing else while it runs them.
 pub(super) const FULL_BATCH: usize = 64;
@@ -16,17 +16,13 @@ pub(super) const FULL_BATCH: usize = 64;
 /// The most calls in one batch. Repeated calls on one key count as one key.
 const MAX_CALLS: usize = 512;
 
-/// The error code with which the script asks for a call to be sent again with side keys. See
-/// `windows.lua`.
-pub(super) const ANOTHER_WINDOW: &str = "ANOTHERWINDOW";
-
 /// What the router has learnt about how commands must be written.
 #[derive(Clone, Copy, Default)]
 pub(super) struct CommandOptions {
     /// The keys of one run of the script must share a slot.
     pub(super) by_shard: bool,
-    /// Limiters of one name have different windows, so each key comes with its side key.
-    pub(super) with_side_keys: bool,
+    /// An `MGET` has lately met a long value, so each key is read by itself.
+    pub(super) reads_singly: bool,
 }
 
 /// Calls that the server rejected without running them, with its error.
@@ -34,6 +30,13 @@ pub(super) struct Rejected {
     pub(super) calls: Vec<Call>,
     pub(super) code: String,
     pub(super) details: String,
+}
+
+/// What replies leave for the router to do.
+#[derive(Default)]
+pub(super) struct Answered {
+    pub(super) rejections: Vec<Rejected>,
+    pub(super) met_long_value: bool,
 }
 
 pub(super) struct Batch {
@@ -64,7 +67,9 @@ impl Batch {
                 .last()
                 .is_some_and(|last| script::is_repeat(last, &call))
             {
-                keys += call.as_ref().len();
+                // Each key may come with many old names, and Lua takes only so many at once.
+                let weight = |item: &script::Item| 1 + item.layout().old.names.len() / 16;
+                keys += call.as_ref().iter().map(weight).sum::<usize>().max(1);
             }
             calls.push(call);
         }
@@ -82,11 +87,12 @@ impl Batch {
                 runs.push(0);
             }
             let with_source = run.iter().any(|call| call.needs_source);
-            pipeline.add_command(script::command(
-                run,
-                with_source,
-                command_options.with_side_keys,
-            ));
+            pipeline.add_command(match &run[0].request {
+                Request::Items(_) => {
+                    script::command(run, with_source, !command_options.reads_singly)
+                }
+                Request::Command(command) => redis::Cmd::clone(command),
+            });
             runs.push(run.len());
         }
         if calls.is_empty() {
@@ -107,26 +113,37 @@ impl Batch {
         self.calls.iter_mut().for_each(|call| call.give_up(cause));
     }
 
-    /// Answers the callers, and gives back the calls that did not run.
-    pub(super) fn answer(self, values: Vec<Value>) -> Vec<Rejected> {
-        let (mut rejections, mut calls) = (Vec::new(), self.calls.into_iter());
+    /// Answers the callers, and adds to `answered` what the router must know.
+    pub(super) fn answer(self, values: Vec<Value>, answered: &mut Answered) {
+        let mut calls = self.calls.into_iter();
         for (value, length) in values.into_iter().zip(self.runs) {
+            let is_command = calls
+                .as_slice()
+                .first()
+                .is_some_and(|call| call.as_ref().is_empty());
             let (code, details) = match &value {
                 _ if length == 0 => continue,
-                Value::BulkString(bytes) if let Some(replies) = BatchReply::new(bytes) => {
-                    answer_run(&mut calls, length, replies, &mut rejections);
+                Value::ServerError(error) => (error.code(), error.details().unwrap_or_default()),
+                _ if is_command => {
+                    calls
+                        .next()
+                        .into_iter()
+                        .zip([Reply::of_command(value)])
+                        .for_each(|(call, reply)| call.answer(reply));
                     continue;
                 }
-                Value::ServerError(error) => (error.code(), error.details().unwrap_or_default()),
+                Value::BulkString(bytes) if let Some(replies) = BatchReply::new(bytes) => {
+                    answered.met_long_value |= replies.met_long_value;
+                    answer_run(&mut calls, length, replies, &mut answered.rejections);
+                    continue;
+                }
                 _ => ("ERR", "the reply is not the script's"),
             };
-            rejections.push(Rejected::new(
-                calls.by_ref().take(length).collect(),
-                code,
-                details,
-            ));
+            let calls = calls.by_ref().take(length).collect();
+            answered
+                .rejections
+                .push(Rejected::new(calls, code, details));
         }
-        rejections
     }
 }
 
@@ -152,26 +169,24 @@ fn answer_run(
     mut replies: BatchReply<'_>,
     rejections: &mut Vec<Rejected>,
 ) {
-    let (mut failed, mut in_another_window) = (Vec::new(), Vec::new());
+    let mut failed = Vec::new();
     while let Some(step) = calls.as_slice()[..length]
         .chunk_by(script::is_repeat)
         .next()
     {
-        let (repeats, outcome) = (step.len(), replies.next(step[0].as_ref().len()));
+        let parts = step[0].as_ref().iter().map(|item| item.parts.len()).sum();
+        let (repeats, outcome) = (step.len(), replies.next(parts));
         let step = calls.by_ref().take(repeats);
         match outcome {
             StepResult::Ran(reply) => (0..)
                 .zip(step)
                 .for_each(|(nth, call)| call.answer(reply.for_repeat(nth))),
             StepResult::Failed => failed.extend(step),
-            StepResult::MetAnotherWindow => in_another_window.extend(step),
+            StepResult::Lacks(lack) => step.for_each(|call| call.send_back(lack)),
         }
         length -= repeats;
     }
     if !failed.is_empty() {
         rejections.push(Rejected::new(failed, "ERR", &replies.last_error()));
-    }
-    if !in_another_window.is_empty() {
-        rejections.push(Rejected::new(in_another_window, ANOTHER_WINDOW, ""));
     }
 }

@@ -3,11 +3,12 @@
 use std::mem;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use redis::Cmd;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::health::{Cause, Health};
-use crate::redis::script::{Item, Items, Reply};
+use crate::redis::script::{Item, Items, Lack, Reply};
 
 /// The most calls that wait for the router, and again for each server.
 pub(super) const MAX_WAITING: usize = 16_384;
@@ -19,6 +20,8 @@ pub(in crate::redis) struct Failure {
     pub(in crate::redis) cause: Cause,
     /// The channel on which a late reply may still come. `None` if the call certainly did not run.
     late: Option<Receiver>,
+    /// Set if the call did not run for lack of something that its caller can add.
+    pub(in crate::redis) returned: Option<Box<(Lack, Items)>>,
 }
 
 /// What became of a call in the end.
@@ -30,14 +33,25 @@ pub(in crate::redis) enum CallResult {
 }
 
 impl Failure {
-    fn not_run(cause: Cause) -> Self {
-        Self { cause, late: None }
+    pub(in crate::redis) fn not_run(cause: Cause) -> Self {
+        Self {
+            cause,
+            late: None,
+            returned: None,
+        }
+    }
+
+    fn late(cause: Cause, late: Receiver) -> Self {
+        let late = Some(late);
+        Self {
+            late,
+            ..Self::not_run(cause)
+        }
     }
 
     /// The router is gone with its runtime, and no late reply will come.
     fn lost() -> Self {
-        let (cause, late) = (Cause::Down, Some(oneshot::channel().1));
-        Self { cause, late }
+        Self::late(Cause::Down, oneshot::channel().1)
     }
 
     pub(in crate::redis) fn may_have_run(&self) -> bool {
@@ -93,33 +107,56 @@ impl Pending {
                 return outcome.unwrap_or_else(|_| Err(Failure::lost()));
             }
         }
-        let (cause, late) = (Cause::Late, Some(receiver));
-        health.warn(cause, "the runtime that holds the connection is blocked");
-        Err(Failure { cause, late })
+        health.warn(
+            Cause::Late,
+            "the runtime that holds the connection is blocked",
+        );
+        Err(Failure::late(Cause::Late, receiver))
     }
+}
 
-    pub(in crate::redis) async fn final_result(self) -> CallResult {
-        match self {
-            Self::Sent(receiver, _) => {
-                let (cause, late) = (Cause::Late, Some(receiver));
-                Failure { cause, late }.final_result().await
-            }
-            Self::NotSent(_) => CallResult::DidNotRun,
-        }
+/// Runs one of the store's own commands, and waits for as long as a reply can come. It waits for
+/// room in the queue too, so that a flood of calls does not keep it out.
+pub(super) async fn run_patiently<T: redis::FromRedisValue>(
+    router: mpsc::Sender<Call>,
+    shard: usize,
+    command: Cmd,
+) -> Option<T> {
+    let (call, Pending::Sent(receiver, _)) =
+        Call::new(shard, Request::Command(command.into()), None)
+    else {
+        return None;
+    };
+    router.send(call).await.ok()?;
+    // The router ends when the last sender is gone.
+    drop(router);
+    match Failure::late(Cause::Late, receiver).final_result().await {
+        CallResult::Ran(reply) => reply.parse(),
+        _ => None,
     }
+}
+
+/// What a call asks of the server.
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly all calls are of the large kind"
+)]
+pub(super) enum Request {
+    Items(Items),
+    Command(Box<Cmd>),
 }
 
 /// The router's end of a call.
 pub(super) struct Call {
     pub(super) shard: usize,
-    items: Items,
+    pub(super) request: Request,
     reply: oneshot::Sender<Result<Reply, Failure>>,
     /// Set when the router takes the call in.
     pub(super) deadline: Option<Instant>,
     /// Its caller has been told that it is late, so it is not to be sent again.
     is_late: bool,
-    /// Its Cluster slot is migrating. The keys of one script must then all be on the same node, so
-    /// it is sent in a script run of its own.
+    /// It shares no run of the script: it is a command, or its Cluster slot is migrating, when the
+    /// keys of one script must all be on the same node.
     pub(super) goes_alone: bool,
     /// The server answered `ASK`, so it must be sent after `ASKING`.
     pub(super) asks: bool,
@@ -129,15 +166,19 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(shard: usize, items: Items, max_wait: Option<Duration>) -> (Self, Pending) {
+    pub(super) fn new(
+        shard: usize,
+        request: Request,
+        max_wait: Option<Duration>,
+    ) -> (Self, Pending) {
         let (reply, receiver) = oneshot::channel();
         let call = Self {
             shard,
-            items,
+            goes_alone: matches!(request, Request::Command(_)),
+            request,
             reply,
             deadline: None,
             is_late: false,
-            goes_alone: false,
             asks: false,
             needs_source: false,
             redirections: 0,
@@ -163,18 +204,29 @@ impl Call {
         let _ = self.reply.send(Err(Failure::not_run(cause)));
     }
 
+    /// Gives the caller its items back, to add what they lack.
+    pub(super) fn send_back(self, lack: Lack) {
+        let mut failure = Failure::not_run(Cause::Refused);
+        if let Request::Items(items) = self.request {
+            failure.returned = Some((lack, items).into());
+        }
+        let _ = self.reply.send(Err(failure));
+    }
+
     /// Lets the caller go on without the reply to a call that has been sent.
     pub(super) fn give_up(&mut self, cause: Cause) {
         if !mem::replace(&mut self.is_late, true) {
             let (sender, late) = oneshot::channel();
-            let late = Some(late);
-            let _ = mem::replace(&mut self.reply, sender).send(Err(Failure { cause, late }));
+            let _ = mem::replace(&mut self.reply, sender).send(Err(Failure::late(cause, late)));
         }
     }
 }
 
 impl AsRef<[Item]> for Call {
     fn as_ref(&self) -> &[Item] {
-        &self.items
+        match &self.request {
+            Request::Items(items) => items,
+            Request::Command(_) => &[],
+        }
     }
 }

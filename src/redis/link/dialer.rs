@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use redis::{Pipeline, RedisConnectionInfo, Value};
 use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::health::Health;
+use super::sentinel::{Primaries, Sentinels, Watch};
 use super::tls::{Certificates, Tls};
 use super::topology::Topology;
 use super::url::{Address, Url, redirect_target};
@@ -50,7 +53,8 @@ pub(in crate::redis) struct Dialer {
     pub(super) seeds: Vec<Address>,
     pub(super) service: Option<String>,
     pub(super) login: RedisConnectionInfo,
-    sentinel_login: RedisConnectionInfo,
+    pub(super) sentinel_login: RedisConnectionInfo,
+    pub(super) sentinels: Sentinels,
     tls: Option<Tls>,
     pub(super) prefix: String,
     pub(super) timeout: Duration,
@@ -90,6 +94,7 @@ impl Dialer {
             }
         }
         Ok(Self {
+            sentinels: Sentinels::new(url.addresses.len()),
             seeds: url.addresses,
             service: url.service,
             login: url.login,
@@ -142,36 +147,34 @@ impl Dialer {
         if self.service.is_none() {
             return self.in_time(self.handshake(address.clone(), shard)).await;
         }
-        let mut causes = Vec::new();
-        for sentinel in &self.seeds {
-            // A Sentinel that is cut off from the others may name a primary that is gone.
-            let cause = match self.ask_sentinel(sentinel).await {
-                Ok(primary) => match self.in_time(self.handshake(primary.clone(), shard)).await {
-                    Ok(dialed) => return Ok(dialed),
-                    Err(cause) => format!("its primary {primary}: {cause}"),
-                },
-                Err(cause) => cause,
+        // All are asked at once, so that a silent one holds nothing up. The router keeps asking them.
+        let ask = async |index| Watch::new(index).ask(self).await;
+        let (mut answers, mut causes) = (
+            FuturesUnordered::from_iter((0..self.seeds.len()).map(ask)),
+            Vec::new(),
+        );
+        let mut tried = Vec::new();
+        loop {
+            let Primaries::Named(named) = self.sentinels.primaries() else {
+                return Err("a failover is under way".to_owned());
             };
-            causes.push(format!("Sentinel {sentinel}: {cause}"));
-        }
-        Err(causes.join("; "))
-    }
-
-    pub(super) async fn ask_sentinel(&self, sentinel: &Address) -> Result<Address, String> {
-        let service = self.service.as_deref().unwrap_or_default();
-        self.in_time(async {
-            let mut connection = self.open(sentinel, &self.sentinel_login).await?;
-            let mut question = Pipeline::new();
-            question
-                .cmd("SENTINEL")
-                .arg(("GET-MASTER-ADDR-BY-NAME", service));
-            let reply = ask(&mut connection, question).await?.swap_remove(0);
-            match redis::from_redis_value(succeeded(reply)?) {
-                Ok(Some((host, port))) => Ok(Address::Tcp(host, port)),
-                _ => Err(format!("it knows no service {service:?}")),
+            // A Sentinel that is cut off from the others may name a primary that is gone.
+            for primary in named {
+                if !tried.contains(&primary) {
+                    match self.in_time(self.handshake(primary.clone(), shard)).await {
+                        Ok(dialed) => return Ok(dialed),
+                        Err(cause) => {
+                            causes.push(format!("the Sentinels' primary {primary}: {cause}"))
+                        }
+                    }
+                    tried.push(primary);
+                }
             }
-        })
-        .await
+            match answers.next().await {
+                Some(answer) => causes.extend(answer.err()),
+                None => return Err(causes.join("; ")),
+            }
+        }
     }
 
     async fn dial_any_seed(&self) -> Result<Dialed, Error> {
@@ -199,12 +202,9 @@ impl Dialer {
         let mut connection = self.open(&address, &self.login).await?;
         // Start with a `PING`. A server that wants a password answers that with a clear error, but
         // may close the connection on a long command.
-        let (mut ping, started) = (Pipeline::new(), Instant::now());
-        ping.cmd("PING");
-        succeeded(ask(&mut connection, ping).await?.swap_remove(0))?;
-        let round_trip = started.elapsed();
+        let round_trip = ping(&mut connection).await?;
 
-        let (mut commands, key) = (Pipeline::new(), own_key(&self.prefix, shard, "probe"));
+        let (mut commands, key) = (Pipeline::new(), own_key(&self.prefix, "v2", shard, "probe"));
         commands.cmd("CLUSTER").arg("SLOTS");
         commands
             .add_command(script::load(&key))
@@ -236,9 +236,21 @@ impl Dialer {
         dialed: &mut Dialed,
         shards: &[usize],
     ) -> Result<Vec<(Address, usize)>, String> {
+        // One slow answer may be this process's own fault.
+        for _ in 0..3 {
+            if dialed.round_trip > self.timeout {
+                dialed.round_trip = dialed.round_trip.min(ping(&mut dialed.connection).await?);
+            }
+        }
+        if dialed.round_trip > self.timeout {
+            let (took, timeout) = (dialed.round_trip.as_millis(), self.timeout);
+            return Err(format!(
+                "a round trip takes {took} ms, so no call would be answered within the timeout of {timeout:?}: raise the timeout"
+            ));
+        }
         let mut probes = Pipeline::new();
         for &shard in shards {
-            probes.add_command(script::probe(&own_key(&self.prefix, shard, "probe")));
+            probes.add_command(script::probe(&own_key(&self.prefix, "v2", shard, "probe")));
         }
         let mut elsewhere = Vec::new();
         for (reply, &shard) in ask(&mut dialed.connection, probes)
@@ -263,7 +275,7 @@ impl Dialer {
         Ok(elsewhere)
     }
 
-    async fn open(
+    pub(super) async fn open(
         &self,
         address: &Address,
         login: &RedisConnectionInfo,
@@ -272,20 +284,34 @@ impl Dialer {
         connection.map_err(|cause| cause.to_string())
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    pub(super) async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
         let timeout = self.handshake_timeout();
         let outcome = tokio::time::timeout(timeout, work).await;
         outcome.unwrap_or_else(|_| Err(format!("no answer in {timeout:?}")))
     }
 }
 
+/// The time of a round trip.
+async fn ping(connection: &mut Connection) -> Result<Duration, String> {
+    let (mut ping, started) = (Pipeline::new(), Instant::now());
+    ping.cmd("PING");
+    succeeded(ask(connection, ping).await?.swap_remove(0))?;
+    Ok(started.elapsed())
+}
+
 /// One value for each command.
-async fn ask(connection: &mut Connection, commands: Pipeline) -> Result<Vec<Value>, String> {
+pub(super) async fn ask(
+    connection: &mut Connection,
+    commands: Pipeline,
+) -> Result<Vec<Value>, String> {
     (connection.ask(commands).await).map_err(|cause| cause.to_string())
 }
 
 /// A server's error as its code and its details.
-fn succeeded(reply: Value) -> Result<Value, String> {
+pub(super) fn succeeded(reply: Value) -> Result<Value, String> {
     match reply {
         Value::ServerError(error) => Err(format!(
             "{} {}",

@@ -3,17 +3,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use smallvec::smallvec;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
-use super::call::{Call, CallResult};
+use super::call::{Call, run_patiently};
 use crate::redis::keys::own_key;
-use crate::redis::script::{Action, Instruction, Item};
+use crate::redis::script;
 
 /// The pause between announcements is a millisecond for each store, so that a large fleet costs the
 /// server no more than a small one, within these bounds. `fleet.lua` counts them over two seconds.
@@ -28,7 +27,10 @@ const REMEMBERED: usize = 50;
 const SHARD: usize = 0;
 
 pub(super) struct Fleet {
-    key: Vec<u8>,
+    /// The count of this version's stores, and that of version 1.
+    keys: [Vec<u8>; 2],
+    /// For how many milliseconds no store has written version 1, as far as the count shows.
+    pub(super) alone_for: AtomicU64,
     least: u32,
     counted: AtomicU32,
     has_count: Notify,
@@ -37,7 +39,8 @@ pub(super) struct Fleet {
 impl Fleet {
     pub(super) fn new(prefix: &str, least: u32) -> Self {
         Self {
-            key: own_key(prefix, SHARD, "fleet"),
+            keys: ["v2", "v1"].map(|version| own_key(prefix, version, SHARD, "fleet")),
+            alone_for: AtomicU64::new(0),
             least,
             counted: AtomicU32::new(0),
             has_count: Notify::new(),
@@ -61,25 +64,17 @@ impl Fleet {
     pub(super) async fn announce(self: Arc<Self>, router: mpsc::WeakSender<Call>) {
         let mut counts = VecDeque::from([self.counted.load(Relaxed)]);
         // The last period in which the server has counted this store.
-        let mut period = 0;
+        let (mut period, mut keys) = (0_u64, 2);
         while let Some(calls) = router.upgrade() {
-            let instruction = Instruction {
-                action: Action::Announce,
-                bound: period,
-                ..Instruction::default()
-            };
-            let item = Item::without_rules(self.key.clone(), instruction);
-            let (call, pending) = Call::new(SHARD, smallvec![item], None);
-            // Wait for room in the queue instead of failing, so that a flood of calls does not hide
-            // this store from the others.
-            if calls.send(call).await.is_err() {
-                return;
-            }
-            drop(calls);
-            if let CallResult::Ran(reply) = pending.final_result().await {
-                period = reply.reports[0].at;
+            let command = script::fleet(&self.keys[..keys]).arg(period).take();
+            let reply = run_patiently::<(u32, u64, u64)>(calls, SHARD, command).await;
+            // A migrating slot takes no call on a key that does not exist, as the old count may not.
+            keys = if reply.is_none() && keys == 2 { 1 } else { 2 };
+            if let Some((count, counted_in, alone_for)) = reply {
+                period = counted_in;
+                self.alone_for.store(alone_for, Relaxed);
                 counts.truncate(REMEMBERED - 1);
-                counts.push_front(reply.reports[0].used.try_into().unwrap_or(u32::MAX));
+                counts.push_front(count);
                 (self.counted).store(counts.iter().copied().max().unwrap_or(0), Relaxed);
                 self.has_count.notify_one();
             }

@@ -16,7 +16,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::batch::{CommandOptions, FULL_BATCH, Rejected};
+use super::batch::{Answered, CommandOptions, FULL_BATCH};
 use super::batch_connection::BatchConnection;
 use super::call::{Call, MAX_WAITING};
 use super::dialer::{Dialed, Dialer};
@@ -56,7 +56,7 @@ enum State {
 
 pub(super) enum Event {
     Connected(Option<Topology>),
-    Rejected(Vec<Rejected>),
+    Answered(Answered),
     Failed,
 }
 
@@ -259,13 +259,13 @@ impl Node {
         };
         let (is_idle, age) = (connection.is_empty(), connection.opened_at.elapsed());
 
-        let mut rejections = Vec::new();
+        let mut left = Answered::default();
         for (batch, values) in answered {
             let took = batch.sent_at.elapsed();
             self.dialer.health.count_round_trip(took);
             let late_since = self.late_since.unwrap_or(batch.sent_at + took);
             self.late_since = (took > self.dialer.timeout).then_some(late_since);
-            rejections.extend(batch.answer(values));
+            batch.answer(values, &mut left);
         }
         let is_too_slow = self
             .late_since
@@ -275,20 +275,19 @@ impl Node {
             Some(_) if is_idle => self.redial(MIN_PAUSE.saturating_sub(age)),
             Some(cause) => drop(self.fail(cause)),
             None if is_too_slow => drop(self.fail("every reply is late")),
-            None if rejections.is_empty() => return Poll::Pending,
+            None if left.rejections.is_empty() && !left.met_long_value => return Poll::Pending,
             None => {}
         }
-        Poll::Ready(Event::Rejected(rejections))
+        Poll::Ready(Event::Answered(left))
     }
 
     fn poll_lingering(&mut self, cx: &mut Context<'_>) {
         while let Some((connection, until)) = &mut self.lingering {
             match connection.poll(cx) {
                 Poll::Ready(Ok((batch, values))) => {
-                    let not_run = batch
-                        .answer(values)
-                        .into_iter()
-                        .flat_map(|rejected| rejected.calls);
+                    let mut left = Answered::default();
+                    batch.answer(values, &mut left);
+                    let not_run = (left.rejections.into_iter()).flat_map(|rejected| rejected.calls);
                     not_run.for_each(|call| call.fail(Cause::Down));
                 }
                 Poll::Pending if !connection.is_empty() && until.poll_unpin(cx).is_pending() => {

@@ -3,7 +3,6 @@
 //! A call is sent again only after a reply which proves that it did not run.
 
 use std::future::poll_fn;
-use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,14 +15,16 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::batch::{ANOTHER_WINDOW, CommandOptions, Rejected};
+use super::batch::{CommandOptions, Rejected};
 use super::call::Call;
 use super::dialer::{Dialer, Primary, is_not_primary};
 use super::health::Cause;
 use super::node::{Event, Node};
+use super::sentinel::{Primaries, Watch};
 use super::topology::Topology;
 use super::url::{Address, redirect_target};
 use crate::redis::keys::SHARDS;
+use crate::redis::script::{Introduction, Lack};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -36,17 +37,26 @@ const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 /// Nodes that disagree could pass a call back and forth until its deadline.
 const MAX_REDIRECTIONS: u8 = 16;
 
-/// Side keys go with every call for this long after one call has needed them.
-const SIDE_KEYS_FOR: Duration = Duration::from_secs(600);
+/// Keys are read singly for this long after an `MGET` has met a long value.
+const SINGLY_FOR: Duration = Duration::from_secs(600);
 
 const CALLS_PER_TURN: usize = 256;
 
 enum Job {
     Tick,
     Refreshed(Option<Topology>),
-    /// What a Sentinel says is the primary, if it answered.
-    AskedSentinel(Option<Address>),
+    /// A Sentinel has answered, or has failed to.
+    Asked(Box<Watch>),
     Retry(Vec<Call>),
+}
+
+/// What callers know of the servers, with a bit for each shard.
+#[derive(Default)]
+pub(super) struct Shards {
+    /// The breaker: those whose server is down.
+    pub(super) down: AtomicU64,
+    /// The first of each server.
+    pub(super) firsts: AtomicU64,
 }
 
 pub(super) struct Router {
@@ -56,10 +66,9 @@ pub(super) struct Router {
     nodes: Vec<Node>,
     /// For each shard, its place in `nodes`.
     owners: [usize; SHARDS],
-    /// A bit for each shard whose node is down.
-    down: Arc<AtomicU64>,
+    shards: Arc<Shards>,
     command_options: CommandOptions,
-    side_keys_until: Instant,
+    singly_until: Instant,
     /// The nodes to ask for the topology, in turn.
     members: Vec<Address>,
     refreshes: usize,
@@ -71,7 +80,7 @@ impl Router {
     pub(super) fn new(
         dialer: Arc<Dialer>,
         calls: mpsc::Receiver<Call>,
-        down: Arc<AtomicU64>,
+        shards: Arc<Shards>,
         primaries: Vec<Primary>,
     ) -> Self {
         let (mut nodes, mut owners) = (Vec::new(), [0; SHARDS]);
@@ -94,9 +103,9 @@ impl Router {
             calls,
             received: Vec::new(),
             owners,
-            down,
+            shards,
             command_options,
-            side_keys_until: Instant::now(),
+            singly_until: Instant::now(),
             refreshes: 0,
             is_refreshing: false,
             jobs: FuturesUnordered::new(),
@@ -106,6 +115,14 @@ impl Router {
     /// Runs until the last limiter is gone.
     pub(super) async fn run(mut self) {
         self.after(TICK, Job::Tick);
+        for index in 0..self
+            .dialer
+            .service
+            .as_ref()
+            .map_or(0, |_| self.dialer.seeds.len())
+        {
+            self.ask_sentinel(Watch::new(index).into());
+        }
         poll_fn(|cx| self.poll(cx)).await;
     }
 
@@ -127,9 +144,12 @@ impl Router {
                 while let Poll::Ready(event) = self.nodes[node].poll(cx, self.command_options) {
                     progressed = true;
                     match event {
-                        Event::Rejected(rejections) => {
-                            rejections
-                                .into_iter()
+                        Event::Answered(answered) => {
+                            if answered.met_long_value {
+                                (self.command_options.reads_singly, self.singly_until) =
+                                    (true, Instant::now() + SINGLY_FOR);
+                            }
+                            (answered.rejections.into_iter())
                                 .for_each(|rejected| self.follow(node, rejected));
                             self.apply_topology(None);
                         }
@@ -151,7 +171,7 @@ impl Router {
                         self.is_refreshing = false;
                         self.apply_topology(topology);
                     }
-                    Job::AskedSentinel(primary) => self.follow_sentinel(primary),
+                    Job::Asked(watch) => self.follow_sentinels(watch),
                 }
             }
             if !progressed {
@@ -182,7 +202,12 @@ impl Router {
             // A migration may outlast the call's deadline. Fail the call just before that, so that
             // the log can name the cause.
             let is_stuck = code == "TRYAGAIN" && call.is_overdue(now + 2 * MIGRATION_PAUSE);
-            if is_stuck || call.redirections > MAX_REDIRECTIONS {
+            let has_old_names =
+                (call.as_ref().iter()).any(|item| item.introduction == Introduction::OldNames);
+            if code == "TRYAGAIN" && was_alone && has_old_names {
+                // Old names mostly do not exist, so they would hold it up for the whole migration.
+                call.send_back(Lack::Seeds);
+            } else if is_stuck || call.redirections > MAX_REDIRECTIONS {
                 (self.nodes[node]).warn(Cause::Refused, format_args!("{code} {details}"));
                 call.fail(Cause::Refused);
             } else if call.is_abandoned() {
@@ -215,11 +240,6 @@ impl Router {
             }
             ("CROSSSLOT", _) => {
                 self.command_options.by_shard = true;
-                self.route(calls);
-            }
-            (ANOTHER_WINDOW, _) => {
-                (self.command_options.with_side_keys, self.side_keys_until) =
-                    (true, now + SIDE_KEYS_FOR);
                 self.route(calls);
             }
             _ if is_not_primary(&error()) => {
@@ -255,7 +275,12 @@ impl Router {
         }
         let is_down = |shard: &usize| self.nodes[self.owners[*shard]].is_down();
         let down = (0..SHARDS).filter(is_down).map(|shard| 1 << shard).sum();
-        self.down.store(down, Relaxed);
+        self.shards.down.store(down, Relaxed);
+        let is_first = |shard: &usize| !self.owners[..*shard].contains(&self.owners[*shard]);
+        (self.shards.firsts).store(
+            (0..SHARDS).filter(is_first).map(|shard| 1 << shard).sum(),
+            Relaxed,
+        );
         if down != 0 {
             self.refresh_topology();
         }
@@ -279,28 +304,32 @@ impl Router {
         self.jobs.push(refresh.boxed());
     }
 
-    /// After a failover the old primary may take writes for some seconds more, which are then lost.
-    /// So a Sentinel is asked at each tick, and the next one if that does not answer.
-    fn ask_sentinel(&mut self) {
-        if self.dialer.service.is_some() && !mem::replace(&mut self.is_refreshing, true) {
-            let (dialer, turn) = (Arc::clone(&self.dialer), self.refreshes);
-            let question = async move {
-                let sentinel = &dialer.seeds[turn % dialer.seeds.len()];
-                Job::AskedSentinel(dialer.ask_sentinel(sentinel).await.ok())
-            };
-            self.jobs.push(question.boxed());
-        }
+    fn ask_sentinel(&mut self, mut watch: Box<Watch>) {
+        let dialer = Arc::clone(&self.dialer);
+        let question = async move {
+            watch.ask_again(&dialer).await;
+            Job::Asked(watch)
+        };
+        self.jobs.push(question.boxed());
     }
 
-    fn follow_sentinel(&mut self, primary: Option<Address>) {
-        self.is_refreshing = false;
+    /// From the promotion of a replica on, what the old primary takes is lost. So it counts as down
+    /// from the start of a failover, and what is admitted meanwhile is written to the new one.
+    fn follow_sentinels(&mut self, watch: Box<Watch>) {
         let node = &mut self.nodes[0];
-        if primary.as_ref() != Some(&node.address) {
-            self.refreshes = self.refreshes.wrapping_add(1);
-            if primary.is_some() && node.is_up() {
+        match self.dialer.sentinels.primaries() {
+            Primaries::Changing if node.is_up() => drop(node.fail("a failover is under way")),
+            Primaries::Named(named)
+                if !named.is_empty()
+                    && !named.contains(&node.address)
+                    && (node.is_up() || watch.has_news) =>
+            {
                 node.redial(Duration::ZERO);
             }
+            _ => {}
         }
+        self.apply_topology(None);
+        self.ask_sentinel(watch);
     }
 
     fn node_at(&mut self, address: Address, shard: usize) -> usize {
@@ -312,8 +341,7 @@ impl Router {
         })
     }
 
-    /// Runs once a second. It drops idle nodes that hold no shard, and asks a Sentinel for the
-    /// primary.
+    /// Runs once a second, and drops idle nodes that hold no shard.
     fn tick(&mut self) {
         for node in (0..self.nodes.len()).rev() {
             if self.nodes[node].tick() && !self.owners.contains(&node) {
@@ -321,8 +349,7 @@ impl Router {
                 (self.owners.iter_mut()).for_each(|owner| *owner -= usize::from(*owner > node));
             }
         }
-        self.command_options.with_side_keys &= Instant::now() < self.side_keys_until;
-        self.ask_sentinel();
+        self.command_options.reads_singly &= Instant::now() < self.singly_until;
         self.after(TICK, Job::Tick);
     }
 

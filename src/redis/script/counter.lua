@@ -1,8 +1,9 @@
 -- The fixed window and the token bucket. See strategies/counter.rs for the rules.
 
--- The time of the newest charge, the usage then, the policy's span and per_milli, the lineage.
-local TALLY = '<I6I7I7I7I4'
-local TALLY_BYTES = 31
+-- The section's length, the time of the newest charge, the usage then, the policy's span and
+-- per_milli, and the lineage.
+local TALLY, TALLY_BYTES = '<HI6I7I7I7I4', 33
+local EMPTY_TALLY = pack(TALLY, TALLY_BYTES, 0, 0, 0, 0, 0)
 local MAX_EXACT = 2 ^ 53 - 1
 
 ---How much of `used` at `at` still counts at the start of millisecond `now`.
@@ -41,120 +42,56 @@ local function rescale(a, b, c)
   return min(rest > 0 and whole + 1 or whole, MAX_EXACT)
 end
 
----@param at integer
----@param used integer
----@param span integer
----@param per_milli integer
----@return integer
-local function tally_ends_at(at, used, span, per_milli)
-  return per_milli == 0 and at - at % span + span or at + math.ceil(used / per_milli)
-end
-
----The pace of a stored tally. That of a calendar window is its end, so that of two such windows
----the one that ends later counts as the longer.
----@param rules Rules
----@param at integer
----@param span integer
----@param per_milli integer
----@return number
-local function tally_pace(rules, at, span, per_milli)
-  if not rules.starts_at then return span / max(per_milli, 1) end
-  -- A late request finds a later window of its own calendar.
-  if at >= rules.span then return rules.span end
-  -- Of two windows that end together, the one that began earlier is the longer.
-  return at < rules.starts_at and span + 1 or span
-end
-
----@param key string
----@param rules Rules
----@param at integer
----@param used integer
----@param lineage integer
-local function store_tally(key, rules, at, used, lineage)
-  local span, per_milli = rules.span, rules.per_milli
-  local ends_at = tally_ends_at(at, used, span, per_milli)
-  call('SET', key, pack(TALLY, at, used, span, per_milli, lineage), 'PX', lifetime(rules, ends_at))
-end
-
----Reads a tally, and carries it over if another policy wrote it.
----@param key string
----@param value string|false|nil the key's value, if it has been read
----@param rules Rules
----@param action Action
----@return integer at, integer used, integer lineage, Rules rules those that hold at `at`
-local function open_tally(key, value, rules, action)
-  value = value or call('GET', key)
-  if not value then return 0, 0, 0, rules end
-  if #value ~= TALLY_BYTES then error('a key holds a value that is not a tally', 0) end
-  local at, used, span, per_milli, lineage = unpack(TALLY, value)
-  if rules.starts_at and at >= rules.span and span > at then
+---@type Decide
+local function decide_tally(value, position, rules, action, cost, need, mark, repeats)
+  local _, at, owing, stored_span, stored_per_milli, owner, after = unpack(TALLY, value, position)
+  local now, span, per_milli, is_changed = rules.now, rules.span, rules.per_milli, false
+  if stored_span == 0 then
+    -- The meter has no usage yet.
+  elseif rules.starts_at and at >= span and stored_span > at then
     -- A late request is decided in the key's own calendar window.
-    rules = setmetatable({ span = span }, { __index = rules })
+    span = stored_span
   elseif rules.starts_at and max(at, rules.since) < rules.starts_at then
-    require_side_key(rules, tally_pace(rules, at, span, per_milli))
-    return 0, 0, 0, rules
-  elseif span ~= rules.span or per_milli ~= rules.per_milli then
-    require_side_key(rules, tally_pace(rules, at, span, per_milli))
-    local changed_at = max(at, rules.since)
-    at, used = changed_at, still_counts(used, at, changed_at, span, per_milli)
-    if per_milli ~= 0 then
+    at, owing, owner = 0, 0, 0
+  elseif stored_span ~= span or stored_per_milli ~= per_milli then
+    -- A bucket that has plans refills only at a request, and then at the rate of that one's plan.
+    local changed_at = per_milli ~= 0 and rules.has_plans and at or max(at, rules.since)
+    at, owing = changed_at, still_counts(owing, at, changed_at, stored_span, stored_per_milli)
+    if stored_per_milli ~= 0 then
       -- A fast bucket is measured finer here, but a carried debt is rounded as in process.
       local step = rules.per_nano == 0 and 1 or 1e6
-      used = min(rescale(used, rules.span / step, span) * step, MAX_EXACT)
+      owing = min(rescale(owing, span / step, stored_span) * step, MAX_EXACT)
     end
-    if action ~= PEEK then store_tally(key, rules, at, used, lineage) end
+    is_changed = action ~= PEEK
   end
-  return at, used, lineage, rules
-end
 
----@param key string
----@param value string|false|nil the key's value, if it has been read
----@param rules Rules
----@param action Action
----@param cost integer
----@param need integer the units that must be free
----@param mark integer the lineage to give usage that has none
----@param repeats integer how many calls ask this; if more than one, each costs 1
----@return integer passed, integer lineage, integer used, integer at, integer unused
-local function decide_tally(key, value, rules, action, cost, need, mark, repeats)
-  local at, used, lineage, rules = open_tally(key, value, rules, action)
-  local now, per_milli = rules.now, rules.per_milli
-  local per_unit = per_milli == 0 and 1 or rules.span
+  local per_unit = per_milli == 0 and 1 or span
   local this_milli = now >= at and rules.nanos * rules.per_nano or 0
-  local owed = still_counts(used, at, now, rules.span, per_milli) - this_milli
-  -- Once nothing counts in a window, no earlier reservation has anything to get back.
-  if owed <= 0 then owed, lineage = 0, per_milli == 0 and 0 or lineage end
-
-  local room = rules.capacity - owed
-  local passed = (need == 0 or need * per_unit <= room) and 1 or 0
-  if passed == 1 and action == CHARGE then
-    if repeats > 1 then
-      passed = min(repeats, (room - math.fmod(room, per_unit)) / per_unit)
-      cost = passed
+  local owed = still_counts(owing, at, now, span, per_milli) - this_milli
+  local passed, reported, reported_at, room = 1, owing, at, rules.capacity - max(owed, 0)
+  room = (room - math.fmod(room, per_unit)) / per_unit
+  if action == REFUND then
+    -- A matching lineage proves that the charge belongs to this window. Without a lineage, the time
+    -- of the charge has to.
+    local latest_at = max(now, at)
+    local is_over = per_milli == 0 and mark == 0 and need < (rules.starts_at or latest_at - latest_at % span)
+    reported = owner == mark and not is_over and max(min(cost, owed), 0) or 0
+    owing, is_changed = owing - reported, is_changed or reported > 0
+  else
+    -- Once nothing counts in a window, no earlier reservation has anything to get back.
+    if owed <= 0 then owed, owner = 0, per_milli == 0 and 0 or owner end
+    passed = (need == 0 or need <= room) and 1 or 0
+    if passed == 1 and action == CHARGE and cost > 0 then
+      if repeats > 1 then
+        passed = min(repeats, room)
+        cost = passed
+      end
+      if owner == 0 then owner = mark end
+      at, owing, is_changed = now > at and now or at, min(owed + cost * per_unit + this_milli, MAX_EXACT), true
     end
-    if lineage == 0 then lineage = mark end
-    local owes = min(owed + cost * per_unit + this_milli, MAX_EXACT)
-    store_tally(key, rules, now > at and now or at, owes, lineage)
   end
-  return passed, lineage, used, at, 0
+  local section = is_changed and pack(TALLY, TALLY_BYTES, at, owing, span, per_milli, owner) or nil
+  local ends_at = per_milli == 0 and at - at % span + span or at + math.ceil(owing / rules.slowest)
+  return section, after, ends_at, passed, owner, reported, reported_at, 0, room
 end
 
----@param key string
----@param rules Rules
----@param wanted integer in the tally's measure, as is the result
----@param charged_at integer
----@param mark integer the lineage that the request went into
----@return integer
-local function refund_tally(key, rules, wanted, charged_at, mark)
-  local at, used, lineage, rules = open_tally(key, nil, rules, REFUND)
-  if lineage ~= mark then return 0 end
-  local now, span, per_milli = max(rules.now, at), rules.span, rules.per_milli
-  local this_milli = rules.now >= at and rules.nanos * rules.per_nano or 0
-  local returned = min(wanted, still_counts(used, at, now, span, per_milli) - this_milli)
-  -- A matching lineage proves that the charge belongs to this window. Without a lineage, the time
-  -- of the charge has to.
-  if per_milli == 0 and mark == 0 and charged_at < (rules.starts_at or now - now % span) then return 0 end
-  if returned <= 0 then return 0 end
-  store_tally(key, rules, at, used - returned, lineage)
-  return returned
-end

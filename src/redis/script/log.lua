@@ -1,291 +1,300 @@
--- The sliding log. See strategies/sliding_log.rs for the rules, and docs/redis.md for the bytes.
+-- The sliding log. See strategies/sliding_log.rs for the rules.
 --
--- An entry is a time and a running total of cost, each cut to its low bytes. The first page of
--- the value holds the header, the oldest entries (the head) and the newest (the tail). The rest
--- (the body) lies past that page and moves half a page at a time. So a decision reads one page
--- and writes one page, however long the log is.
+-- An entry is the low bytes of a time, and the cost charged in that millisecond. A *run* is entries
+-- of one form, oldest first, with a time that none of them is after or a whole window before.
+--
+-- A short log is one run, its *tail*. A long log also has a *body*: a tree of older runs, and a
+-- *head*, which is a copy of what is left of the oldest run that still counts. The tail and the head
+-- lie in the front, so most decisions read no page.
 
--- The shape (the window and the widths of an entry), the latest time, the lineage and the base.
-local HEADER, HEADER_BYTES = '<I6I6I4I4', 20
--- Only a long log has these: entries on the page and in the head, and the ends of the body.
-local EXTENT, LONG_HEADER, LONG_HEADER_BYTES = '<BBI4I4', '<I6I6I4I4BBI4I4', 30
-local PAGE_BYTES, PAGE_END = 192, '191'
-local ROOM = PAGE_BYTES - LONG_HEADER_BYTES
+---@class Body: Tree
+---@field passed integer
+---@field head string
+---@field head_at integer
+---@field head_form Form
 
--- The log that is open. These are upvalues so that a decision builds no table.
-local log_key, page, start, latest, lineage, base, count, in_head, in_body, body_from, body_to
-local shape, window, time_bytes, total_bytes, entry_format, width, time_span, total_span
--- A whole short log: the header, the entries that are kept, and one more.
-local short_format
+-- The log that is open. These are upvalues so that a decision on a short log builds no table. Its
+-- tail lies in `bytes`, from the position `from` up to but not including `to`.
+local window, latest, used, lineage, bytes, from, to
+---@type Form, Body?
+local form, body
 
----@param new_shape integer
-local function use_shape(new_shape)
-  local for_time, for_total = floor(new_shape / 8) % 8, new_shape % 8
-  if for_time < 1 or for_time > 5 or for_total < 1 or for_total > 4 then
-    error('a key holds a value that is not a log', 0)
+---Goes through a run to the first entry that is after `cutoff`, or that takes the units past `units`.
+---@param run string
+---@param position integer
+---@param stop integer
+---@param run_form Form
+---@param run_at integer
+---@param cutoff number
+---@param units number
+---@return integer position, integer before the units of the earlier entries, integer? time
+local function scan(run, position, stop, run_form, run_at, cutoff, units)
+  local before = 0
+  while position < stop do
+    local time, cost, after = unpack(run_form.entry, run, position)
+    time = run_at - (run_at - time) % run_form.time_span
+    if time > cutoff or before + cost > units then return position, before, time end
+    position, before = after, before + cost
   end
-  shape, window, time_bytes, total_bytes = new_shape, floor(new_shape / 64), for_time, for_total
-  width, time_span, total_span = for_time + for_total, 256 ^ for_time, 256 ^ for_total
-  entry_format = string.format('<I%dI%d', for_time, for_total)
-  short_format = HEADER .. 'c0' .. sub(entry_format, 2)
+  return position, before
 end
 
----An entry's time, and the cost of all entries up to it.
----@param index integer from 1
----@return integer time, integer total
-local function entry(index)
-  local bytes, position = page, 1
-  if index <= in_head then
-    position = start + 1 + (index - 1) * width
-  elseif index > in_head + in_body then
-    position = start + 1 + (index - in_body - 1) * width
-  else
-    local offset = body_from + (index - in_head - 1) * width
-    bytes = call('GETRANGE', log_key, text(offset), text(offset + width - 1))
-  end
-  local time, total = unpack(entry_format, bytes, position)
-  return latest - (latest - time) % time_span, (total - base) % total_span
+---@param leaf integer
+---@return string run, Form form
+local function read_leaf(leaf)
+  local content = read_page(leaf, LEAF_ROOM)
+  return sub(content, 2), forms[string.byte(content)]
 end
 
----Finds the first entry from `low` on whose time, or total, is above `bound`. The cost grows with
----the logarithm of the distance.
----@param low integer
----@param bound integer
----@param by_total boolean
----@param passed integer the total before `low`
----@return integer index, integer time, integer passed the total before that entry
-local function seek(low, bound, by_total, passed)
-  local high, probe, stride, found_at = count + 1, low, 0, 0
-  while low < high do
-    local time, total = entry(probe)
-    if (by_total and total or time) > bound then
-      high, found_at = probe, time
-    else
-      low, passed = probe + 1, total
+local NEVER = math.huge
+
+---Drops the body's entries up to `cutoff`.
+---@param cutoff integer
+---@return integer? oldest the time of the oldest that is left
+local function expire_body(cutoff)
+  while true do
+    local position, dropped, oldest = scan(body.head, 1, #body.head + 1, body.head_form, body.head_at, cutoff, NEVER)
+    if dropped ~= 0 then body.head, used = sub(body.head, position), used - dropped end
+    if oldest or body.newest <= body.head_at then return oldest end
+
+    local before, leaf, units, newest = find_leaf(body, max(cutoff, body.head_at), NEVER)
+    -- Refunds may have emptied any number of leaves.
+    if units == 0 then before, leaf, units, newest = find_leaf(body, NEVER, before) end
+    used, body.passed, body.head_at = used - (before - body.passed), before + (units or 0), newest or body.newest
+    if leaf then body.head, body.head_form = read_leaf(leaf) end
+  end
+end
+
+---Drops the entries up to `cutoff`.
+---@param cutoff integer
+---@return integer? oldest the time of the oldest that is left
+local function expire(cutoff)
+  local oldest, dropped = body and expire_body(cutoff), 0
+  if oldest then return oldest end
+  from, dropped, oldest = scan(bytes, from, to, form, latest, cutoff, NEVER)
+  used = used - dropped
+  return oldest
+end
+
+---The time of the entry that has so many units before it.
+---@param units integer
+---@return integer
+local function time_of_unit(units)
+  local run, position, stop, run_form, run_at = bytes, from, to, form, latest
+  if body then
+    local _, in_head, time = scan(body.head, 1, #body.head + 1, body.head_form, body.head_at, NEVER, units)
+    if time then return time end
+    local before, leaf, _, newest = find_leaf(body, NEVER, body.passed + units - in_head)
+    units = units - in_head - (before - body.passed)
+    if leaf then
+      run, run_form = read_leaf(leaf)
+      position, stop, run_at = 1, #run + 1, newest
     end
-    local half = (high - low - (high - low) % 2) / 2
-    probe, stride = low + (stride < half and stride or half), stride * 2 + 1
   end
-  return low, found_at, passed
+  return select(3, scan(run, position, stop, run_form, run_at, NEVER, units)) or error(UNREADABLE, 0)
 end
 
----The bytes of a run of entries.
----@param first integer
----@param last integer
----@return string
-local function slice(first, last)
-  if in_body == 0 or last <= in_head then
-    return sub(page, start + 1 + (first - 1) * width, start + last * width)
-  end
-  local bytes = sub(page, start + 1 + (first - 1) * width, start + in_head * width)
-  local from, to = max(first - in_head - 1, 0) * width, min(last - in_head, in_body) * width
-  if from < to then
-    bytes = bytes .. call('GETRANGE', log_key, text(body_from + from), text(body_from + to - 1))
-  end
-  local skipped, through = max(first - in_body - 1, in_head), max(last - in_body, 0)
-  return bytes .. sub(page, start + 1 + skipped * width, start + through * width)
-end
-
----Replaces the whole value.
----@param rules Rules
----@param entries string
----@param renews boolean whether the time to live needs renewing
----@param added integer? the running total of one more entry, whose time is `latest`
-local function store_log(rules, entries, renews, added)
-  local value
-  if #entries + (added and width or 0) <= ROOM then
-    -- Pack the whole value in one call, because making a string is one of the slowest things that
-    -- Lua does.
-    value = added and pack(short_format, shape, latest, lineage, base, entries, latest, added)
-      or pack(HEADER, shape, latest, lineage, base) .. entries
-  else
-    if added then entries = entries .. pack(entry_format, latest, added) end
-    local head = floor(ROOM / width / 2)
-    local body = sub(entries, head * width + 1, -width - 1)
-    value = pack(LONG_HEADER, shape, latest, lineage, base, head + 1, head, PAGE_BYTES, PAGE_BYTES + #body)
-      .. sub(entries, 1, head * width)
-      .. sub(entries, -width)
-      .. string.rep('\0', ROOM - (head + 1) * width)
-      .. body
-  end
-  if renews then
-    call('SET', log_key, value, 'PX', lifetime(rules, latest + window + rules.slack))
-  else
-    call('SET', log_key, value, 'KEEPTTL')
-  end
-end
-
----Keeps a run of a long log's entries, which ends in the tail or just before it, and adds one.
----@param rules Rules
----@param first integer
----@param last integer
----@param added integer the new entry's running total
----@param renews boolean whether the time to live needs renewing
-local function append(rules, first, last, added, renews)
-  local head_end = first > in_head and first + floor(ROOM / width / 2) - 1 or in_head
-  local from = body_from + (head_end - in_head) * width
-  -- Starting over once half of the body is dead space keeps both time and space linear.
-  if from - PAGE_BYTES >= body_to - from then
-    return store_log(rules, slice(first, last), renews, added)
-  end
-
-  local kept
-  if head_end == in_head and (last - in_body - first + 2) * width <= ROOM then
-    kept = sub(page, start + 1 + (first - 1) * width, start + (last - in_body) * width)
-  else
-    local tail = slice(in_head + in_body + 1, last)
-    kept = slice(first, head_end)
-    if #tail > 0 then call('SETRANGE', log_key, text(body_to), tail) end
-    body_to = body_to + #tail
-  end
-  local on_page, head = #kept / width + 1, head_end - first + 1
-  local header = pack(LONG_HEADER, shape, latest, lineage, base, on_page, head, from, body_to)
-  call('SETRANGE', log_key, '0', header .. kept .. pack(entry_format, latest, added))
-  if renews then call('PEXPIRE', log_key, lifetime(rules, latest + window + rules.slack)) end
-end
-
----Reads the whole log into `page`, ahead of a pass over its entries.
-local function load_all()
-  page = slice(1, count)
-  start, in_head, in_body = 0, count, 0
-end
-
----Stores the open log in another shape.
----@param rules Rules
----@param new_shape integer
----@param changed_at integer
-local function convert_log(rules, new_shape, changed_at)
-  load_all()
-  local first, _, expired = seek(1, changed_at - min(window, rules.span), false, 0)
-  local entries, times, totals = slice(first, count), {}, {}
-  local widens = new_shape % 64 ~= shape % 64
-  for index = first, widens and count or 0 do
-    times[index - first + 1], totals[index - first + 1] = entry(index)
-  end
-  use_shape(new_shape)
-  for index, time in ipairs(times) do
-    totals[index] = pack(entry_format, time, base + totals[index])
-  end
-  latest, base = changed_at, base + expired
-  store_log(rules, widens and table.concat(totals) or entries, true)
-end
-
----@param key string
----@param value string|false|nil the key's value, if it has been read
----@param rules Rules
----@param action Action
----@return integer at when the request is decided
----@return integer cutoff the latest time whose entries no longer count then
-local function open_log(key, value, rules, action)
-  value = value or call('GETRANGE', key, '0', PAGE_END)
-  local found = rules.shape
-  log_key, page = key, value
-  if value == '' then
-    latest, lineage, base = 0, 0, 0
-  else
-    found, latest, lineage, base = unpack(HEADER, value)
-  end
-  if found ~= shape then use_shape(found) end
-  if #value < PAGE_BYTES then
-    local entries = value == '' and 0 or (#value - HEADER_BYTES) / width
-    start, count, in_head, in_body = HEADER_BYTES, entries, entries, 0
-  else
-    count, in_head, body_from, body_to = unpack(EXTENT, value, HEADER_BYTES + 1)
-    start, in_body = LONG_HEADER_BYTES, (body_to - body_from) / width
-    count = count + in_body
-  end
-
-  local at = rules.now > latest and rules.now or latest
-  if found == rules.shape then return at, at - window end
-  require_side_key(rules, window)
-  -- Entries never narrow, since another replica may still need their width.
-  local widths = max(time_bytes, floor(rules.shape / 8) % 8) * 8 + max(total_bytes, rules.shape % 8)
-  local new_shape = rules.span * 64 + widths
-  if found == new_shape then return at, at - window end
-  local changed_at = max(latest, rules.since)
-  if action == PEEK then
-    at = max(at, changed_at)
-    return at, max(at - rules.span, changed_at - window)
-  end
-  convert_log(rules, new_shape, changed_at)
-  return open_log(key, nil, rules, PEEK)
-end
-
----@param key string
----@param value string|false|nil the key's value, if it has been read
----@param rules Rules
----@param action Action
+---Gives the tail a form that holds the window and this cost. It never narrows.
 ---@param cost integer
----@param need integer the units that must be free
----@param mark integer the lineage to give a log that has none
----@param repeats integer how many calls ask this; if more than one, each costs 1
----@return integer passed, integer lineage, integer used, integer newest_at
----@return integer frees_at the time of the entry whose expiry the request waits for
-local function decide_log(key, value, rules, action, cost, need, mark, repeats)
-  local at, cutoff = open_log(key, value, rules, action)
-  local first, frees_at, expired = 1, 0, 0
-  if count > 0 then
-    local time, total = entry(1)
-    if time > cutoff then frees_at = time else first, frees_at, expired = seek(2, cutoff, false, total) end
+local function widen(cost)
+  local old, code = form, form and form.code or 9
+  while forms[code].time_span < window do code = code + 8 end
+  while forms[code].max_cost < cost do code = code + 1 end
+  form = forms[code]
+  if form == old or from == to then return end
+  local entries = {}
+  for position = from, to - 1, old.width do
+    local time, units = unpack(old.entry, bytes, position)
+    entries[#entries + 1] = pack(form.entry, latest - (latest - time) % old.time_span, units)
   end
-  local newest_at, total = 0, expired
-  if first <= count then newest_at, total = entry(count) end
+  bytes = table.concat(entries)
+  from, to = 1, #bytes + 1
+end
 
-  local used, limit = total - expired, rules.capacity
-  local fits = need == 0 or used + need <= limit
-  local to_free = used + ((fits or need > limit) and 1 or need) - limit
-  if to_free > 1 and used > 0 then
-    local _, time = seek(first, expired + min(to_free, used) - 1, true, expired)
-    frees_at = time
+---Moves whole runs from the tail into the body, and leaves the newest entry.
+local function shorten_tail()
+  -- While another log has pages these cannot be freed, so the log keeps them for its next entries.
+  if body and body.head == '' and body.newest <= body.head_at and arena.trees == 1 then body = drop_tree() end
+  if not body and to - from <= SHORT_TAIL_BYTES then return end
+  local run_bytes = floor((LEAF_ROOM - 1) / form.width) * form.width
+  while to - from > run_bytes do
+    local run = sub(bytes, from, from + run_bytes - 1)
+    local newest = latest - (latest - unpack(form.entry, run, run_bytes - form.width + 1)) % form.time_span
+    from = from + run_bytes
+    if body then
+      local _, units = scan(run, 1, run_bytes + 1, form, newest, NEVER, NEVER)
+      body.passed = body.passed - push_leaf(body, string.char(form.code) .. run, units, newest, body.head_at)
+    else
+      add_tree()
+      body = { root = 0, height = 0, newest = newest, passed = 0, head = run, head_at = newest, head_form = form }
+    end
   end
+end
+
+---The section of the open log.
+---@param cost integer? that of one more entry, whose time is `latest`
+---@return string
+local function pack_log(cost)
+  local older = body
+      and pack(BODY, body.root, body.height, body.newest, body.passed, body.head_at, body.head_form.code) .. body.head
+    or ''
+  local length, shape, tail = LOG_BYTES + #older + to - from, window * 64 + form.code, sub(bytes, from, to - 1)
+  if not cost then return pack(LOG, length, shape, latest, used, lineage, #older) .. older .. tail end
+  -- One call, because making a string is one of the slowest things that Lua does.
+  return pack(form.section, '', length + form.width, shape, latest, used, lineage, #older, older, tail, latest, cost)
+end
+
+---@param value string
+---@param position integer
+---@return integer after the position after its section
+local function open_log(value, position)
+  local length, shape, body_bytes
+  length, shape, latest, used, lineage, body_bytes, from = unpack(LOG, value, position)
+  local code = shape % 64
+  bytes, to, window, form, body = value, position + length, (shape - code) / 64, code ~= 0 and forms[code] or nil, nil
+  if body_bytes ~= 0 then
+    local root, height, newest, passed, head_at, head_code = unpack(BODY, value, from)
+    body = {
+      root = root,
+      height = height,
+      newest = newest,
+      passed = passed,
+      head = sub(value, from + BODY_BYTES, from + body_bytes - 1),
+      head_at = head_at,
+      head_form = forms[head_code],
+    }
+    from = from + body_bytes
+  end
+  return to
+end
+
+---Takes up to `wanted` units off a run's entry of one time.
+---@param run string
+---@param run_form Form
+---@param run_at integer
+---@param time integer
+---@param wanted integer
+---@return string run, integer taken
+local function take_from_run(run, run_form, run_at, time, wanted)
+  local width = run_form.width
+  local low, high = 0, #run / width
+  while low < high do
+    local middle = (low + high - (low + high) % 2) / 2
+    local found, cost = unpack(run_form.entry, run, middle * width + 1)
+    found = run_at - (run_at - found) % run_form.time_span
+    if found == time then
+      local rest = cost > wanted and pack(run_form.entry, time, cost - wanted) or ''
+      return sub(run, 1, middle * width) .. rest .. sub(run, (middle + 1) * width + 1), min(cost, wanted)
+    end
+    if found < time then low = middle + 1 else high = middle end
+  end
+  return run, 0
+end
+
+---@param wanted integer
+---@param charged_at integer
+---@return integer returned
+local function refund_log(wanted, charged_at)
+  local returned
+  if not body or charged_at > body.newest then
+    bytes, returned = take_from_run(sub(bytes, from, to - 1), form, latest, charged_at, wanted)
+    from, to = 1, #bytes + 1
+  elseif charged_at <= body.head_at then
+    body.head, returned = take_from_run(body.head, body.head_form, body.head_at, charged_at, wanted)
+  else
+    returned = take_units(body.root, body.height, charged_at, function(leaf, newest)
+      local run, run_form = read_leaf(leaf)
+      local rest, taken = take_from_run(run, run_form, newest, charged_at, wanted)
+      write_page(leaf, string.char(run_form.code) .. rest)
+      return taken
+    end)
+  end
+  used = used - returned
+  return returned
+end
+
+---@type Decide
+local function decide_log(value, position, rules, action, cost, need, mark, repeats)
+  local after, converted = open_log(value, position), nil
+  -- A log that comes from version 1 is all tail, however long.
+  if window ~= rules.span or to - from > 2 * SHORT_TAIL_BYTES then
+    local is_empty = window == 0
+    if window ~= rules.span and not is_empty then
+      local changed_at = max(latest, rules.since)
+      expire(changed_at - min(window, rules.span))
+      latest = changed_at
+    end
+    window = rules.span
+    widen(0)
+    if action ~= PEEK and not is_empty then
+      shorten_tail()
+      converted = pack_log()
+    end
+  end
+  local at = rules.now > latest and rules.now or latest
+  if action == REFUND then
+    local returned = lineage == mark and need > at - window and refund_log(cost, need) or 0
+    return returned ~= 0 and pack_log() or converted, after, latest + window, 1, lineage, returned, 0, 0, 0
+  end
+
+  local frees_at = expire(at - window) or 0
+  local before, limit = used, rules.capacity
+  local fits = need == 0 or before + need <= limit
+  local to_free = before + ((fits or need > limit) and 1 or need) - limit
+  if to_free > 1 and before > 0 then frees_at = time_of_unit(min(to_free, before) - 1) end
 
   local passed = fits and 1 or 0
   if repeats > 1 and fits then
-    passed = min(repeats, limit - used)
+    passed = min(repeats, limit - before)
     cost = passed
-  elseif need == 0 and action == CHARGE and used + cost >= total_span then
-    -- A charge past the limit widens the totals, and stops at the largest that there is.
-    if total_bytes < 4 then
-      convert_log(rules, shape - total_bytes + 4, latest)
-      return decide_log(key, nil, rules, action, cost, need, mark, repeats)
-    end
-    cost = total_span - 1 - used
+  elseif before + cost > MAX_UNITS then
+    cost = MAX_UNITS - before
   end
-  if fits and action == CHARGE and cost > 0 then
-    local added = base + total + cost
-    local last = used > 0 and newest_at == at and count - 1 or count
-    local renews = count == 0 or at - at % rules.slack > latest
-    if lineage == 0 then lineage = mark end
-    latest, newest_at, base = at, at, base + expired
-    if in_body == 0 then
-      store_log(rules, sub(page, start + 1 + (first - 1) * width, start + last * width), renews, added)
-    else
-      append(rules, first, last, added, renews)
-    end
+  local is_charged = fits and action == CHARGE and cost > 0
+  local newest_at, newest_cost = 0, 0
+  if from < to and (at == latest or not is_charged) then
+    newest_at, newest_cost = unpack(form.entry, bytes, to - form.width)
+    newest_at = latest - (latest - newest_at) % form.time_span
+  elseif before > 0 and not is_charged then
+    newest_at = time_of_unit(before - 1)
   end
-  return passed, lineage, used, newest_at, frees_at
+  if not is_charged then
+    return converted, after, latest + window, passed, lineage, before, newest_at, frees_at, limit - before
+  end
+
+  latest, used = at, before + cost
+  if newest_at == at and newest_cost > 0 then to, cost = to - form.width, cost + newest_cost end
+  if cost > form.max_cost then widen(cost) end
+  if lineage == 0 then lineage = mark end
+  if body or to - from > SHORT_TAIL_BYTES then shorten_tail() end
+  return pack_log(cost), after, at + window, passed, lineage, before, at, frees_at, limit - before
 end
 
----@param key string
----@param rules Rules
----@param wanted integer
----@param charged_at integer
----@param mark integer the lineage that the request went into
----@return integer
-local function refund_log(key, rules, wanted, charged_at, mark)
-  local _, cutoff = open_log(key, nil, rules, REFUND)
-  if lineage ~= mark or charged_at <= cutoff then return 0 end
-  load_all()
-  local found, found_at, before = seek(1, charged_at - 1, false, 0)
-  if found > count or found_at ~= charged_at then return 0 end
+---@type table<boolean, Decide> by whether the meter is a log
+local DECIDE = { [true] = decide_log, [false] = decide_tally }
 
-  local _, through = entry(found)
-  local returned = min(wanted, through - before)
-  local pieces = { slice(1, found - 1) }
-  for index = returned == through - before and found + 1 or found, count do
-    local time, total = entry(index)
-    pieces[#pieces + 1] = pack(entry_format, time, base + total - returned)
-  end
-  store_log(rules, table.concat(pieces), true)
-  return returned
+---Whether the log in this section has pages.
+---@param section string
+---@return boolean
+local function has_pages(section)
+  return string.byte(section, LOG_BYTES) ~= 0
 end
+
+---A short log with the usage of a long one, in 16 entries that each expire with their newest unit.
+---@param section string
+---@return string
+local function summary_of(section)
+  open_log(section, 1)
+  local widest, run, last_at, cost = forms[5 * 8 + 4], '', nil, 0
+  for step = 1, 16 do
+    local units = floor(used * step / 16) - floor(used * (step - 1) / 16)
+    if units > 0 then
+      local time = time_of_unit(floor(used * step / 16) - 1)
+      if time == last_at then run, cost = sub(run, 1, -widest.width - 1), cost + units else cost = units end
+      run, last_at = run .. pack(widest.entry, time, cost), time
+    end
+  end
+  bytes, from, to, form, body = run, 1, #run + 1, widest, nil
+  return pack_log()
+end
+

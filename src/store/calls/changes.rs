@@ -1,16 +1,14 @@
 //! What operators do to a store: change its policy, override and reset keys, and sweep.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
 use crate::clock;
-use crate::model::error::Error;
-use crate::model::policy::{Policy, StrategyKind};
+use crate::model::policy::Policy;
 use crate::model::time::When;
 use crate::store::Store;
 use crate::store::shards::eviction::Cutoff;
 use crate::store::shards::shard::Locked;
-use crate::store::state::plan::{PlanList, Plans, PreparedPlan};
+use crate::store::state::plan::{Plan, PlanList, Plans};
 use crate::store::state::rules::{Handover, Rules};
 use crate::store::tables::directory::Position;
 use crate::store::tables::entry::Entry;
@@ -56,20 +54,20 @@ impl Store {
         }
     }
 
-    /// Prepares a [plan](crate::store::state::plan). If the states have no room for it, that is an
-    /// update to the same policy.
-    pub(crate) fn plan(&self, policy: Policy) -> Result<Arc<PreparedPlan>, Error> {
-        let mut change = self.begin_change();
-        let (own, present) = (self.policy(), self.rules().plans());
-        if !policy.counts_like(&own) || matches!(own.strategy(), StrategyKind::Custom(_)) {
-            let (plan, policy) = (policy.to_string(), own.to_string());
-            return Err(Error::PlanMismatch { plan, policy });
+    /// Prepares a [plan](crate::store::state::plan) of a built-in strategy. If the states have no room
+    /// for it, that is an update to the same policy. One with another window applies from an update to that.
+    pub(crate) fn plan(&self, policy: Policy) -> Arc<Plan> {
+        let (mut change, own) = (self.begin_change(), self.policy());
+        if !policy.counts_like(&own) {
+            let present = change.plans.one_suiting(&policy);
+            return change.plans.add(policy, present).0;
         }
+        let present = self.rules().plans();
         let (plan, plans) = change.plans.add(policy, present);
         if present != Some(plans) {
             self.carry_over(change, &own, Some(plans), When::Live);
         }
-        Ok(plan)
+        plan
     }
 
     fn carry_over(
@@ -106,9 +104,6 @@ impl Store {
             self.reset(&key);
         }
         drop(change);
-        if self.has_tiers.load(Relaxed) {
-            self.forget_tiers();
-        }
         self.evict_everywhere(Cutoff::ENDED);
         reclaim();
     }
@@ -125,24 +120,13 @@ impl Store {
         let rules = own_rules.clone().unwrap_or_else(|| self.rules());
         self.pinned(|store| {
             let mut locked = store.lock(key.shard());
-            // Record the override before the key is converted. A request that takes the key out of
-            // a tier reads this map, and must not put the old rules back.
             self.overrides.set(key, own_rules);
             if let Some(entry) = store.find(key) {
                 let now = clock::read(self.resolve(when));
-                store.move_to(entry, || Arc::clone(&rules), Handover::Carry(now), |_| ());
+                store.move_to(entry, &rules, Handover::Carry(now));
                 locked.expect_expiry(entry.segment, 0);
             }
         });
-    }
-
-    /// Rules that requests can name as their [tier](crate::store::known::tier).
-    #[cfg(any(feature = "http", test))]
-    pub(crate) fn tier(&self, policy: Policy) -> Arc<Rules> {
-        self.has_tiers.store(true, Relaxed);
-        let mut rules = Rules::for_one_key(Some(policy));
-        rules.is_tier = true;
-        Arc::new(rules)
     }
 
     /// The keys that have an override or an exemption.
@@ -150,15 +134,11 @@ impl Store {
         self.overrides.keys()
     }
 
+    /// The policy of a key's override, or `Some(None)` for an exemption. It takes no lock.
     #[cfg(feature = "http")]
     #[inline]
-    pub(crate) fn has_override(&self, key: impl FnOnce() -> HashedKey) -> bool {
-        self.overrides.contains(key)
-    }
-
-    #[cfg(feature = "http")]
-    pub(crate) fn override_of(&self, key: &HashedKey) -> Option<Option<Policy>> {
-        Some(self.overrides.get(key)?.policy.clone())
+    pub(crate) fn override_of(&self, key: impl FnOnce() -> HashedKey) -> Option<Option<Policy>> {
+        Some(self.overrides.get_with(key)?.policy.clone())
     }
 
     /// Forgets a key's usage. False if it had none.

@@ -9,7 +9,6 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::store::state::rules::{Algorithm, Rules};
@@ -31,15 +30,12 @@ pub(crate) struct Current {
     /// The same rules, with their [`path`] in the low bits. Null while they are being superseded,
     /// so that rules which are found here had no successor at that moment.
     fast: AtomicPtr<Rules>,
-    /// That of the newest rules, for a caller that is not pinned.
-    meter: AtomicU64,
 }
 
 impl Current {
     pub(crate) fn new(rules: Arc<Rules>, is_live: bool) -> Self {
         Self {
             fast: AtomicPtr::new(with_path(&rules, is_live)),
-            meter: AtomicU64::new(rules.meter),
             owner: ArcSwap::new(rules),
         }
     }
@@ -53,13 +49,6 @@ impl Current {
     #[inline(always)]
     pub(crate) fn path(&self) -> usize {
         self.fast.load(Relaxed).addr() & path::MASK
-    }
-
-    /// Whether the newest rules take a plan. During an update it may be out of date.
-    #[cfg(feature = "http")]
-    #[inline(always)]
-    pub(crate) fn takes(&self, plan: &crate::store::state::plan::Plan) -> bool {
-        self.meter.load(Relaxed) == plan.meter
     }
 
     /// The rules, if they have this fast path.
@@ -85,7 +74,6 @@ impl Current {
         let result = link(&old);
         let new = old.latest(guard);
         self.fast.store(with_path(new, is_live), Release);
-        self.meter.store(new.meter, Relaxed);
         self.owner.store(Arc::clone(new));
         guard.drop_later(old);
         result

@@ -15,8 +15,8 @@ use crate::clock;
 use crate::model::decision::Decision;
 use crate::model::key::KeyRef;
 use crate::model::time::{Now, When};
-use crate::store::known::tier::Limit;
-use crate::store::state::receipt::{Charged, Decided, LockoutPeek, Provisional, Receipt, Ticket};
+use crate::store::state::plan::Plan;
+use crate::store::state::receipt::{Charged, Decided, Provisional, Receipt, Ticket};
 use crate::store::tables::entry::Entry;
 use crate::store::words::frame::Effort;
 use crate::store::words::swap::Swap;
@@ -34,7 +34,9 @@ pub(crate) struct Claim<'a> {
     pub(crate) key: KeyRef<'a>,
     pub(crate) cost: u32,
     pub(crate) when: When,
-    pub(crate) limit: Limit<'a>,
+    pub(crate) plan: Option<&'a Plan>,
+    /// Whether a denial may start a lockout.
+    pub(crate) may_lock: bool,
     /// Whether the caller wants a ticket for the charge.
     pub(crate) is_reserved: bool,
 }
@@ -49,6 +51,15 @@ impl Claim<'_> {
     pub(crate) fn cmp_target(&self, other: &Self) -> Ordering {
         (ptr::from_ref(self.store).cmp(&ptr::from_ref(other.store)))
             .then_with(|| self.cmp_key(other))
+    }
+
+    #[inline(always)]
+    fn demand(&self) -> Demand {
+        let demand = Demand::spend(self.cost);
+        Demand {
+            may_lock: demand.may_lock && self.may_lock,
+            ..demand
+        }
     }
 
     #[inline(never)]
@@ -84,9 +95,8 @@ impl Member<'_> {
         let mut kept = None;
         let keep = |swap| kept.replace(swap).is_none();
         if let Some(entry) = self.entry
-            && self.claim.limit.tier().is_none()
             && let Ok(decided) = by_path!(self.claim.store, PATH => {
-                let (view, plan) = (entry.load(), self.claim.limit.plan());
+                let (view, plan) = (entry.load(), self.claim.plan);
                 (self.store).attempt::<PATH, _>(Effort::Full, view, plan, demand, now, keep)
             })
         {
@@ -94,10 +104,14 @@ impl Member<'_> {
             if let Some((swap, charged)) = kept.zip(decided.receipt) {
                 self.progress = ChargeState::Ready(swap, charged);
             }
-        } else if demand.spends {
-            self.decide_generally::<LockoutPeek>(Demand::peek(demand.cost), decision);
         } else {
-            self.decide_generally::<()>(demand, decision);
+            self.decide_generally::<()>(
+                Demand {
+                    spends: false,
+                    ..demand
+                },
+                decision,
+            );
         }
     }
 
@@ -106,7 +120,7 @@ impl Member<'_> {
     fn charge(&mut self, decision: &mut Decision) -> bool {
         match self.progress {
             _ if self.claim.is_reserved => {
-                let ticket = self.decide_generally(Demand::spend(self.claim.cost), decision);
+                let ticket = self.decide_generally(self.claim.demand(), decision);
                 self.progress = ticket.map_or(ChargeState::Uncharged, |Ticket(charged)| {
                     ChargeState::Charged(charged)
                 });
@@ -118,7 +132,7 @@ impl Member<'_> {
                 });
             }
             _ => {
-                let charged = self.decide_generally(Demand::spend(self.claim.cost), decision);
+                let charged = self.decide_generally(self.claim.demand(), decision);
                 self.progress = charged.map_or(ChargeState::Uncharged, ChargeState::Charged);
             }
         }
@@ -134,7 +148,7 @@ impl Member<'_> {
     ) -> Option<R> {
         let key = self.claim.store.hasher.hash(&self.claim.key);
         let (decided, entry): (Decided<R>, _) =
-            (self.store).decide(&key, self.entry, self.claim.limit, demand, self.claim.when);
+            (self.store).decide(&key, self.entry, self.claim.plan, demand, self.claim.when);
         (*decision, self.entry) = (decided.decision, entry);
         decided.receipt
     }
@@ -145,7 +159,7 @@ impl Member<'_> {
         let progress = mem::replace(&mut self.progress, ChargeState::Uncharged);
         if let ChargeState::Charged(Provisional { charged, .. }) = &progress {
             // This fails only for a custom strategy with no refund, and those are charged last.
-            let (plan, at) = (self.claim.limit.plan(), When::At(charged.at));
+            let (plan, at) = (self.claim.plan, When::At(charged.at));
             let _ = (self.store).refund(self.entry, plan, charged, charged.cost, at);
         }
         !matches!(progress, ChargeState::Uncharged)
@@ -186,7 +200,7 @@ pub(crate) fn decide_group<'a>(
     let (members, live) = (&mut members[..], clock::now());
     let mut passes = true;
     for (member, decision) in members.iter_mut().zip(&mut *decisions) {
-        member.assess(Demand::spend(member.claim.cost), live, decision);
+        member.assess(member.claim.demand(), live, decision);
         passes &= decision.is_allowed();
     }
 

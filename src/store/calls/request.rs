@@ -10,7 +10,6 @@ use crate::clock;
 use crate::model::error::Error;
 use crate::model::time::{Now, When};
 use crate::store::Pinned;
-use crate::store::known::tier::Limit;
 use crate::store::state::plan::{Judge, Plan};
 use crate::store::state::receipt::{Charged, Decided, Receipt};
 use crate::store::state::timeline::Timeline;
@@ -116,7 +115,7 @@ impl<'g> Pinned<'g> {
             }
         })?;
         // A denial may have to start a lockout.
-        is_plain(assessment.denial.is_none() || !demand.spends || judge.lockout_millis() == 0)?;
+        is_plain(assessment.denial.is_none() || !demand.may_lock || judge.lockout_millis() == 0)?;
         Ok(Decided::new(judge, None, assessment, demand))
     }
 
@@ -127,17 +126,17 @@ impl<'g> Pinned<'g> {
         self,
         key: &HashedKey,
         found: Option<Entry<'g>>,
-        limit: Limit<'_>,
+        plan: Option<&Plan>,
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
         let when = self.store.resolve(when);
         let (decided, entry) = if let Some(entry) = found
-            && let Some(decided) = self.decide_known(key, entry, limit, demand, clock::read(when))
+            && let Some(decided) = self.decide_known(entry, plan, demand, clock::read(when))
         {
             (decided, found)
         } else {
-            self.decide_absent(key, limit, demand, when)
+            self.decide_absent(key, plan, demand, when)
         };
         if let Some(entry) = entry {
             self.count_temporary_use(key, entry);
@@ -146,6 +145,18 @@ impl<'g> Pinned<'g> {
             self.take_turn();
         }
         (decided, entry)
+    }
+
+    /// The units that count for a key, rounded up. It takes no lock and changes nothing.
+    #[cfg(any(feature = "http", feature = "redis"))]
+    pub(crate) fn used(self, key: &HashedKey, plan: Option<&Plan>, when: When) -> u64 {
+        self.find(key)
+            .and_then(|entry| entry.view())
+            .map_or(0, |view| {
+                let mut usage = view.read();
+                usage.catch_up_fully(self.guard);
+                usage.units(plan, clock::read(self.store.resolve(when)))
+            })
     }
 
     /// Gives back up to `units` of a charge, and says how many whole units that came to.

@@ -276,19 +276,8 @@ impl<'g> Pinned<'g> {
 impl Usage<'_> {
     /// Whether the live clock shows that nothing of it counts any more.
     fn has_ended(&self, now: Now) -> bool {
-        let is_empty = self.units(Now::at(0)) == 0 && self.lockout == Lockout::NONE;
+        let is_empty = self.units(None, Now::at(0)) == 0 && self.lockout == Lockout::NONE;
         is_empty || (self.timeline == Timeline::Live && self.expires_at() <= self.rules.time(now))
-    }
-
-    /// The units that count, rounded up.
-    fn units(&self, now: Now) -> u64 {
-        match (&self.state, &self.rules.algorithm) {
-            (State::Tally(tally), algorithm) if let Some(counter) = algorithm.counter() => {
-                (counter.advance(*tally, counter.time(now)).1).div_ceil(counter.per_unit())
-            }
-            (State::Log(entries), Algorithm::SlidingLog(log)) => entries.used(log, now),
-            _ => 0,
-        }
     }
 
     /// Raises this usage to that of `other`. The two may count the same requests, so adding them
@@ -301,7 +290,7 @@ impl Usage<'_> {
         if self.timeline != Timeline::Live {
             now = Now::at(self.floor_millis().max(other.floor_millis()));
         }
-        let missing = other.units(now).saturating_sub(self.units(now));
+        let missing = other.units(None, now).saturating_sub(self.units(None, now));
         if missing != 0 {
             self.overdraw(
                 Judge::new(self.rules, None),

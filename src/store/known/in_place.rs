@@ -193,7 +193,7 @@ impl<'g> Node<'g> {
             )?;
             require(swap.make(), RetryReason::LostRace)?;
         }
-        Ok(decided)
+        Ok(decided.during(self.lockout.left(judge.rules, now)))
     }
 
     /// It only ever denies. The first charge after a lockout is left to a rewrite, which forgets the

@@ -4,4 +4,3 @@ pub(crate) mod encode;
 mod growth;
 pub(crate) mod in_place;
 pub(crate) mod rewrite;
-pub(crate) mod tier;

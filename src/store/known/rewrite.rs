@@ -14,7 +14,6 @@
 use std::sync::Arc;
 
 use super::encode::{Destination, Encoded};
-use super::tier::Limit;
 use crate::model::error::Error;
 use crate::model::time::Now;
 use crate::store::Pinned;
@@ -26,7 +25,6 @@ use crate::store::state::rules::{Algorithm, Handover, Rules};
 use crate::store::state::timeline::Timeline;
 use crate::store::state::usage::{State, Usage};
 use crate::store::tables::entry::{Entry, View};
-use crate::store::tables::key::HashedKey;
 use crate::store::tables::node::NewState;
 use crate::store::tables::slot::Form;
 use crate::store::words::frame::RetryReason;
@@ -49,13 +47,12 @@ impl<'g> Pinned<'g> {
     #[inline(always)]
     pub(crate) fn decide_known<R: Receipt>(
         self,
-        key: &HashedKey,
         mut entry: Entry<'g>,
-        limit: Limit<'_>,
+        plan: Option<&Plan>,
         demand: Demand,
         mut now: Now,
     ) -> Option<Decided<R>> {
-        let (backoff, plan, as_given) = (Backoff::new(), limit.plan(), now);
+        let (backoff, as_given) = (Backoff::new(), now);
         loop {
             let view = entry.view()?;
             entry = view.entry;
@@ -68,9 +65,6 @@ impl<'g> Pinned<'g> {
                 continue;
             }
             now.is_live &= view.timeline() == Timeline::Live;
-            if view.is_in_other_tier::<R>(limit, demand) {
-                return self.decide_in_new_tier(key, entry, limit, demand, now);
-            }
             match view.attempt(plan, demand, now) {
                 Ok(decided) if !view.must_record(&decided, plan, demand, now) => {
                     return Some(decided);
@@ -96,7 +90,7 @@ impl<'g> Pinned<'g> {
     ) -> Option<Decided<R>> {
         // A peek needs no rewrite, unless the state is under outdated rules. Then it must be
         // sealed, or another thread could still admit a request by those rules after this peek.
-        if !demand.spends && !R::STARTS_LOCKOUT {
+        if !demand.spends && !demand.may_lock {
             let mut usage = view.read();
             if !usage.rules.is_outdated() {
                 return Some(usage.decide(plan, demand, now));
@@ -154,30 +148,21 @@ impl<'g> Pinned<'g> {
         self.rewrite(entry, |usage| (Edit::Amended, change(usage)))
     }
 
-    /// Moves a key to other rules, as an override or a tier needs, and makes `change` in the same
-    /// swap.
-    pub(crate) fn move_to<T>(
-        self,
-        entry: Entry<'g>,
-        rules: impl Fn() -> Arc<Rules>,
-        handover: Handover,
-        change: impl Fn(&mut Usage<'_>) -> T,
-    ) -> Option<T> {
-        loop {
-            let (view, rules) = (entry.view()?, rules());
+    /// Moves a key to other rules, as an override needs.
+    pub(crate) fn move_to(self, entry: Entry<'g>, rules: &Arc<Rules>, handover: Handover) {
+        while let Some(view) = entry.view() {
             let mut usage = view.seal_and_read(self.guard);
             // The new rules have another epoch. A lineage remembers the old one, so that a group
             // can still roll back a charge that it made under the old rules.
             usage.start_lineage();
-            usage.hand_over(&rules, handover);
+            usage.hand_over(rules, handover);
             // After a fresh start the key may be back under rules that it had before. A new lineage
             // keeps charges from that time from being refunded.
             let lineage = usage.lineage.get_or_insert_with(Lineage::unrelated);
             // So the lineage must stay until the groups that are under way have returned.
             self.guard.drop_later(lineage.pin());
-            let result = change(&mut usage);
             if self.publish(view, &mut usage, Destination::replacing(view)) {
-                return Some(result);
+                return;
             }
         }
     }
@@ -269,8 +254,7 @@ impl<'g> View<'g> {
             let judge = Judge::new(self.rules(), plan);
             (self.lockout().started_by(short, judge, self.lineage(), now)).is_some()
         };
-        decision.would_deny()
-            && (R::OVERDRAWS || ((demand.spends || R::STARTS_LOCKOUT) && starts_lockout()))
+        decision.would_deny() && (R::OVERDRAWS || (demand.may_lock && starts_lockout()))
     }
 
     /// A copy of a state that can no longer change, under the present policy.

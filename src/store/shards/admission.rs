@@ -9,7 +9,7 @@ use crate::clock;
 use crate::model::decision::Denial;
 use crate::model::time::When;
 use crate::store::Pinned;
-use crate::store::known::tier::Limit;
+use crate::store::state::plan::Plan;
 use crate::store::state::receipt::{Decided, Receipt};
 use crate::store::state::timeline::Timeline;
 use crate::store::state::usage::Usage;
@@ -34,7 +34,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn decide_absent<R: Receipt>(
         self,
         key: &HashedKey,
-        limit: Limit<'_>,
+        plan: Option<&Plan>,
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
@@ -48,7 +48,7 @@ impl<'g> Pinned<'g> {
             let now = clock::read(when);
             if let Some(entry) = self.find(key) {
                 drop(locked);
-                match self.decide_known(key, entry, limit, demand, now) {
+                match self.decide_known(entry, plan, demand, now) {
                     Some(decided) => return (decided, Some(entry)),
                     None => continue,
                 }
@@ -56,7 +56,7 @@ impl<'g> Pinned<'g> {
 
             let (own_rules, first_rules) = (self.store.overrides.get(key), &mut None);
             let rules = match (
-                limit.tier().or(own_rules.as_ref()),
+                own_rules.as_ref(),
                 locked.segment(key.width, Position::of(key.hash)),
             ) {
                 (Some(rules), _) => rules,
@@ -64,7 +64,7 @@ impl<'g> Pinned<'g> {
                 (None, None) => first_rules.insert(self.store.rules()) as &Arc<_>,
             };
             let mut usage = Usage::fresh(rules, Timeline::of(now));
-            let decided = usage.decide::<R>(limit.plan(), demand, now);
+            let decided = usage.decide::<R>(plan, demand, now);
             if demand.cost == 0 || decided.decision.would_deny() {
                 return (decided, None);
             }

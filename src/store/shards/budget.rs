@@ -61,6 +61,17 @@ impl Budget {
         self.max_bytes.store(max_bytes, Relaxed);
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn take_caps_of(&self, other: &Self) {
+        for (own, other) in [
+            (&self.max_keys, &other.max_keys),
+            (&self.max_bytes, &other.max_bytes),
+            (&self.when_full, &other.when_full),
+        ] {
+            own.store(other.load(Relaxed), Relaxed);
+        }
+    }
+
     pub(crate) fn keys(&self) -> usize {
         self.keys.load(Relaxed)
     }

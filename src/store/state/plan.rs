@@ -4,27 +4,40 @@
 //! That works because a state holds only usage, under a strategy and a window. A store's rules have
 //! an [`Envelope`] of all its plans, so that states are laid out with room for any of them.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::rules::{Rules, unique_id};
 use crate::model::decision::PolicyInfo;
-use crate::model::policy::Policy;
+use crate::model::policy::{Policy, StrategyKind};
 use crate::strategies::Allowance;
 use crate::strategies::envelope::Envelope;
 
-#[derive(Clone, Copy)]
+/// Its store lays states out for it, as long as it is alive.
 pub(crate) struct Plan {
     /// Names the strategy and the window, within one store. Rules that take this plan have the same.
     pub(crate) meter: u64,
     allowance: Allowance,
     info: PolicyInfo,
     lockout_millis: u64,
+    pub(crate) policy: Policy,
+    /// The plan that stands for this one once the store has another window. A request that is under
+    /// way during a reload is then not judged by the store's own limit.
+    pub(crate) successor: OnceLock<Arc<Plan>>,
+    own: Weak<Plan>,
 }
 
-/// A plan that its store lays states out for, as long as this is alive.
-pub(crate) struct PreparedPlan {
-    pub(crate) plan: Plan,
-    pub(crate) policy: Policy,
+impl Plan {
+    /// A handle to it, if a settlement needs one: a bucket refills at its rate until then.
+    #[inline]
+    pub(crate) fn for_settling(&self) -> Option<Arc<Self>> {
+        (*self.policy.strategy() == StrategyKind::TokenBucket).then(|| self.own.upgrade())?
+    }
+
+    #[cold]
+    fn successor_under(&self, rules: &Rules) -> Option<&Self> {
+        std::iter::successors(Some(self), |plan| plan.successor.get().map(|next| &**next))
+            .find(|plan| rules.takes(plan))
+    }
 }
 
 /// The plans that a set of rules takes.
@@ -36,46 +49,52 @@ pub(crate) struct Plans {
 
 /// The plans that have been prepared for one store.
 #[derive(Default)]
-pub(crate) struct PlanList(Vec<Weak<PreparedPlan>>);
+pub(crate) struct PlanList(Vec<Weak<Plan>>);
 
 impl PlanList {
     /// Adds a plan for rules that take `present`, and also gives the plans that they must take now.
-    pub(crate) fn add(
-        &mut self,
-        policy: Policy,
-        present: Option<Plans>,
-    ) -> (Arc<PreparedPlan>, Plans) {
+    pub(crate) fn add(&mut self, policy: Policy, present: Option<Plans>) -> (Arc<Plan>, Plans) {
         let own = Envelope::of(&policy);
         let plans = Plans {
             meter: present.map_or_else(|| unique_id() + 1, |plans| plans.meter),
             envelope: present.map_or(own, |plans| plans.envelope.with(own)),
         };
-        let plan = Plan {
-            meter: plans.meter,
-            allowance: Allowance::of(&policy),
-            info: PolicyInfo::of(&policy),
-            lockout_millis: policy.lockout_millis(),
-        };
         if self.0.len() == self.0.capacity() {
             self.0.retain(|plan| plan.strong_count() != 0);
             self.0.reserve(self.0.len());
         }
-        let prepared = Arc::new(PreparedPlan { plan, policy });
+        let prepared = Arc::new_cyclic(|own| Plan {
+            meter: plans.meter,
+            allowance: Allowance::of(&policy),
+            info: PolicyInfo::of(&policy),
+            lockout_millis: policy.lockout_millis(),
+            policy,
+            successor: OnceLock::new(),
+            own: Weak::clone(own),
+        });
         self.0.push(Arc::downgrade(&prepared));
         (prepared, plans)
     }
 
+    /// The newest plan that is still alive and suits a new policy. All such have the same meter.
+    pub(crate) fn one_suiting(&self, policy: &Policy) -> Option<Plans> {
+        self.all_suiting(policy).next_back()
+    }
+
     /// The plans that are still alive and that suit a new policy.
     pub(crate) fn suiting(&self, policy: &Policy) -> Option<Plans> {
+        self.all_suiting(policy).reduce(|all, one| Plans {
+            envelope: all.envelope.with(one.envelope),
+            ..all
+        })
+    }
+
+    fn all_suiting(&self, policy: &Policy) -> impl DoubleEndedIterator<Item = Plans> {
         (self.0.iter().filter_map(Weak::upgrade))
-            .filter(|prepared| prepared.policy.counts_like(policy))
-            .map(|prepared| Plans {
-                meter: prepared.plan.meter,
-                envelope: Envelope::of(&prepared.policy),
-            })
-            .reduce(|all, one| Plans {
-                envelope: all.envelope.with(one.envelope),
-                ..all
+            .filter(|plan| plan.policy.counts_like(policy))
+            .map(|plan| Plans {
+                meter: plan.meter,
+                envelope: Envelope::of(&plan.policy),
             })
     }
 }
@@ -91,7 +110,13 @@ impl<'a> Judge<'a> {
     /// The rules of an override take no plan, so a key's override wins.
     #[inline(always)]
     pub(crate) fn new(rules: &'a Rules, plan: Option<&'a Plan>) -> Self {
-        let plan = plan.filter(|plan| rules.takes(plan));
+        let plan = plan.and_then(|plan| {
+            if rules.takes(plan) {
+                Some(plan)
+            } else {
+                plan.successor_under(rules)
+            }
+        });
         Self { rules, plan }
     }
 

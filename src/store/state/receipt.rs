@@ -1,6 +1,7 @@
 //! What it takes to give a charge back without creating quota.
 
 use super::lineage::{Hold, Lineage};
+use super::lockout::LockoutLeft;
 use super::plan::Judge;
 use super::rules::Rules;
 use crate::model::decision::Decision;
@@ -77,15 +78,11 @@ impl Ticket {
 /// Asks for a charge to be recorded whether or not it fits.
 pub(crate) struct Overdraft;
 
-/// Asks for a peek whose denial starts a lockout, as the first pass over a group needs.
-pub(crate) struct LockoutPeek;
-
 /// What a caller gets back for a charge, and any special treatment that its request needs. Each
 /// case is a type, so that a plain check compiles to none of this code.
 pub(crate) trait Receipt: Sized {
     const NEEDS_LINEAGE: bool = false;
     const OVERDRAWS: bool = false;
-    const STARTS_LOCKOUT: bool = false;
 
     fn issue(rules: &Rules, lineage: Option<&Lineage>, at: u64, cost: u32) -> Self;
 }
@@ -138,14 +135,6 @@ impl Receipt for Overdraft {
     }
 }
 
-impl Receipt for LockoutPeek {
-    const STARTS_LOCKOUT: bool = true;
-
-    fn issue(_: &Rules, _: Option<&Lineage>, _: u64, _: u32) -> Self {
-        Self
-    }
-}
-
 /// A decision, with a receipt if it charged anything.
 pub(crate) struct Decided<R> {
     pub(crate) decision: Decision,
@@ -165,6 +154,15 @@ impl<R: Receipt> Decided<R> {
             receipt: (assessment.charged_at)
                 .map(|at| R::issue(judge.rules, lineage, at, demand.cost)),
         }
+    }
+}
+
+impl<R> Decided<R> {
+    /// Marks the decision if any of a lockout is left.
+    #[inline(always)]
+    pub(crate) fn during(mut self, left: LockoutLeft) -> Self {
+        self.decision = self.decision.with_lockout(left.0 != 0);
+        self
     }
 }
 

@@ -101,8 +101,6 @@ pub(crate) struct Rules {
     pub(crate) dropped_bits: u32,
     /// Whether a key under these rules can be plain. If not, each key needs a node of its own.
     pub(crate) allows_plain: bool,
-    /// Whether these are the rules of a [tier](crate::store::known::tier).
-    pub(crate) is_tier: bool,
     /// It covers the policy and the plans.
     pub(crate) envelope: Envelope,
     /// `None` for an exemption.
@@ -146,7 +144,6 @@ impl Rules {
             value_bits: 0,
             dropped_bits: 0,
             allows_plain: false,
-            is_tier: false,
             envelope: with_plans.unwrap_or(own),
             policy,
             epoch: unique_id(),

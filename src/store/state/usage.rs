@@ -159,6 +159,20 @@ impl<'a> Usage<'a> {
         }
     }
 
+    /// The units that count, rounded up. A custom strategy does not tell.
+    #[cfg(any(feature = "http", feature = "redis", feature = "snapshot"))]
+    pub(crate) fn units(&self, plan: Option<&Plan>, now: Now) -> u64 {
+        match (&self.state, &self.rules.algorithm) {
+            (State::Tally(tally), _) => with_counter!(
+                Judge::new(self.rules, plan),
+                counter => (counter.advance(*tally, counter.time(now)).1).div_ceil(counter.per_unit()),
+                _ => 0
+            ),
+            (State::Log(entries), Algorithm::SlidingLog(log)) => entries.used(log, now),
+            _ => 0,
+        }
+    }
+
     /// Decides a request and records it if it is charged.
     #[inline(always)]
     pub(crate) fn decide<R: Receipt>(
@@ -176,25 +190,20 @@ impl<'a> Usage<'a> {
         } else if judge.lockout_millis() == 0 && self.lockout == Lockout::NONE {
             self.assess(judge, demand, now)
         } else {
-            self.assess_with_lockout(judge, demand, demand.spends || R::STARTS_LOCKOUT, now)
+            self.assess_with_lockout(judge, demand, now)
         };
         Decided::new(judge, self.lineage.as_ref(), assessment, demand)
+            .during(self.lockout.left(self.rules, now))
     }
 
     #[inline(never)]
-    fn assess_with_lockout(
-        &mut self,
-        judge: Judge<'_>,
-        demand: Demand,
-        may_start: bool,
-        now: Now,
-    ) -> Assessment {
+    fn assess_with_lockout(&mut self, judge: Judge<'_>, demand: Demand, now: Now) -> Assessment {
         let left = self.lockout.left(self.rules, now);
         let assessment = self.assess(judge, left.restrict(demand), now);
         let short = shortfall(assessment.denial, assessment.remaining, demand.cost);
         if assessment.charged_at.is_some() {
             self.lockout = Lockout::NONE;
-        } else if may_start
+        } else if demand.may_lock
             && let Some(lockout) =
                 (self.lockout).started_by(short, judge, self.lineage.as_ref(), now)
         {

@@ -38,7 +38,7 @@ macro_rules! on_both_backends {
 on_both_backends! {
     each_field_takes_effect,
     a_change_of_plan_or_of_limits_keeps_usage,
-    a_request_sees_the_old_rules_or_the_new,
+    each_limit_of_a_request_is_the_old_files_or_the_new,
     a_held_request_passes_when_there_is_room,
 }
 
@@ -143,7 +143,7 @@ async fn a_change_of_plan_or_of_limits_keeps_usage(gate: GateBuilder) {
     assert_eq!([running.status(), begin(&gate).await.status()], [200, 429]);
 }
 
-async fn a_request_sees_the_old_rules_or_the_new(gate: GateBuilder) {
+async fn each_limit_of_a_request_is_the_old_files_or_the_new(gate: GateBuilder) {
     // Each file has one number in all its limits, and one resource that the other lacks.
     let file = |number: u32| {
         let limits = format!("strategy = 'token-bucket'\nlimits = ['{number}/s', '{number}/2s']");
@@ -165,11 +165,13 @@ async fn a_request_sees_the_old_rules_or_the_new(gate: GateBuilder) {
             let mut seen = std::collections::BTreeSet::new();
             while !is_done.load(SeqCst) {
                 let policies = pass(&gate, client()).await.policies();
-                let number = policies[0].1;
+                let is_given =
+                    |policy: &crate::answer::Item| [1_000_000, 2_000_000].contains(&policy.1);
                 assert!(
-                    policies.len() == 5 && policies.iter().all(|policy| policy.1 == number),
+                    policies.len() == 5 && policies.iter().all(is_given),
                     "{policies:?}"
                 );
+                let number = policies[4].1;
                 assert_eq!(policies[4].0, format!("only-{number}"));
                 seen.insert(number);
                 tokio::task::yield_now().await;

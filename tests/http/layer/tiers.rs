@@ -49,10 +49,10 @@ fn a_key_keeps_its_usage_from_one_tier_to_another() {
 fn keys_in_a_tier_are_evicted_like_any_other() {
     let api = limiter("api", "1/1s");
     let rig = Rig::of(with_plans(
-        Limit::new(api.clone()).tier("pro", [policy("9/1m")]),
+        Limit::new(api.clone()).tier("pro", [policy("9/1s")]),
     ));
     assert_eq!(rig.send(on_plan("pro")).status, 200);
-    assert_eq!([api.at(secs(30)).sweep(), api.at(secs(62)).sweep()], [0, 1]);
+    assert_eq!([api.at(secs(0)).sweep(), api.at(secs(62)).sweep()], [0, 1]);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn a_lockout_holds_in_every_tier_and_a_gate_that_fails_to_build_sets_none() {
 }
 
 #[test]
-fn a_tier_with_the_same_window_stores_nothing_and_a_network_still_beats_an_override() {
+fn a_tier_with_the_same_window_stores_nothing_and_an_override_on_the_limiter_beats_any_plan() {
     let api = limiter("api", "1/1h");
     let limit = Limit::new(api.clone()).tier("pro", [policy("9/1h")]);
     let rig = Rig::of(with_plans(limit).network_tier("10.0.0.0/8", "pro"));
@@ -188,12 +188,12 @@ fn a_tier_with_the_same_window_stores_nothing_and_a_network_still_beats_an_overr
     assert_eq!(rig.send(on_plan("pro")).states()[0].1, 1);
     assert_eq!(
         rig.send(from("10.1.1.1").header("key", "k")).states()[0].1,
-        5
+        0
     );
 }
 
 #[test]
-fn a_bucket_refills_at_its_tiers_rate_until_it_leaves_for_a_limiter_with_plans() {
+fn a_bucket_with_another_window_has_a_debt_of_its_own() {
     let bucket = |limits| ringlimit::Policy::parse("token-bucket", limits).unwrap();
     let limit = Limit::new(ringlimit::RateLimiter::with_policy(bucket("2/1h")))
         .tier("plus", [bucket("4/1h")])

@@ -85,6 +85,16 @@ impl Fields {
                         }
                         continue;
                     }
+                    Need::Closure(name) => {
+                        lacks.push(format!("key from the closure {name}"));
+                        continue;
+                    }
+                    Need::CostInCode => {
+                        notes.push(format!(
+                            "the costs that code gives resource {id} are not replayed"
+                        ));
+                        continue;
+                    }
                     Need::InFlight => {
                         notes.push(format!("in_flight of resource {id} is not replayed, as that takes the time that each request ran"));
                         continue;
