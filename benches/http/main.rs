@@ -7,8 +7,10 @@
 //! cargo bench --bench http --features axum,config -- gateway pingora_gateway    # needs wrk
 //! ```
 
+mod cold;
 mod gateways;
 mod layer;
+mod race;
 
 use clap::Parser;
 
@@ -33,7 +35,7 @@ fn main() {
     if options.gateways.is_empty() {
         let rounds = if options.bench { 200 } else { 3 };
         layer::report(options.clients, rounds);
-        layer::report_files(options.clients, rounds);
+        cold::report(5 * rounds);
     }
     for example in &options.gateways {
         gateways::report(example, &options);

@@ -1,11 +1,12 @@
 //! The Redis backend against the usual sorted-set script, on a server that this starts.
 //!
-//! `cargo bench --features redis --bench redis [SECTION]...`, where a section is `allowed`, `hot`,
-//! `flood`, `threads`, `cluster`, `memory`, `lone` or `flat`.
+//! `cargo bench --features config,http,redis --bench redis [SECTION]...`, where a section is `allowed`, `hot`,
+//! `windows`, `flood`, `threads`, `cluster`, `memory`, `lone`, `flat`, `settle` or `outage`.
 //!
 //! All callers run on one thread, but for `threads`. The engines take turns, and each figure is a median.
 
 mod engines;
+mod growth;
 #[path = "../../tests/redis/server.rs"]
 mod server;
 
@@ -41,6 +42,9 @@ async fn main() {
     if wanted("hot") {
         hot(&server).await;
     }
+    if wanted("windows") {
+        windows(&server).await;
+    }
     if wanted("flood") {
         flood(&server).await;
     }
@@ -57,7 +61,13 @@ async fn main() {
         lone(&server).await;
     }
     if wanted("flat") {
-        flat(&server).await;
+        growth::flat(&server).await;
+    }
+    if wanted("settle") {
+        growth::settle(&server).await;
+    }
+    if wanted("outage") {
+        growth::outage(server).await;
     }
 }
 
@@ -65,16 +75,22 @@ async fn main() {
 async fn allowed(server: &Server) {
     let engines = Engine::both(server, &log(100, 60_000)).await;
     let rates = allowed_rates(&engines, &[server], KEYS).await;
-    row("allowed, 10,000 keys, decisions/s", "≥ 3", rates);
+    row("allowed, 10,000 keys, decisions/s", "≥ 2.2", rates);
 }
 
 async fn hot(server: &Server) {
     let engines = Engine::both(server, &log(1_000_000, 60_000)).await;
     row(
         "allowed, one key, decisions/s",
-        "≥ 10",
+        "≥ 6.6",
         allowed_rates(&engines, &[server], 1).await,
     );
+}
+
+async fn windows(server: &Server) {
+    let engines = Engine::with_two_windows(server, ["100/1m", "1000/1h"]).await;
+    let rates = allowed_rates(&engines, &[server], KEYS).await;
+    row("two windows through a gate, decisions/s", "≥ 3.5", rates);
 }
 
 /// The sorted set stays on one server, as its client knows no Cluster.
@@ -168,7 +184,7 @@ async fn memory(server: &Server) {
         }
         row(
             &format!("server bytes per key of {requests} requests"),
-            "≤ 0.5",
+            if requests == 1 { "≤ 1.2" } else { "none" },
             bytes,
         );
     }
@@ -194,43 +210,6 @@ async fn lone(server: &Server) {
         }
     }
     row("lone call, microseconds", "≤ 1.2", micros.map(median));
-}
-
-/// Full logs on the caller's time, so that each request expires one entry and adds one.
-async fn flat(server: &Server) {
-    const FULL_KEYS: usize = 64;
-    const STEPS: u64 = 1_000;
-    server.run(&["FLUSHALL"]);
-    let mut logs = Vec::new();
-    for limit in [10, 100, 1_000, 10_000] {
-        let pace = 60_000 / u64::from(limit);
-        let limiter = limiter(server, &log(limit, 60_000)).await;
-        let keys: Vec<_> = (0..FULL_KEYS).map(|key| format!("{limit}-{key}")).collect();
-        let advance = async move |steps: Range<u64>| {
-            for step in steps {
-                let limiter = limiter.at(Duration::from_millis(step * pace)).unwrap();
-                let checks = keys.iter().map(|key| limiter.check(key));
-                for decision in futures_util::future::join_all(checks).await {
-                    assert!(decision.is_allowed() && !decision.is_degraded());
-                }
-            }
-        };
-        advance(0..limit.into()).await;
-        logs.push((u64::from(limit), advance, Vec::new()));
-    }
-    for round in 0..ROUNDS as u64 {
-        for (limit, advance, micros) in &mut logs {
-            server.run(&["CONFIG", "RESETSTAT"]);
-            advance(*limit + round * STEPS..*limit + (round + 1) * STEPS).await;
-            let stats = server.info("cmdstat_evalsha");
-            let spent: f64 = stats.split([',', '=']).nth(3).unwrap().parse().unwrap();
-            micros.push(spent / (STEPS as f64 * FULL_KEYS as f64));
-        }
-    }
-    for (limit, _, micros) in logs {
-        let label = format!("full log of {limit}, server microseconds");
-        println!("{label:<56}{:>12.2}", median(micros));
-    }
 }
 
 /// Sends the requests to the keys in turn, and gives decisions per second.

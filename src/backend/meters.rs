@@ -113,6 +113,14 @@ impl Engine {
         }
     }
 
+    #[cfg(feature = "config")]
+    pub(crate) fn drop_from_resource(&self) {
+        #[cfg(feature = "redis")]
+        if let EngineKind::Redis(limiter) = &self.0 {
+            limiter.drop_from_resource();
+        }
+    }
+
     /// Whether it is one of several meters that a gate has laid out on Redis.
     pub(crate) fn is_laid_out(&self) -> bool {
         match &self.0 {

@@ -20,6 +20,9 @@ use crate::rules::check::{as_requests_have_it, check_windows};
 use crate::rules::key_part::KeyPart;
 use crate::{Key, KeyRef, OwnedKey};
 
+/// A range of addresses, with the position of its plan.
+type Network = (IpNet, usize);
+
 /// No limit as text is anywhere near this long.
 const MAX_LIMIT_BYTES: usize = 100;
 
@@ -310,7 +313,7 @@ impl<'a> Present<'a> {
     pub(crate) fn key(
         &self,
         mut key: OwnedKey,
-    ) -> Result<(OwnedKey, Option<&'a (IpNet, usize)>), ResourceError> {
+    ) -> Result<(OwnedKey, Option<&'a Network>), ResourceError> {
         let (rule, addresses, mut network) = (self.rule, &self.rules.options.addresses, None);
         let parts = &rule.description.key;
         let mut group = |value: &mut OwnedKey, part: &KeyPart| {

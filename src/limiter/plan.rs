@@ -103,9 +103,7 @@ impl Plan {
     /// Names the plan that stands for this one once an update has changed the limiter's window.
     #[cfg(all(feature = "config", feature = "http"))]
     pub(crate) fn precede(&self, next: &Self) {
-        if self.limiter.shared.id == next.limiter.shared.id
-            && self.prepared.meter != next.prepared.meter
-        {
+        if self.limiter.shared.id == next.limiter.shared.id {
             let _ = self.prepared.successor.set(Arc::clone(&next.prepared));
         }
     }

@@ -45,6 +45,8 @@ pub(super) struct Miss {
     signature: RequestSignature,
     generation: u64,
     asked_at: u64,
+    /// Whether other requests of the key are cached, whose answers a charge would outdate.
+    has_others: bool,
 }
 
 pub(super) struct DenialCache {
@@ -76,15 +78,17 @@ impl DenialCache {
         decisions: &mut Decisions,
     ) -> Option<Miss> {
         let all = self.answers.get().map(CachedDenials::pin);
-        let mut answers = all
+        let answers =
+            (all.as_ref().and_then(|all| all.get(&key.bytes[..]))).map_or(&[][..], Vec::as_slice);
+        let Some(answer) = answers
             .iter()
-            .filter_map(|all| all.get(&key.bytes[..]))
-            .flatten();
-        let Some(answer) = answers.find(|a| now < a.holds_until && a.signature == signature) else {
+            .find(|a| now < a.holds_until && a.signature == signature)
+        else {
             return Some(Miss {
                 signature,
                 generation: self.generations[key.shard].load(SeqCst),
                 asked_at: now,
+                has_others: !answers.is_empty(),
             });
         };
         // Both times are rounded down, so take a millisecond off the age. No wait then comes out
@@ -103,6 +107,9 @@ impl DenialCache {
     pub(super) fn insert(&self, key: &UserKey, miss: Miss, decisions: &Decisions, now: u64) {
         if decisions.iter().all(Decision::is_allowed) && !decisions.iter().all(Decision::would_deny)
         {
+            if miss.has_others {
+                self.invalidate(key);
+            }
             return;
         }
         // The server decided no earlier than `asked_at`, and rounded its own time down. So the

@@ -132,7 +132,6 @@ impl OldNames {
                 ids.push(seed.id);
             }
             ids.retain(|&id| !seeds.iter().any(|known| known.id == id));
-            ids.truncate(if name.strategy == 2 { 1 } else { ids.len() });
             seeds.extend(ids.into_iter().map(|id| Seed {
                 id,
                 section: seed.section.clone(),
@@ -163,7 +162,7 @@ impl OldNames {
 }
 
 /// Also gives the meters that could have written it. On the last day of a month, that may be both
-/// the day and the month, which shared one count then.
+/// the day and the month, which shared one count then. Buckets of one rate cannot be told apart either.
 fn read_tally<'a>(
     strategy: u64,
     value: &[u8],

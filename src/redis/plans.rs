@@ -1,6 +1,7 @@
 //! The meters of one resource, which share a value for each user, and requests that bring a plan.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -68,7 +69,14 @@ impl RedisLimiter {
         self.shared.policies.default.load().layout.meters.len() > 1
     }
 
+    /// From now on its open reservations stay as they were charged.
+    #[cfg(feature = "config")]
+    pub(crate) fn drop_from_resource(&self) {
+        self.shared.is_dropped.store(self.is_laid_out(), Relaxed);
+    }
+
     pub(crate) fn take_up(&self, own: &RedisPlan) {
+        self.shared.is_dropped.store(false, Relaxed);
         self.shared
             .take_up(Arc::clone(&own.0), Time::given_or_now(self.at));
     }
@@ -114,9 +122,7 @@ impl RedisLimiter {
 
     #[cfg(feature = "config")]
     pub(crate) fn set_when_down(&self, when_down: super::WhenDown) {
-        self.shared
-            .when_down
-            .store(when_down as u8, std::sync::atomic::Ordering::Relaxed);
+        self.shared.when_down.store(when_down as u8, Relaxed);
     }
 
     /// The policy of the key's override on this limiter, or `Some(None)` for an exemption.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::smallvec;
 
@@ -87,6 +88,7 @@ impl Reservation {
             self.open_at.take().map_or(0, |_| self.info.cost),
         );
         let charge = (self.receipt.on_server.take())
+            .filter(|_| !limiter.shared.is_dropped.load(Relaxed))
             .filter(|charge| charge.epoch == rules.epoch && (units, closes) != (0, 0))?;
         let instruction = Instruction {
             closes,
@@ -161,6 +163,7 @@ impl RedisLimiter {
         let (excess, units) = match reservation.info.correction(self.shared.id, cost)? {
             Correction::Refund(units) => (None, units),
             Correction::Excess(_) if self.shared.policies.is_exempt(&reservation.key) => (None, 0),
+            Correction::Excess(_) if self.shared.is_dropped.load(Relaxed) => (None, 0),
             Correction::Excess(units) => (Some(self.start_overdraft(&reservation, units)), 0),
         };
         let refund = self.start_refund(reservation, units);

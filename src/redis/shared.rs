@@ -1,7 +1,7 @@
 //! The limiter behind all its handles.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::join_all;
@@ -46,6 +46,9 @@ pub(super) struct Shared {
     pub(super) queues: Queues,
     /// A [`WhenDown`], which a gate's file may change.
     pub(super) when_down: AtomicU8,
+    /// Set while a reload has left it out of its resource. A correction from it would name the
+    /// resource's old meters, and so bring them back.
+    pub(super) is_dropped: AtomicBool,
     pub(super) fallback: Fallback,
     pub(super) corrections: Arc<Corrections>,
     pub(super) counters: Counters,
@@ -73,6 +76,7 @@ impl Shared {
             store,
             policies,
             queues: Queues::default(),
+            is_dropped: AtomicBool::new(false),
             when_down: AtomicU8::new(when_down as u8),
             counters: Counters::new(),
             degraded: Default::default(),

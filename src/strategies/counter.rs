@@ -76,8 +76,14 @@ pub(crate) trait Counter {
     #[inline]
     fn refund(&self, tally: &mut Tally, now: Moment, units: u32) -> u32 {
         let (_, counts) = self.advance(*tally, now);
-        let returned = u64::from(units).saturating_mul(self.per_unit()).min(counts);
-        tally.used -= returned;
+        let asked = u64::from(units).saturating_mul(self.per_unit());
+        let returned = asked.min(counts);
+        // With plans all of the charge goes, or what has refilled at this rate would be owed under a slower one.
+        tally.used -= if self.drains_by_plan() && returned != 0 {
+            asked.min(tally.used)
+        } else {
+            returned
+        };
         (returned / self.per_unit()) as u32
     }
 

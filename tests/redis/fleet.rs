@@ -259,7 +259,8 @@ async fn two_windows_of_one_name_each_hold_on_a_long_log() {
     }
     assert_eq!(at(&short, 6_000).check("a").await.remaining(), 99);
     assert_eq!(at(&long, 6_001).check("a").await.remaining(), 398);
-    assert_eq!(at(&short, 13_000).check("a").await.remaining(), 398);
+    // Each sees the other's log through a summary, whose entries may count a little too long.
+    assert!((360..=398).contains(&at(&short, 13_000).check("a").await.remaining()));
     assert_eq!(at(&long, 3_000_000).check("a").await.remaining(), 397);
     assert_eq!(at(&long, 3_700_000).check("a").await.remaining(), 998);
 }

@@ -72,10 +72,10 @@ async fn an_unknown_endpoint_is_not_dialled_or_followed() {
     server.run(&["CONFIG", "RESETSTAT"]);
     assert!(limiter.check("a").await.is_degraded());
     assert_eq!(limiter.degraded(Cause::Refused), 1);
-    // The handshake's two, and one batch or two with the store's announcement.
+    // The handshake's two, one batch or two with the store's announcement, and a read of the overrides.
     let redirections = server.info("errorstat_MOVED");
     assert!(
-        ["count=3", "count=4"].contains(&&*redirections),
+        ["count=3", "count=4", "count=5"].contains(&&*redirections),
         "{redirections}"
     );
 }

@@ -41,9 +41,11 @@ pub(crate) struct File {
     in_code: Vec<Arc<Rule>>,
     closures: Closures,
     /// Each resource of the file in force. Its lock makes reloads take turns.
-    resources: Mutex<HashMap<String, (Arc<Rule>, Vec<Listed>)>>,
+    resources: Mutex<HashMap<String, InForce>>,
     pub(crate) rules: ArcSwap<RuleSet>,
 }
+
+type InForce = (Arc<Rule>, Vec<Listed>);
 
 impl FileSettings {
     /// The file in force beside the rules from code, or `None` if no file was given.

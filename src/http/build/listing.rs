@@ -116,6 +116,7 @@ impl Change {
 impl Listed {
     /// Takes a meter that no file names any more out of the registry, unless code had put it there.
     pub(crate) fn withdraw(&self, backend: &Backend) {
+        self.engine.drop_from_resource();
         let is_listed = backend
             .find(self.engine.name())
             .is_some_and(|found| found.id() == self.engine.id());

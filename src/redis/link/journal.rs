@@ -1,7 +1,7 @@
 //! The overrides that operators have set, as a journal on the server of which each process keeps a copy.
 //!
 //! A request reads only the copy, so overrides cost no round trip and hold through an outage. A change
-//! is appended only if the journal is still as its writer last read it, which keeps the cap exact.
+//! is appended only if what its writer has not yet read cannot have filled the cap.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -27,7 +27,10 @@ const MAX_TRIES: usize = 64;
 /// The generation, the length and the checksum.
 const HEADER_BYTES: usize = 16;
 
-/// Whether the journal was as the client had read it, its header, and the records that the client lacks.
+/// The digest and the length of the text.
+const RECORD_BYTES: usize = 18;
+
+/// Whether something was written, the journal's header, and the records that the client lacks.
 type Reply = (bool, Vec<u8>, Vec<u8>);
 
 pub(in crate::redis) struct Journal {
@@ -51,10 +54,10 @@ struct Read {
     is_missing: bool,
 }
 
-/// A question to the server, and what it is to write.
-struct Exchange {
-    known: Vec<u8>,
-    write: Option<(Vec<u8>, Vec<u8>)>,
+enum Write {
+    Whole(Vec<u8>),
+    /// With how many bytes of other records may have come first.
+    Record(Vec<u8>, usize),
 }
 
 impl Journal {
@@ -82,72 +85,65 @@ impl Journal {
     pub(super) async fn follow(self: Arc<Self>, router: mpsc::WeakSender<Call>) {
         while let Some(calls) = router.upgrade() {
             // A journal is never deleted. If it is missing the server has lost it, and gets the copy.
-            let exchange = self.exchange(|read| {
-                (read.is_missing && self.copy.len() != 0).then(|| self.rewritten(None))
+            let (known, command) = self.command(|read| {
+                (read.is_missing && self.copy.len() != 0).then(|| self.rewritten(Vec::new()))
             });
-            if let Some(reply) = run_patiently(calls, SHARD, self.command(&exchange)).await {
-                self.take_in(exchange, reply);
+            if let Some(reply) = run_patiently(calls, SHARD, command).await {
+                self.take_in(&known, reply);
             }
             self.has_been_asked.send_replace(true);
             tokio::time::sleep(PAUSE).await;
         }
     }
 
-    fn exchange(&self, write: impl FnOnce(&Read) -> Option<(Vec<u8>, Vec<u8>)>) -> Exchange {
-        let read = self.read();
-        Exchange {
-            known: read.header.clone(),
-            write: write(&read),
+    /// Asks for what is new, after the write. It also gives the header that the question starts from.
+    fn command(&self, write: impl FnOnce(&Read) -> Option<Write>) -> (Vec<u8>, Cmd) {
+        let (read, mut command) = (self.read(), script::journal(&self.key));
+        command.arg(&read.header);
+        match write(&read) {
+            Some(Write::Whole(journal)) => _ = command.arg(journal),
+            Some(Write::Record(record, unread)) => {
+                _ = command
+                    .arg(&record)
+                    .arg(crc32fast::hash(&record))
+                    .arg(unread)
+            }
+            None => {}
         }
+        (read.header.clone(), command)
     }
 
-    fn command(&self, exchange: &Exchange) -> Cmd {
-        script::journal(&self.key)
-            .arg(&exchange.known)
-            .arg(&exchange.write)
-            .take()
-    }
-
-    /// The header and the records of a new journal, with the copy's overrides and one change.
-    fn rewritten(&self, change: Option<Vec<u8>>) -> (Vec<u8>, Vec<u8>) {
+    /// A new journal, with the copy's overrides and then the record `change`, unless that is empty.
+    fn rewritten(&self, change: Vec<u8>) -> Write {
         let kept =
-            (self.copy.keys().into_iter()).flat_map(|id| record(id, self.copy.get(&id).as_deref()));
-        let records = Vec::from_iter(kept.chain(change.unwrap_or_default()));
-        (
-            extended(
-                &new_header(&RandomState::new().hash_one(()).to_le_bytes()),
-                &records,
-            ),
-            records,
-        )
+            (self.copy.keys().into_iter()).map(|id| record(id, self.copy.get(&id).as_deref()));
+        let records = Vec::from_iter(kept.chain([change]));
+        let empty = new_header(&RandomState::new().hash_one(()).to_le_bytes());
+        let header = extended(&empty, records.iter().map(Vec::as_slice));
+        Write::Whole([header, records.concat()].concat())
     }
 
-    /// Brings the copy up to a reply, and says whether the exchange's write was made.
-    fn take_in(
-        &self,
-        Exchange { known, write }: Exchange,
-        (was_known, header, records): Reply,
-    ) -> bool {
+    /// Brings the copy up to a reply. False if that has to be asked for again.
+    fn take_in(&self, known: &[u8], (_, header, records): Reply) -> bool {
         let mut read = self.read();
-        let is_written = was_known && write.is_some();
-        let (header, records) = write.filter(|_| was_known).unwrap_or((header, records));
         if read.header != known {
-            // Another exchange has got in between. The next one starts from there.
-            return is_written;
+            // The reply to another question has come in between.
+            return false;
         }
         read.is_missing = header.is_empty();
         let is_whole = header.get(..8) != known.get(..8);
         let start = if is_whole {
             new_header(&header[..header.len().min(8)])
         } else {
-            known
+            known.to_vec()
         };
         // A replica that has taken over may lack records, or have others in their place.
-        let Some(records) = parse(&records)
-            .filter(|_| start.len() == HEADER_BYTES && extended(&start, &records) == header)
-        else {
+        let Some(records) = parse(&records).filter(|records| {
+            start.len() == HEADER_BYTES
+                && extended(&start, records.iter().map(|record| record.bytes)) == header
+        }) else {
             read.header.clear();
-            return is_written;
+            return read.is_missing;
         };
         // Each key goes straight to its last override, so that no request meets an earlier one.
         let stale = if is_whole {
@@ -160,12 +156,15 @@ impl Journal {
             records.len() + if is_whole { 0 } else { read.records },
         );
         let latest = std::collections::HashMap::<_, _>::from_iter(
-            stale.into_iter().map(|id| (id, "")).chain(records),
+            stale
+                .into_iter()
+                .map(|id| (id, ""))
+                .chain(records.iter().map(|record| (record.id, record.text))),
         );
         for (id, text) in latest {
             self.copy.set(&id, (!text.is_empty()).then(|| text.into()));
         }
-        is_written
+        true
     }
 
     fn read(&self) -> MutexGuard<'_, Read> {
@@ -192,25 +191,32 @@ impl Link {
     ) -> Result<bool, Error> {
         let journal = &*self.journal;
         let _turn = journal.changing.lock().await;
-        for _ in 0..MAX_TRIES {
+        let mut is_written = false;
+        for attempt in 0..MAX_TRIES {
             let mut is_full = false;
-            let exchange = journal.exchange(|read| {
-                is_full = text.is_some()
-                    && journal.copy.get(&id).is_none()
-                    && journal.copy.len() >= MAX_OVERRIDES;
-                let change = record(id, text);
-                let is_mostly_stale = read.records > 2 * journal.copy.len() + 1_000;
-                (!is_full).then(|| match read.header.is_empty() || is_mostly_stale {
-                    true => journal.rewritten(Some(change)),
-                    false => (extended(&read.header, &change), change),
+            let (known, command) = journal.command(|read| {
+                let (count, change) = (journal.copy.len(), record(id, text));
+                is_full =
+                    text.is_some() && journal.copy.get(&id).is_none() && count >= MAX_OVERRIDES;
+                let is_mostly_stale = read.records > 2 * count + 1_000;
+                (!is_full && !is_written).then(|| {
+                    match read.header.is_empty() || (is_mostly_stale && attempt == 0) {
+                        true => journal.rewritten(change),
+                        false => Write::Record(
+                            change,
+                            MAX_OVERRIDES.saturating_sub(count + 1) * RECORD_BYTES,
+                        ),
+                    }
                 })
             });
-            let reply: Reply = (self.command(SHARD, journal.command(&exchange)).await)
-                .map_err(|_| Error::Unavailable)?;
-            if is_full && reply.0 {
+            let reply: Reply =
+                (self.command(SHARD, command).await).map_err(|_| Error::Unavailable)?;
+            is_written |= reply.0;
+            if is_full && !is_written && reply.1 == known {
                 return Ok(false);
             }
-            if journal.take_in(exchange, reply) {
+            // This process's next request must find the change in the copy.
+            if journal.take_in(&known, reply) && is_written {
                 return Ok(true);
             }
         }
@@ -229,14 +235,23 @@ fn record(id: u128, text: Option<&str>) -> Vec<u8> {
     .concat()
 }
 
-fn parse(mut bytes: &[u8]) -> Option<Vec<(u128, &str)>> {
+struct Record<'a> {
+    id: u128,
+    text: &'a str,
+    bytes: &'a [u8],
+}
+
+fn parse(mut rest: &[u8]) -> Option<Vec<Record<'_>>> {
     let mut records = Vec::new();
-    while !bytes.is_empty() {
-        let (id, rest) = bytes.split_first_chunk()?;
-        let (length, rest) = rest.split_first_chunk()?;
-        let text;
-        (text, bytes) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
-        records.push((u128::from_le_bytes(*id), str::from_utf8(text).ok()?));
+    while !rest.is_empty() {
+        let [id @ .., low, high] = *rest.first_chunk::<RECORD_BYTES>()?;
+        let bytes =
+            rest.split_off(..RECORD_BYTES + usize::from(u16::from_le_bytes([low, high])))?;
+        let (id, text) = (
+            u128::from_le_bytes(id),
+            str::from_utf8(&bytes[RECORD_BYTES..]).ok()?,
+        );
+        records.push(Record { id, text, bytes });
     }
     Some(records)
 }
@@ -247,15 +262,12 @@ fn new_header(generation: &[u8]) -> Vec<u8> {
 }
 
 /// A whole header, after more records.
-fn extended(header: &[u8], records: &[u8]) -> Vec<u8> {
+fn extended<'a>(header: &[u8], records: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let (fields, _) = header.as_chunks();
-    let mut checksum = crc32fast::Hasher::new_with_initial(u32::from_le_bytes(fields[3]));
-    checksum.update(records);
-    let length = u32::from_le_bytes(fields[2]).wrapping_add(records.len() as u32);
-    [
-        &header[..8],
-        &length.to_le_bytes(),
-        &checksum.finalize().to_le_bytes(),
-    ]
-    .concat()
+    let [mut length, mut sum] = [fields[2], fields[3]].map(u32::from_le_bytes);
+    for record in records {
+        length = length.wrapping_add(record.len() as u32);
+        sum = sum.wrapping_add(crc32fast::hash(record));
+    }
+    [&header[..8], &length.to_le_bytes(), &sum.to_le_bytes()].concat()
 }

@@ -155,7 +155,9 @@ fn pack_item(packed: &mut Vec<u8>, item: &Item, arguments: &mut Arguments) {
 
 /// The rules and layouts of a batch, each with its address and the caller's time. Each is sent once.
 #[derive(Default)]
-struct Arguments(SmallVec<[(*const (), Option<u64>, Vec<u8>); 4]>);
+struct Arguments(SmallVec<[Argument; 4]>);
+
+type Argument = (*const (), Option<u64>, Vec<u8>);
 
 impl Arguments {
     fn place_of_layout(&mut self, layout: &Layout, at: Option<u64>) -> [u8; 2] {

@@ -76,7 +76,8 @@ local function decide_tally(value, position, rules, action, cost, need, mark, re
     local latest_at = max(now, at)
     local is_over = per_milli == 0 and mark == 0 and need < (rules.starts_at or latest_at - latest_at % span)
     reported = owner == mark and not is_over and max(min(cost, owed), 0) or 0
-    owing, is_changed = owing - reported, is_changed or reported > 0
+    -- With plans all of the charge goes, or what has refilled at this rate would be owed under a slower one.
+    if reported > 0 then owing, is_changed = max(owing - (rules.has_plans and cost or reported), 0), true end
   else
     -- Once nothing counts in a window, no earlier reservation has anything to get back.
     if owed <= 0 then owed, owner = 0, per_milli == 0 and 0 or owner end

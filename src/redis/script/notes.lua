@@ -111,8 +111,9 @@ local function decide_guarded(guards, part, front, position, action)
   local is_changed = false
   if action == REFUND and part.closes > 0 and owner == part.mark then
     local hold_ends_at = end_of_charge(rules, need)
-    for _, hold in ipairs(holds) do
-      if hold_ends_at > now and hold.ends_at >= hold_ends_at then
+    for place, hold in ipairs(holds) do
+      -- If the window has grown since the charge, no hold ends that late, and the newest stands in.
+      if hold_ends_at > now and (hold.ends_at >= hold_ends_at or place == #holds) then
         hold.units, is_changed = hold.units - part.closes, true
         if hold.units <= 0 then hold.ends_at = 0 end
         break

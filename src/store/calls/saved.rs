@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock;
 use crate::model::policy::Policy;
 use crate::model::rate::Rate;
-use crate::model::time::{MAX_TIME_MILLIS, MAX_WINDOW_MILLIS, Moment, Now};
+use crate::model::time::{MAX_TIME_MILLIS, MAX_WINDOW_MILLIS, Moment, Now, When};
 use crate::store::shards::eviction::steady_expiry;
 use crate::store::state::lockout::Lockout;
 use crate::store::state::plan::{Judge, PlanList};
@@ -250,7 +250,10 @@ impl<'g> Pinned<'g> {
                 return false;
             }
             let mut usage = rules.usage(saved, saved_at, now);
-            usage.hand_over(&present, Handover::Carry(now));
+            usage.hand_over(
+                &present,
+                Handover::Carry(clock::read(self.store.resolve(When::Live))),
+            );
             if usage.has_ended(now) {
                 return true;
             }

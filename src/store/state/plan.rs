@@ -40,6 +40,16 @@ impl Plan {
     }
 }
 
+/// A long request can keep a successor from each reload alive. Recursion over those could overflow the stack.
+impl Drop for Plan {
+    fn drop(&mut self) {
+        let mut next = self.successor.take();
+        while let Some(mut plan) = next.and_then(Arc::into_inner) {
+            next = plan.successor.take();
+        }
+    }
+}
+
 /// The plans that a set of rules takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Plans {

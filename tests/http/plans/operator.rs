@@ -272,7 +272,7 @@ async fn an_override_reaches_every_process_and_holds_through_an_outage_that_lose
 
     site.server.as_mut().unwrap().kill();
     let answer = begin(&other, by("k", "")).await.ok().unwrap().end();
-    assert_eq!(answer.policies()[0].1, 100);
+    assert_eq!(answer.policies()[0].1, 50, "one of two processes' share");
     assert_eq!(
         site.api().exempt("k").await,
         Err(ResourceError::Unavailable)
@@ -352,7 +352,11 @@ async fn there_is_a_cap_on_overrides() {
     let records = Vec::from_iter(
         (1..CAP).flat_map(|id| [&u128::from(id).to_le_bytes()[..], &[6, 0], b"exempt"].concat()),
     );
-    let header = [1, 0, 16 + records.len() as u32, crc32fast::hash(&records)].map(u32::to_le_bytes);
+    let sum = records
+        .chunks(24)
+        .map(crc32fast::hash)
+        .fold(0, u32::wrapping_add);
+    let header = [1, 0, 16 + records.len() as u32, sum].map(u32::to_le_bytes);
     let mut client = redis::Client::open(site.server.as_ref().unwrap().url()).unwrap();
     redis::cmd("SET")
         .arg((

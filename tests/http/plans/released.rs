@@ -79,7 +79,7 @@ on_both_backends! {
 
 async fn several_windows_tiers_and_lockouts_land_in_their_meters(site: &mut Site) {
     for strategy in ["sliding-window-log", "fixed-window-counter", "token-bucket"] {
-        let plans = "limits = ['5/7d', '10/30d']\nlockout = '400d'\ntiers = { pro = ['70/7d', '100/300d'], plus = '20/30d' }";
+        let plans = "limits = ['5/7d', '10/30d']\nlockout = '400d'\ntiers = { pro = ['70/7d', '100/301d'], plus = '20/30d' }";
         let file = api(&format!("strategy = '{strategy}'\n{plans}"));
         let mut old = Release::with_gate(site, &file);
         let key = |name| format!("{name}-{strategy}");

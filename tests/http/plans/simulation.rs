@@ -81,7 +81,7 @@ impl Run {
         windows.retain(|_| self.rng.u8(..4) != 0);
         while windows.is_empty() || (windows.len() < 4 && self.rng.bool()) {
             // An odd number of seconds, which a limit's name shows as it is.
-            let window = (self.rng.u64(100..1_000) * self.scale | 1) * 1_000;
+            let window = ((self.rng.u64(100..1_000) * self.scale) | 1) * 1_000;
             if !self.windows.contains(&window) {
                 self.windows.push(window);
                 windows.push(window);
