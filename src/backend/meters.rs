@@ -10,6 +10,10 @@ use crate::{Plan, Policy, RateLimiter, StrategyKind};
 pub(crate) struct Meter {
     pub(crate) engine: Engine,
     pub(crate) policy: Policy,
+    #[cfg_attr(
+        not(feature = "redis"),
+        expect(dead_code, reason = "only Redis lays meters out")
+    )]
     pub(crate) plans: Vec<Policy>,
 }
 

@@ -42,6 +42,7 @@ macro_rules! on_either {
         }
     };
 }
+#[cfg(feature = "config")]
 use on_either;
 
 impl Engine {

@@ -139,6 +139,10 @@ impl Engine {
         secrets: Secrets,
         when: When,
     ) -> Result<Vec<(String, u64)>, Unavailable> {
+        #[allow(
+            clippy::infallible_destructuring_match,
+            reason = "only a build with Redis has another kind"
+        )]
         let limiter = match &self.0 {
             EngineKind::Local(limiter) => limiter,
             #[cfg(feature = "redis")]

@@ -42,8 +42,10 @@ pub use self::solution::solution;
 #[cfg(feature = "redis")]
 pub(crate) use self::stats::Counters;
 pub use self::stats::Stats;
+#[cfg(feature = "redis")]
+pub(crate) use self::uncounted::Uncounted;
 #[cfg(any(feature = "http", feature = "redis"))]
-pub(crate) use self::uncounted::{Uncounted, charge_all};
+pub(crate) use self::uncounted::charge_all;
 #[cfg(any(feature = "http", feature = "redis"))]
 pub(crate) use self::waiter::{InTask, Queue, Waiter};
 use crate::model::decision::Decision;

@@ -13,5 +13,5 @@ pub(crate) mod pairing;
 pub(crate) mod policy;
 pub(crate) mod rate;
 pub(crate) mod time;
-#[cfg(any(feature = "config", feature = "http", feature = "redis"))]
+#[cfg(any(feature = "config", feature = "redis"))]
 pub(crate) mod when_down;

@@ -14,6 +14,10 @@ const MAX_METERS: usize = 64;
 const MAX_KEY_PARTS: usize = 4;
 
 pub(crate) struct Mistake {
+    #[cfg_attr(
+        not(feature = "config"),
+        expect(dead_code, reason = "only a file has this")
+    )]
     pub(crate) line: Line,
     pub(crate) cause: Cause,
 }

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use super::key_part::KeyPart;
 use super::routing::scope::Scope;
+#[cfg(feature = "config")]
 use crate::model::when_down::WhenDown;
 use crate::{OwnedKey, Policy, WhenFull};
 
@@ -31,6 +32,7 @@ pub(crate) struct Description {
     pub(crate) overrides: Vec<Override>,
     pub(crate) delay: Option<Duration>,
     pub(crate) settling: Settling,
+    #[cfg(feature = "config")]
     pub(crate) when_down: Option<WhenDown>,
     pub(crate) caps: Caps,
     pub(crate) lines: Lines,
@@ -58,6 +60,10 @@ pub(crate) struct Lines {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cost {
+    #[cfg_attr(
+        not(feature = "config"),
+        expect(dead_code, reason = "only a file has this")
+    )]
     Fixed(u32),
     /// A closure. The name is empty for the rule's own.
     Code(String),
@@ -90,6 +96,10 @@ pub(crate) enum Target {
 pub(crate) enum Grant {
     Exempt,
     Tier(String),
+    #[cfg_attr(
+        not(feature = "config"),
+        expect(dead_code, reason = "only a file has this")
+    )]
     Limits(Limits),
 }
 

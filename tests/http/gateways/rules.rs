@@ -125,9 +125,11 @@ async fn a_reload_under_load_drops_no_request(example: Example) {
             while !*stopped.borrow() {
                 let answer = connection.get().await;
                 let policies = answer.policies();
-                assert_eq!(
-                    (answer.status, &policies[0].0),
-                    (200, &format!("a{}", policies[1].1))
+                // Limits switch one by one, so `b` may already be that of a later file.
+                let number = policies[0].0[1..].parse().unwrap();
+                assert!(
+                    answer.status == 200 && (number..100_020).contains(&policies[1].1),
+                    "{answer:?}"
                 );
                 sent += 1;
             }
