@@ -10,8 +10,6 @@
 //! | `ringlimit_live_keys` | gauge | `live_keys` |
 //! | `ringlimit_live_bytes` | gauge | `live_bytes` |
 //!
-//! A store on Redis adds series that start with `ringlimit_redis_`, listed in `docs/redis.md`.
-//!
 //! A store on Redis has these too. Only the first has the label `resource`.
 //!
 //! | Name | Kind | What |
