@@ -30,7 +30,7 @@ impl ConfigError {
         }
     }
 
-    pub(super) fn on(self, Line(line): Line) -> Self {
+    pub(crate) fn on(self, Line(line): Line) -> Self {
         Self { line, ..self }
     }
 

@@ -82,14 +82,23 @@ impl Config {
 
     /// As [`read`](Self::read), for the text of a file.
     pub fn parse(text: &str, registry: &Registry) -> Result<Self, ConfigError> {
-        Self::from_bytes(text.as_bytes(), registry)?.checked_alone()
+        Self::from_bytes(text.as_bytes(), registry, |_| ())?.checked_alone()
     }
 
     /// Leaves it to a gate to check the resources against one another, as a limit in its code may guard one.
     pub(crate) fn read_for_gate(path: &Path, registry: &Registry) -> Result<Self, ConfigError> {
+        Self::read_adapted(path, registry, |_| ())
+    }
+
+    /// `adapt` may change each rule before it is checked.
+    pub(crate) fn read_adapted(
+        path: &Path,
+        registry: &Registry,
+        adapt: fn(&mut Description),
+    ) -> Result<Self, ConfigError> {
         let config = decode(path)
             .map_err(|error| ConfigError::new(format_args!("cannot read the file: {error}")))
-            .and_then(|bytes| Self::from_bytes(&bytes, registry));
+            .and_then(|bytes| Self::from_bytes(&bytes, registry, adapt));
         Ok(Self {
             path: Origin(Some(path.to_owned())),
             ..config.map_err(|error| error.in_file(path))?
@@ -160,7 +169,11 @@ impl Config {
         found.ok().map(|index| &self.resources[index])
     }
 
-    fn from_bytes(bytes: &[u8], registry: &Registry) -> Result<Self, ConfigError> {
+    fn from_bytes(
+        bytes: &[u8],
+        registry: &Registry,
+        adapt: fn(&mut Description),
+    ) -> Result<Self, ConfigError> {
         if bytes.len() > MAX_BYTES {
             let cause = format_args!("the file is larger than {MAX_MEBIBYTES} MiB");
             return Err(ConfigError::new(cause));
@@ -172,7 +185,7 @@ impl Config {
             let line = crate::rules::description::Line(Some(1 + line_ends.count()));
             ConfigError::new("the text is not UTF-8; save the file as UTF-8").on(line)
         })?;
-        validate::config(text, registry)
+        validate::config(text, registry, adapt)
     }
 }
 

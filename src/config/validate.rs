@@ -14,7 +14,11 @@ use crate::rules::check;
 use crate::rules::description::{Caps, Description, Limits};
 use crate::{Error, Policy, Registry, WhenFull};
 
-pub(super) fn config(text: &str, registry: &Registry) -> Checked<Config> {
+pub(super) fn config(
+    text: &str,
+    registry: &Registry,
+    adapt: fn(&mut Description),
+) -> Checked<Config> {
     let line_ends = Vec::from_iter(text.match_indices('\n').map(|(offset, _)| offset));
     let source = Source(&line_ends);
     let document: Document = toml::from_str(text).map_err(|error| match error.span() {
@@ -29,7 +33,7 @@ pub(super) fn config(text: &str, registry: &Registry) -> Checked<Config> {
     let mut all_overrides = tables.values().flat_map(|table| &table.overrides);
     let gate_error = all_overrides.find_map(|table| overrides::network_as_key(source, table));
     let resources: Vec<_> = (tables.into_iter())
-        .map(|(id, table)| rule(source, registry, id, table).map(Resource::new))
+        .map(|(id, table)| rule(source, registry, id, table, adapt).map(Resource::new))
         .collect::<Checked<_>>()?;
 
     let mut ids = BTreeSet::new();
@@ -56,6 +60,7 @@ fn rule(
     registry: &Registry,
     id: Spanned<String>,
     table: ResourceTable,
+    adapt: fn(&mut Description),
 ) -> Checked<Description> {
     let (start, name) = (id.span().start, id.into_inner());
     if name.trim().is_empty() {
@@ -135,6 +140,8 @@ fn rule(
             .next()
             .ok_or("lockout has no effect: there are no limits")
     })?;
+    adapt(&mut rule);
+    let takes_any_key = takes_any_key && rule.key.is_empty();
     check::alone(&mut rule, takes_any_key)?;
     Ok(rule)
 }

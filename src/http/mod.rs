@@ -30,6 +30,9 @@ mod request;
 mod resource;
 mod response;
 mod servers;
+#[cfg(feature = "serve")]
+#[doc(hidden)]
+pub mod standalone;
 
 pub use self::build::builder::GateBuilder;
 pub use self::build::error::BuildError;

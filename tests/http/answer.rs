@@ -36,9 +36,11 @@ impl Answer {
     }
 
     pub fn json(&self) -> serde_json::Value {
-        assert_eq!(
-            self.header("content-type").unwrap(),
-            "application/problem+json"
+        let is_refusal = [429, 503].contains(&self.status);
+        let kind = self.header("content-type").unwrap();
+        assert!(
+            kind == "application/problem+json" || (kind == "application/json" && !is_refusal),
+            "{kind}"
         );
         serde_json::from_slice(&self.body).unwrap()
     }

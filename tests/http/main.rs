@@ -18,6 +18,8 @@ mod plans;
 #[cfg(all(feature = "redis", any(feature = "tower", feature = "config")))]
 #[path = "../redis/server.rs"]
 mod redis_server;
+#[cfg(all(feature = "serve", feature = "tower"))]
+mod serve;
 mod setup;
 #[cfg(any(feature = "tower", feature = "config"))]
 mod wire;

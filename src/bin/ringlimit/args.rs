@@ -32,6 +32,13 @@ pub enum Command {
         /// The file
         file: PathBuf,
     },
+
+    /// Enforce a file of rules, as a reverse proxy or for a proxy or program that asks
+    #[cfg(all(feature = "serve", unix))]
+    #[command(after_help = "Examples:
+  ringlimit serve limits.toml --upstream http://127.0.0.1:3000
+  ringlimit serve limits.toml --for nginx --admin 127.0.0.1:9090")]
+    Serve(Box<crate::serve::args::ServeArgs>),
 }
 
 #[derive(Args)]

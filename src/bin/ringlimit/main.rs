@@ -11,6 +11,8 @@ mod progress;
 mod replay;
 mod report;
 mod rules;
+#[cfg(all(feature = "serve", unix))]
+mod serve;
 mod traffic;
 
 use std::io::{self, BufWriter, Write};
@@ -39,18 +41,23 @@ enum Failure {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Gate(#[from] ringlimit::http::BuildError),
+    #[cfg(all(feature = "serve", unix))]
+    #[error(transparent)]
+    Serve(serve::Error),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     let result = match command {
         Command::Replay(args) => match &args.config {
             Some(file) => run_rules(&args, file, &mut out),
             None => run_replay(&args, &mut out),
         },
+        #[cfg(all(feature = "serve", unix))]
+        Command::Serve(args) => serve::run(&args).map_err(Failure::Serve),
         Command::Check { file } => run_check(&file, &mut out),
     };
     match result.and_then(|()| Ok(out.flush()?)) {

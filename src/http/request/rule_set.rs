@@ -32,6 +32,9 @@ pub(crate) struct RuleSet {
     names: HashMap<String, Option<usize>, ahash::RandomState>,
     /// Those of the last rule on Redis, if there is one.
     shared_overrides: Option<Overrides>,
+    /// Each header that names a tier, once.
+    #[cfg(feature = "serve")]
+    pub(crate) tier_headers: Vec<http::HeaderName>,
     pub(crate) options: Options,
 }
 
@@ -50,6 +53,15 @@ impl RuleSet {
         Self {
             index: Index::new(rules.iter().map(|rule| &rule.description.scope)),
             names,
+            #[cfg(feature = "serve")]
+            tier_headers: {
+                let named = rules
+                    .iter()
+                    .filter_map(|rule| rule.description.tier_header.clone());
+                std::collections::HashSet::<_>::from_iter(named)
+                    .into_iter()
+                    .collect()
+            },
             shared_overrides: on_redis.map(|meters| meters.overrides.clone()),
             rules,
             options,
