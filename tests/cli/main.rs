@@ -7,6 +7,7 @@ mod check;
 mod clients;
 mod files;
 mod formats;
+mod hosted;
 mod json;
 mod model;
 mod output;

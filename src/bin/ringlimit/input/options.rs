@@ -38,6 +38,8 @@ pub enum Kind {
     Csv,
     #[value(alias = "jsonl")]
     Json,
+    /// JSON whose requests are the items of lists inside objects
+    Batches,
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {

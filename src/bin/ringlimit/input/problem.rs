@@ -130,6 +130,12 @@ pub enum Problem {
     UnreadableTimes { field: String, value: String },
 
     #[error(
+        "the time in {0} is part of a list, so a record holds several requests; \
+         write each as an object of its own, or name another field with --time"
+    )]
+    ListOfTimes(String),
+
+    #[error(
         "the time `{0}` could be seconds or a spreadsheet's day number; \
          pass --time-unit s or --time-unit days"
     )]

@@ -118,7 +118,7 @@ impl<'a, D: Destination> Reader<'a, D> {
         let block_bytes = (line_bytes * LINES_PER_BLOCK)
             .clamp(*self.block_bytes.start(), *self.block_bytes.end());
         let blocks = Blocks::new(
-            records.chain(rest),
+            format.open(records.chain(rest)),
             format.framing(),
             1 + count_lines(title),
             block_bytes,
@@ -224,15 +224,10 @@ impl<'a, D: Destination> Reader<'a, D> {
 /// A text's format, and the wrappers around it from the outside in. What looks like a wrapper is
 /// one only if there is a format inside.
 fn detect(head: &[u8], options: &Options, most_wrappers: usize) -> Option<(Format, Vec<Wrapper>)> {
-    // Some formats start with a timestamp of their own.
-    let is_bare = || {
-        lines(head)
-            .take(10)
-            .any(|(_, line)| Format::is_known_line(line))
-    };
     let is_likely = |wrapper: &Wrapper| {
         most_wrappers != 0
-            && !(matches!(wrapper, Wrapper::Syslog | Wrapper::Timestamps) && is_bare())
+            && !(matches!(wrapper, Wrapper::Syslog | Wrapper::Timestamps)
+                && Format::has_own_timestamps(head))
     };
     let wrapped = Wrapper::of(head).filter(is_likely).and_then(|wrapper| {
         let inner = read_head(&mut wrapper.open(head)).ok()?;

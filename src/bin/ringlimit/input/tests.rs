@@ -158,6 +158,7 @@ proptest! {
         items in prop::collection::vec(json_value(), 0..5),
         seen in any::<prop::sample::Index>(),
     ) {
+        prop_assume!(!items.iter().any(|item| item[0].is_object()));
         let array = serde_json::to_vec_pretty(&items).unwrap();
         let contents = &array[1..];
         let halves = contents.split_at(values::whole_values(&contents[..seen.index(contents.len())]));
@@ -196,7 +197,19 @@ proptest! {
     }
 }
 
-const SEEDS: [(&str, Option<&str>); 8] = [
+const SEEDS: [(&str, Option<&str>); 11] = [
+    (
+        "[{\"user\":\"a\",\"ts\":1}]\n[\n {\"user\":\"b\",\"ts\":2}]",
+        None,
+    ),
+    (
+        "{\"r\":[{\"user\":\"a\\\"\",\"ts\":1},\n{\"user\":2,\"ts\":2}],\"n\":[1]}\n{\"r\":[]}",
+        None,
+    ),
+    (
+        "2026-03-14T09:30:00Z heroku[router]: at=info method=GET path=\"/\" host=a fwd=\"::1\" bytes=5\n",
+        Some("bytes"),
+    ),
     (
         "192.0.2.1 - al [14/Mar/2026:09:30:00 +0100] \"GET /?a HTTP/1.1\" 200 5 \"-\" \"x\\\"\"\n\
          h:80 ::1 - - [2026-03-14T09:30:01Z] \"\" 400 -\n",

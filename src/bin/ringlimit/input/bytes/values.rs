@@ -7,7 +7,7 @@ use memchr::memchr2;
 pub fn values(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut end = 0;
     std::iter::from_fn(move || {
-        let start = next_start(text, end)?;
+        let start = past_bracket(text, next_start(text, end)?);
         end = value_length(&text[start..]).map_or(text.len(), |length| start + length);
         Some((start, &text[start..end]))
     })
@@ -17,8 +17,9 @@ pub fn values(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 pub fn whole_values(text: &[u8]) -> usize {
     let mut end = 0;
     while let Some(start) = next_start(text, end) {
-        match value_length(&text[start..]) {
-            Some(length) => end = start + length,
+        let first = past_bracket(text, start);
+        match value_length(&text[first..]) {
+            Some(length) => end = first + length,
             None => return start,
         }
     }
@@ -28,6 +29,17 @@ pub fn whole_values(text: &[u8]) -> usize {
 fn next_start(text: &[u8], from: usize) -> Option<usize> {
     let is_between = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, b',' | b']');
     Some(from + text[from..].iter().position(|byte| !is_between(byte))?)
+}
+
+/// An array of objects is never a record. It starts more of them, as in files that were joined.
+fn past_bracket(text: &[u8], start: usize) -> usize {
+    match text[start..]
+        .strip_prefix(b"[")
+        .map(<[u8]>::trim_ascii_start)
+    {
+        Some(rest @ [b'{', ..]) => text.len() - rest.len(),
+        _ => start,
+    }
 }
 
 fn value_length(text: &[u8]) -> Option<usize> {

@@ -33,7 +33,7 @@ impl Chooser<'_> {
             time: self.label(time),
             cost: None,
             forwarding: None,
-            notes: Vec::new(),
+            notes: Vec::from_iter(self.format.doubt().map(str::to_owned)),
         }
     }
 }

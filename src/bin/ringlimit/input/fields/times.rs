@@ -5,8 +5,7 @@ use crate::input::problem::{Problem, Role};
 use crate::input::text::names;
 use crate::input::text::number::Decimal;
 
-/// The years 2000 to 2100, in epoch milliseconds and in a spreadsheet's day numbers.
-const LIKELY_MILLIS: std::ops::Range<u64> = 946_684_800_000..4_102_444_800_000;
+/// The years 2000 to 2100, in a spreadsheet's day numbers.
 const LIKELY_DAYS: std::ops::Range<u64> = 36_526..73_051;
 
 impl Chooser<'_> {
@@ -61,6 +60,9 @@ impl Chooser<'_> {
     /// Refuses times that would be misread, or not read at all.
     fn check_times(&self, time: usize) -> Result<(), Problem> {
         let field = &self.fields[time];
+        if field.most_items > 1 {
+            return Err(Problem::ListOfTimes(self.label(time)));
+        }
         let readable = field
             .values
             .iter()
@@ -92,12 +94,8 @@ impl Chooser<'_> {
         self.fields[field].mostly(|value| self.style.read(value).is_some())
     }
 
-    /// As `holds_times`, but small numbers do not count.
     fn holds_dates(&self, field: usize) -> bool {
-        let is_likely = |millis| LIKELY_MILLIS.contains(&millis);
-        self.fields[field].mostly(|value| {
-            self.style.date(value).is_some() || self.style.read(value).is_some_and(is_likely)
-        })
+        self.fields[field].holds_dates(&self.style)
     }
 }
 

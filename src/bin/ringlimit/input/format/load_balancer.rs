@@ -3,10 +3,15 @@
 //! ```text
 //! type time balancer client:port target:port 3 times, status, target's status, received sent "request" "agent" …
 //! time balancer client:port target:port 3 times, status, target's status, received sent "request" "agent" …
-//! tls 2.0 time balancer listener client:port destination:port 2 times, received sent …
+//! tls 2.0 time balancer listener client:port destination:port 2 times, received sent … start
 //! ```
 
-use super::words::Place::{self, Request, Socket, Word as At};
+use std::io::Write;
+
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
+
+use super::words::Place::{self, Derived, Request, Socket, Word as At};
 use super::words::{Layout, RequestPart, Word};
 
 /// Its first time is that of the response. All but its oldest logs also say when the request came.
@@ -35,8 +40,28 @@ pub static NETWORK: Layout = Layout {
     name: "AWS network load balancer log",
     width: 12,
     fits: |words| matches!(words, [kind, _, time, ..] if kind.text == b"tls" && time.is_date()),
-    fields: &[("client", Socket(5)), ("time", At(2)), ("bytes", At(10))],
+    fields: &[
+        ("client", Socket(5)),
+        ("time", Derived(connection_start)),
+        ("bytes", At(10)),
+    ],
 };
+
+/// A line's first time is when its connection ended. Older logs do not give the start, but all give
+/// the duration. Both times are in whole seconds.
+fn connection_start(words: &[Word<'_>], start: &mut Vec<u8>) {
+    let is_whole_time = |word: &&Word<'_>| word.is_date() && word.text.len() == words[2].text.len();
+    if let Some(given) = words[NETWORK.width..].iter().rfind(is_whole_time) {
+        return start.extend_from_slice(given.text);
+    }
+    let earlier = || {
+        let end: DateTime = str::from_utf8(words[2].text).ok()?.parse().ok()?;
+        let millis: i64 = str::from_utf8(words[7].text).ok()?.parse().ok()?;
+        end.checked_sub(SignedDuration::from_secs(millis / 1_000))
+            .ok()
+    };
+    let _ = earlier().map(|time| write!(start, "{time}"));
+}
 
 fn is_application(words: &[Word<'_>]) -> bool {
     !words[0].is_date() && is_entry(&words[1..])

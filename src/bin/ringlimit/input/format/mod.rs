@@ -3,16 +3,20 @@
 mod access_log;
 mod envoy;
 mod haproxy;
+mod heroku;
 mod json;
 mod load_balancer;
 mod s3;
 pub mod sample;
+mod squid;
 pub mod table;
 mod w3c;
 mod words;
 
+use std::io::Read;
+
 use self::access_log::AccessLog;
-use self::json::Json;
+use self::json::{Json, Unbatched};
 use self::sample::{Field, Records, Sampler};
 use self::table::{Rows, Table};
 pub use self::w3c::Directives;
@@ -23,7 +27,7 @@ use super::bytes::lines::lines;
 use super::options::{Kind, Options};
 use super::text::number::Comma;
 
-static LAYOUTS: [&Layout; 9] = [
+static LAYOUTS: [&Layout; 10] = [
     &haproxy::HTTP,
     &haproxy::TCP,
     &envoy::DEFAULT,
@@ -33,6 +37,7 @@ static LAYOUTS: [&Layout; 9] = [
     &load_balancer::CLASSIC,
     &load_balancer::NETWORK,
     &s3::LAYOUT,
+    &squid::LAYOUT,
 ];
 
 pub struct Format {
@@ -63,8 +68,12 @@ impl Format {
     pub fn detect(head: &[u8], options: &Options) -> Option<Self> {
         let forced = options.delimiter.map(|_| Kind::Csv).or(options.format);
         let allows = |kind| forced.is_none_or(|forced| forced == kind);
+        if allows(Kind::AccessLog) && heroku::is_in(head) {
+            return Some(Self::of_layout(&heroku::LAYOUT, head));
+        }
+        let may_be_json = allows(Kind::Json) || allows(Kind::Batches);
         let guess = |offset: usize, line| match () {
-            () if allows(Kind::Json) && json::starts_at(&head[offset..], line) => Some(Guess::Json),
+            () if may_be_json && json::starts_at(&head[offset..], line) => Some(Guess::Json),
             () if !allows(Kind::AccessLog) => None,
             () if W3c::starts_at(line) => Some(Guess::W3c),
             () => (Self::is_known_line(line) || AccessLog::is_entry(line, options))
@@ -92,7 +101,6 @@ impl Format {
                 start,
             });
         }
-        let numbered = || std::iter::repeat_n(None, NUMBERED);
         Some(match first_known? {
             (offset, Guess::Json) => {
                 let (json, name, fields, start) = Json::detect(head, offset, options)?;
@@ -114,8 +122,7 @@ impl Format {
                 )
             }
             (offset, Guess::Log) if let Some(layout) = layout_of(&head[offset..], options) => {
-                let names = numbered().chain(layout.fields.iter().map(|(name, _)| Some(*name)));
-                Self::sampled(Syntax::Words(layout), layout.name, names, head)
+                Self::of_layout(layout, head)
             }
             (_, Guess::Log) => {
                 let log = AccessLog::detect(head, options);
@@ -125,8 +132,13 @@ impl Format {
         })
     }
 
+    /// Whether a text is a log whose lines start with a timestamp of their own, and not a wrapper's.
+    pub fn has_own_timestamps(head: &[u8]) -> bool {
+        heroku::is_in(head) || (lines(head).take(10)).any(|(_, line)| Self::is_known_line(line))
+    }
+
     /// Whether the line is from a log with a fixed layout.
-    pub fn is_known_line(line: &[u8]) -> bool {
+    fn is_known_line(line: &[u8]) -> bool {
         LAYOUTS.iter().any(|layout| layout.is_entry(line))
     }
 
@@ -151,6 +163,22 @@ impl Format {
             Syntax::Json(json) => json.framing,
             _ => Framing::Lines,
         }
+    }
+
+    /// The text whose records `read` takes.
+    pub fn open<'a>(&self, text: impl Read + Send + 'a) -> Box<dyn Read + Send + 'a> {
+        match &self.syntax {
+            Syntax::Json(json) if json.is_batched => Box::new(Unbatched::new(text)),
+            _ => Box::new(text),
+        }
+    }
+
+    /// How the text might hold more requests than are counted.
+    pub fn doubt(&self) -> Option<&'static str> {
+        matches!(&self.syntax, Syntax::Json(json) if json.may_be_batched).then_some(
+            "each record counts as one request, though it holds a list of what look like more; \
+             to count those instead, pass --format batches",
+        )
     }
 
     pub fn comma(&self) -> Comma {
@@ -186,6 +214,11 @@ impl Format {
         Ok(())
     }
 
+    fn of_layout(layout: &'static Layout, head: &[u8]) -> Self {
+        let names = numbered().chain(layout.fields.iter().map(|(name, _)| Some(*name)));
+        Self::sampled(Syntax::Words(layout), layout.name, names, head)
+    }
+
     /// A log, with the values of its first entries.
     fn sampled<'n>(
         syntax: Syntax,
@@ -219,6 +252,11 @@ impl Format {
         format.fields = sampler.fields;
         format
     }
+}
+
+/// The names of the fields that only have numbers.
+fn numbered() -> impl Iterator<Item = Option<&'static str>> {
+    std::iter::repeat_n(None, NUMBERED)
 }
 
 /// The first layout that a good part of the text has, unless it is mostly an access log.

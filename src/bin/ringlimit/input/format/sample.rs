@@ -1,11 +1,16 @@
 //! What all formats have in common: each gives numbered fields, and a sample of their values.
 
+use crate::input::options::Options;
 use crate::input::problem::Reason;
 use crate::input::text::names;
+use crate::input::text::time::TimeStyle;
 use crate::printable::excerpt;
 
 /// How many records are looked at to choose the fields.
 pub const SAMPLE_RECORDS: usize = 200;
+
+/// The years 2000 to 2100.
+const LIKELY_MILLIS: std::ops::Range<u64> = 946_684_800_000..4_102_444_800_000;
 
 /// Where a format hands in its records, each with its offset in the block.
 pub trait Records {
@@ -19,12 +24,33 @@ pub trait Records {
 pub struct Field {
     pub name: Option<String>,
     pub values: Vec<Vec<u8>>,
+    /// The longest JSON list that it lies in, of which only the first item is read. 0 if there is none.
+    pub most_items: usize,
 }
 
 impl Field {
     pub fn new(name: Option<String>) -> Self {
-        let values = Vec::new();
-        Self { name, values }
+        Self {
+            name,
+            values: Vec::new(),
+            most_items: 0,
+        }
+    }
+
+    /// The positions of the fields `date` and `time`.
+    pub fn date_and_time(fields: &[Self], options: &Options) -> Option<(usize, usize)> {
+        let position = |name| fields.iter().position(|field| field.is_named(name));
+        position("date").zip(position(options.time.as_deref().unwrap_or("time")))
+    }
+
+    pub fn is_in_list(&self) -> bool {
+        self.most_items != 0
+    }
+
+    /// Whether it holds times, of which small numbers do not count.
+    pub fn holds_dates(&self, style: &TimeStyle) -> bool {
+        let is_likely = |millis| LIKELY_MILLIS.contains(&millis);
+        self.mostly(|value| style.date(value).is_some() || style.read(value).is_some_and(is_likely))
     }
 
     pub fn add(&mut self, value: &[u8]) {

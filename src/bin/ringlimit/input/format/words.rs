@@ -31,6 +31,10 @@ pub enum Place {
     Request(usize, RequestPart),
     /// The same, in the first word that is in quotes.
     Quoted(RequestPart),
+    /// What a function finds in the line.
+    Found(fn(&[u8]) -> &[u8]),
+    /// What a function works out from the line's words. A layout has at most one such field.
+    Derived(fn(&[Word<'_>], &mut Vec<u8>)),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,18 +135,28 @@ impl Layout {
     pub fn read(&self, block: &[u8], wanted: &[usize], records: &mut impl Records) {
         let reach = |&field: &usize| match self.place(field) {
             Place::Word(at) | Place::Socket(at) | Place::Request(at, _) => at + 1,
-            Place::Quoted(_) => NUMBERED,
+            Place::Quoted(_) | Place::Derived(_) => NUMBERED,
+            Place::Found(_) => 0,
         };
         let (count, mut found) = (
             wanted.iter().map(reach).fold(self.width, usize::max),
             Vec::new(),
         );
+        let derive = self.fields.iter().find_map(|(_, place)| match place {
+            Place::Derived(derive) => Some(derive),
+            _ => None,
+        });
+        let mut derived = Vec::new();
         for (offset, line) in lines(block) {
             found.clear();
             found.extend(words(line).take(count));
             if !self.has(&found) {
                 records.skip(offset, Reason::OtherFormat);
                 continue;
+            }
+            if let Some(derive) = derive {
+                derived.clear();
+                derive(&found, &mut derived);
             }
             let word = |at: usize| found.get(at).map_or(&b""[..], |word| word.text);
             records.take(
@@ -156,6 +170,8 @@ impl Layout {
                         .iter()
                         .find(|word| word.is_quoted())
                         .map_or(b"", |word| word.text)),
+                    Place::Found(find) => find(line),
+                    Place::Derived(_) => &derived,
                 },
             );
         }

@@ -1,9 +1,39 @@
 //! What servers and people call the fields of a log. Case and punctuation play no part.
 
+use std::sync::LazyLock;
+
 use super::time::Unit;
 
-/// Caddy's come before all others, because its logs also have a `user_id`.
-const CADDY_ADDRESSES: [&str; 3] = ["requestclientip", "requestremoteip", "requestremoteaddr"];
+/// What each vendor calls the client, the time, and then each [`Topic`] up to `Status`. Bars part the
+/// columns, and within one the best name comes first.
+const VENDORS: [&str; 11] = [
+    // Caddy
+    "request.client_ip request.remote_ip request.remote_addr | | request.headers.X-Forwarded-For | request.method | request.uri | request.host |",
+    // Azure Application Gateway and Front Door
+    "properties.clientIp | | | properties.httpMethod | properties.originalRequestUriWithArgs properties.requestUri | properties.originalHost properties.hostName | properties.httpStatus properties.httpStatusCode",
+    // Google Cloud
+    "httpRequest.remoteIp | | | httpRequest.requestMethod | httpRequest.requestUrl | | httpRequest.status",
+    // AWS WAF
+    "httpRequest.clientIp | | | httpRequest.httpMethod | httpRequest.uri | httpRequest.host |",
+    // Cloudflare
+    "| EdgeStartTimestamp | RequestHeaders.x-forwarded-for | ClientRequestMethod | ClientRequestPath ClientRequestURI | ClientRequestHost | EdgeResponseStatus",
+    // Traefik
+    "ClientHost ClientAddr | Start StartLocal | request_X-Forwarded-For | RequestMethod | RequestPath | RequestHost | DownstreamStatus",
+    // Envoy
+    "downstream_remote_address_without_port downstream_remote_address | start_time | | | | authority | response_code",
+    // The W3C's format, and CloudFront's JSON
+    "c-ip | | cs(X-Forwarded-For) | cs-method | cs-uri-stem cs-uri | x-host-header cs-host cs(Host) | sc-status",
+    // Amazon API Gateway
+    "| requestTimeEpoch requestTime | | | resourcePath | domainName |",
+    // Kong
+    "| started_at | | | | request.headers.host | response.status",
+    // nginx
+    "| msec | http_x_forwarded_for | | | vhost server_name |",
+];
+
+const CLIENT_COLUMN: usize = 0;
+const TIME_COLUMN: usize = 1;
+const FIRST_TOPIC_COLUMN: usize = 2;
 
 const USERS: [&str; 14] = [
     "user",
@@ -22,16 +52,7 @@ const USERS: [&str; 14] = [
     "email",
 ];
 
-/// Traefik's, Envoy's and the W3C's. Their logs have other addresses too, and say which is which.
-const SERVERS_ADDRESSES: [&str; 5] = [
-    "clienthost",
-    "clientaddr",
-    "downstreamremoteaddresswithoutport",
-    "downstreamremoteaddress",
-    "cip",
-];
-
-/// nginx's, Cloudflare's, and then common ones.
+/// Names that several programs use, each for an address of its own choice.
 const COMMON_ADDRESSES: [&str; 9] = [
     "remoteaddr",
     "clientip",
@@ -50,20 +71,21 @@ pub enum Topic {
     Forwarded,
     Method,
     Path,
-    /// A whole request line.
-    Request,
     Host,
     Status,
+    /// A whole request line.
+    Request,
 }
 
-/// The names that mean one thing, best first. Those of a [`Topic`] are in its place in the list.
+/// The common names that mean one thing, best first. Those of a [`Topic`] are in its place in the
+/// list, and come before the vendors'.
 const SYNONYMS: [&str; 12] = [
-    "forwarded-for x_forwarded_for http_x_forwarded_for cs(X-Forwarded-For) request.headers.X-Forwarded-For request_X-Forwarded-For RequestHeaders.x-forwarded-for",
-    "method request_method request.method cs-method ClientRequestMethod http_method",
-    "request_uri path uri url request.uri RequestPath cs-uri-stem cs-uri ClientRequestPath ClientRequestURI",
+    "forwarded-for x_forwarded_for",
+    "method request_method http_method",
+    "request_uri path uri url",
+    "http_host host",
+    "status status_code",
     "request",
-    "x-host-header http_host host authority request.host RequestHost cs-host cs(Host) ClientRequestHost vhost server_name",
-    "status status_code response_code DownstreamStatus sc-status EdgeResponseStatus",
     "client remote_addr c-ip",
     "user remote_user cs-username",
     "time time_local",
@@ -87,13 +109,8 @@ const HEADER_PREFIXES: [&str; 11] = [
     "responseheaders",
 ];
 
-/// When a request began comes before when it was logged, and milliseconds before seconds.
-const TIMES: [&str; 17] = [
-    "edgestarttimestamp",
-    "start",
-    "startlocal",
-    "starttime",
-    "msec",
+/// These come after the vendors' names, which say when a request began or have finer units.
+const TIMES: [&str; 12] = [
     "ts",
     "timestamp",
     "time",
@@ -126,17 +143,30 @@ pub fn same(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b)) && letters(a).next().is_some()
 }
 
-/// Lower is likelier. A forwarded list is the key only of a log that has no other.
-pub fn key_rank(name: &str) -> Option<usize> {
-    let name: String = letters(name).collect();
-    let known = CADDY_ADDRESSES
+fn in_column(column: usize) -> impl Iterator<Item = &'static str> {
+    let cells = VENDORS
         .iter()
-        .chain(&USERS)
-        .chain(&SERVERS_ADDRESSES)
-        .chain(&COMMON_ADDRESSES);
-    known
-        .chain(&["xforwardedfor", "httpxforwardedfor"])
-        .position(|known| *known == name)
+        .filter_map(move |row| row.split('|').nth(column));
+    cells.flat_map(str::split_whitespace)
+}
+
+/// Whether `rank` knows a name, or a flag gives it.
+pub fn is_known(name: &str, flag: &Option<String>, rank: fn(&str) -> Option<usize>) -> bool {
+    rank(name).is_some() || flag.as_ref().is_some_and(|flag| same(flag, name))
+}
+
+/// Lower is likelier. A vendor's nested name comes before a user's, because such logs also have a
+/// `user_id` or a `tenantId` of the vendor's own. A forwarded list is the key only of a log that has no
+/// other.
+pub fn key_rank(name: &str) -> Option<usize> {
+    static KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let (nested, flat): (Vec<_>, Vec<_>) =
+            in_column(CLIENT_COLUMN).partition(|name| name.contains('.'));
+        let lists = ["xforwardedfor", "httpxforwardedfor"];
+        in_letters([&nested, &USERS[..], &flat, &COMMON_ADDRESSES, &lists].concat())
+    });
+    let name: String = letters(name).collect();
+    KEYS.iter().position(|known| *known == name)
 }
 
 pub fn is_user(name: &str) -> bool {
@@ -148,23 +178,24 @@ pub fn is_address(name: &str) -> bool {
         || Topic::Forwarded.names().any(|known| same(known, name))
 }
 
-/// Whether it is a name that several programs use, each for an address of its own choice.
 pub fn is_common_address(name: &str) -> bool {
     COMMON_ADDRESSES.iter().any(|known| same(known, name))
 }
 
 impl Topic {
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        SYNONYMS[self as usize].split(' ')
+        group(self as usize)
     }
+}
+
+fn group(position: usize) -> impl Iterator<Item = &'static str> {
+    (SYNONYMS[position].split(' ')).chain(in_column(FIRST_TOPIC_COLUMN + position))
 }
 
 /// The other names for what `name` means.
 pub fn synonyms(name: &str) -> impl Iterator<Item = &'static str> {
-    let group = SYNONYMS
-        .iter()
-        .find(|group| group.split(' ').any(|known| same(known, name)));
-    group.into_iter().flat_map(|group| group.split(' '))
+    let own = (0..SYNONYMS.len()).find(|&own| group(own).any(|known| same(known, name)));
+    own.into_iter().flat_map(group)
 }
 
 /// The names that logs give a header.
@@ -184,11 +215,17 @@ pub fn time_unit(name: &str) -> Option<Unit> {
 }
 
 fn as_time(name: &str) -> Option<(usize, Option<Unit>)> {
+    static KNOWN: LazyLock<Vec<String>> =
+        LazyLock::new(|| in_letters(in_column(TIME_COLUMN).chain(TIMES)));
     let name: String = letters(name).collect();
     ENDINGS.iter().find_map(|&(ending, unit)| {
         let stem = name.strip_suffix(ending)?;
-        Some((TIMES.iter().position(|&known| known == stem)?, unit))
+        Some((KNOWN.iter().position(|known| known == stem)?, unit))
     })
+}
+
+fn in_letters(names: impl IntoIterator<Item = &'static str>) -> Vec<String> {
+    Vec::from_iter(names.into_iter().map(|name| letters(name).collect()))
 }
 
 fn letters(name: &str) -> impl Iterator<Item = char> {

@@ -3,21 +3,25 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+
+use super::prefixes::Part;
 
 #[derive(Deserialize)]
 struct Line<'a> {
     #[serde(borrow)]
     log: Cow<'a, [u8]>,
-    #[serde(rename = "stream")]
-    _stream: IgnoredAny,
+    #[serde(borrow)]
+    stream: Cow<'a, str>,
 }
 
-/// Adds the text to `output`, and says whether it lacks its line end and so goes on in the next.
+/// Adds the text to `output`. If it lacks its line end, it goes on in its stream's next line.
 #[inline]
-pub fn unwrap(line: &[u8], output: &mut Vec<u8>) -> Option<bool> {
-    let Line { log, .. } = serde_json::from_slice(line).ok()?;
+pub fn unwrap(line: &[u8], output: &mut Vec<u8>) -> Option<Part> {
+    let Line { log, stream } = serde_json::from_slice(line).ok()?;
     let whole = log.strip_suffix(b"\n");
     output.extend_from_slice(whole.unwrap_or(&log));
-    Some(whole.is_none())
+    Some(Part {
+        is_stderr: stream == "stderr",
+        is_cut: whole.is_none(),
+    })
 }

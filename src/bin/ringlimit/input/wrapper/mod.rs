@@ -1,15 +1,16 @@
 //! Takes off what syslog, Compose, Kubernetes or Docker has put around each line of a log.
 //!
-//! Lines keep their numbers, unless syslog has folded some into one. A line that is not wrapped
-//! stays as it is.
+//! Lines keep their numbers, unless syslog has folded some into one. A line that was cut has the
+//! number of its last part. A line that is not wrapped stays as it is.
 
 mod docker;
 mod prefixes;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use memchr::{memchr, memchr_iter};
+use memchr::memchr_iter;
 
+use self::prefixes::Part;
 use super::bytes::lines::{MAX_RECORD_BYTES, after_last_line, lines};
 
 /// How many lines are looked at to tell the wrapper.
@@ -73,25 +74,25 @@ impl Wrapper {
         }
     }
 
-    /// Adds a line's contents to `output`, unless it is not wrapped in this way. Says whether they go
-    /// on in the next line, as container runtimes split long ones.
+    /// Adds a line's contents to `output`, unless it is not wrapped in this way.
     #[inline]
-    fn unwrap(self, line: &[u8], output: &mut Vec<u8>) -> Option<bool> {
-        let (contents, is_partial) = match self {
+    fn unwrap(self, line: &[u8], output: &mut Vec<u8>) -> Option<Part> {
+        let whole = Part::default();
+        let (contents, part) = match self {
             Self::Docker => return docker::unwrap(line, output),
             Self::Kubernetes => prefixes::container_runtime(line)?,
             Self::Syslog => {
                 let message = prefixes::syslog(line)?;
                 let (count, text) = prefixes::repeats(message).unwrap_or((1, message));
                 (1..count).for_each(|_| output.extend(text.iter().chain(b"\n")));
-                (text, false)
+                (text, whole)
             }
-            Self::Compose => (prefixes::compose(line)?, false),
-            Self::Pod => (prefixes::pod(line)?, false),
-            Self::Timestamps => (prefixes::timestamp(line)?, false),
+            Self::Compose => (prefixes::compose(line)?, whole),
+            Self::Pod => (prefixes::pod(line)?, whole),
+            Self::Timestamps => (prefixes::timestamp(line)?, whole),
         };
         output.extend_from_slice(contents);
-        Some(is_partial)
+        Some(part)
     }
 }
 
@@ -109,15 +110,16 @@ pub struct Unwrapped<R> {
 #[derive(Default)]
 struct Output {
     bytes: Vec<u8>,
-    /// Line ends that are due once a line that was split is whole again.
-    owed_lines: usize,
+    /// For stdout and for stderr, the parts so far of a line that was cut.
+    cut: [Vec<u8>; 2],
 }
 
 impl Output {
-    /// Adds whole lines, and says how many bytes it has taken. Docker's JSON takes longer to parse than the log inside it, so that work
-    /// is shared among the threads.
+    /// Adds whole lines, and says how many bytes it has taken. Docker's JSON takes longer to parse
+    /// than the log inside it, so that work is shared among the threads.
     fn add_lines(&mut self, wrapper: Wrapper, text: &[u8]) -> usize {
         let (first, second) = text.split_at(after_last_line(&text[..text.len() / 2]));
+        let mut start = 0;
         if wrapper == Wrapper::Docker && text.len() > PIECE_BYTES && !first.is_empty() {
             let mut later = Self::default();
             later.bytes.reserve(second.len());
@@ -125,13 +127,18 @@ impl Output {
                 || self.add_lines(wrapper, first),
                 || later.add_lines(wrapper, second),
             );
-            self.append(&later);
-            return text.len();
+            // If a line that was cut spans the halves, the second is done again, after the first.
+            if self.cut.iter().all(Vec::is_empty) {
+                self.bytes.extend_from_slice(&later.bytes);
+                self.cut = later.cut;
+                return text.len();
+            }
+            start = first.len();
         }
-        let mut start = 0;
-        for end in memchr_iter(b'\n', text) {
-            self.add(wrapper, &text[start..end]);
-            start = end + 1;
+        let begin = start;
+        for end in memchr_iter(b'\n', &text[begin..]) {
+            self.add(wrapper, &text[start..begin + end]);
+            start = begin + end + 1;
             if wrapper == Wrapper::Syslog && self.bytes.len() > MAX_RECORD_BYTES {
                 break;
             }
@@ -139,38 +146,35 @@ impl Output {
         start
     }
 
-    fn append(&mut self, later: &Self) {
-        let (first_line, rest) = later
-            .bytes
-            .split_at(memchr(b'\n', &later.bytes).unwrap_or(later.bytes.len()));
-        self.bytes.extend_from_slice(first_line);
-        if !rest.is_empty() {
-            self.end_lines();
-        }
-        self.bytes.extend_from_slice(rest);
-        self.owed_lines += later.owed_lines;
-    }
-
-    #[inline]
-    fn end_lines(&mut self) {
-        let count = std::mem::take(&mut self.owed_lines);
-        self.bytes.extend(std::iter::repeat_n(b'\n', count));
-    }
-
     #[inline]
     fn add(&mut self, wrapper: Wrapper, line: &[u8]) {
-        let line = line.strip_suffix(b"\r").unwrap_or(line);
-        let is_partial = wrapper.unwrap(line, &mut self.bytes);
-        if is_partial.is_none() {
+        let (line, start) = (line.strip_suffix(b"\r").unwrap_or(line), self.bytes.len());
+        match wrapper.unwrap(line, &mut self.bytes) {
+            Some(Part { is_stderr, is_cut }) => {
+                let earlier = &mut self.cut[usize::from(is_stderr)];
+                // Past the limit, a line is passed on to be refused.
+                if is_cut && earlier.len() <= MAX_RECORD_BYTES {
+                    earlier.extend(self.bytes.drain(start..));
+                } else if !earlier.is_empty() {
+                    self.bytes.splice(start..start, earlier.drain(..));
+                }
+            }
             // Part of a broken JSON line must not pass for a request.
-            let is_broken = wrapper == Wrapper::Docker && line.starts_with(b"{");
-            self.bytes
-                .extend_from_slice(if is_broken { "{…".as_bytes() } else { line });
+            None if wrapper == Wrapper::Docker && line.starts_with(b"{") => {
+                self.bytes.extend_from_slice("{…".as_bytes());
+            }
+            None => self.bytes.extend_from_slice(line),
         }
-        self.owed_lines += 1;
-        if is_partial != Some(true) {
-            self.end_lines();
-        }
+        self.bytes.push(b'\n');
+    }
+
+    /// Adds a line whose last part never came. False if there is none.
+    fn add_unfinished(&mut self) -> bool {
+        let unfinished = self.cut.iter_mut().find(|parts| !parts.is_empty());
+        unfinished.is_some_and(|parts| {
+            self.bytes.extend(parts.drain(..).chain([b'\n']));
+            true
+        })
     }
 }
 
@@ -189,7 +193,7 @@ impl<R: Read> Unwrapped<R> {
             .take(most)
             .read_until(b'\n', &mut self.long_line)?
         {
-            0 => return Ok(false),
+            0 => return Ok(self.output.add_unfinished()),
             // It is passed on as it is, and refused there for its length.
             length if length as u64 == most => self.output.bytes.append(&mut self.long_line),
             _ => (self.output).add(

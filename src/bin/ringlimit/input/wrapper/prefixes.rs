@@ -4,6 +4,14 @@ use memchr::memchr;
 
 const MONTHS: &[u8] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
 
+/// Which part of a container's output a line holds. Runtimes cut long lines, and the other stream's
+/// lines can come between the parts.
+#[derive(Clone, Copy, Default)]
+pub struct Part {
+    pub is_stderr: bool,
+    pub is_cut: bool,
+}
+
 /// The first word, and what follows its space.
 #[inline]
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
@@ -22,15 +30,19 @@ pub fn timestamp(line: &[u8]) -> Option<&[u8]> {
     (is_time && (time.ends_with(b"Z") || time.iter().all(is_in_time))).then_some(rest)
 }
 
-/// `TIME stdout F TEXT`, as under `/var/log/pods`. With `P` the text goes on in the next line.
+/// `TIME stdout F TEXT`, as under `/var/log/pods`. With `P` the text is cut.
 #[inline]
-pub fn container_runtime(line: &[u8]) -> Option<(&[u8], bool)> {
+pub fn container_runtime(line: &[u8]) -> Option<(&[u8], Part)> {
     let rest = timestamp(line)?;
     let (tags, text) = word(
         rest.strip_prefix(b"stdout ")
             .or_else(|| rest.strip_prefix(b"stderr "))?,
     );
-    matches!(tags, [b'F' | b'P'] | [b'F' | b'P', b':', ..]).then(|| (text, tags[0] == b'P'))
+    let part = Part {
+        is_stderr: rest.starts_with(b"stderr"),
+        is_cut: tags.starts_with(b"P"),
+    };
+    matches!(tags, [b'F' | b'P'] | [b'F' | b'P', b':', ..]).then_some((text, part))
 }
 
 /// `[pod/NAME/CONTAINER] `, as from `kubectl logs --prefix`.

@@ -1,36 +1,51 @@
-//! JSON Lines, and JSON arrays. A record is an object, or an array such as `[user, time]`.
+//! JSON Lines, arrays, streams and batches. A record is an object, or an array such as `[user, time]`.
 
+mod batches;
 mod pick;
-
-use std::collections::HashMap;
+mod sample;
 
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
-use self::pick::{Path, Step};
-use super::sample::{Field, Records, SAMPLE_RECORDS};
+pub use self::batches::Unbatched;
+use self::pick::Path;
+use self::sample::Sample;
+use super::sample::{Field, Records};
 use crate::input::bytes::blocks::Framing;
-use crate::input::bytes::lines::lines;
-use crate::input::options::Options;
+use crate::input::bytes::lines::{MAX_RECORD_BYTES, lines};
+use crate::input::options::{Kind, Options};
 use crate::input::problem::Reason;
-use crate::input::text::names;
-
-/// Fields beyond these bounds are not looked at, so that a strange record costs little.
-const MAX_FIELDS: usize = 2_048;
-const MAX_DEPTH: usize = 16;
-const MAX_NAME_BYTES: usize = 256;
 
 pub struct Json {
     pub framing: Framing,
+    /// Whether its records are the items of lists, which [`Unbatched`] takes out.
+    pub is_batched: bool,
+    /// Whether it is read as plain records, though it might be batches.
+    pub may_be_batched: bool,
     /// The path to each field.
     paths: Vec<Path>,
+    /// The fields of the day and of the time of day, if it takes both to make a time.
+    split_time: Option<(usize, usize)>,
 }
 
 /// Whether `text`, whose first line is `line`, starts with JSON records.
 pub fn starts_at(text: &[u8], line: &[u8]) -> bool {
-    let is_record =
-        matches!(line, [b'{' | b'[', ..]) && serde_json::from_slice::<IgnoredAny>(line).is_ok();
-    is_record || line == b"{" || array_contents(text).is_some()
+    let is_record = matches!(line, [b'{' | b'[', ..]) && is_one_value(line);
+    is_record || starts_stream(line) || array_contents(text).is_some()
+}
+
+fn is_one_value(line: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(line).is_ok()
+}
+
+/// Whether a line starts objects that do not each have a line of their own.
+fn starts_stream(line: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+    let may_go_on = line.len() >= MAX_RECORD_BYTES / 2 || matches!(line, [.., b'{' | b'[' | b',']);
+    line.starts_with(b"{")
+        && match values.next() {
+            Some(Err(error)) => error.is_eof() && may_go_on,
+            _ => line[values.byte_offset()..].trim_ascii().starts_with(b"{"),
+        }
 }
 
 /// What follows the opening bracket of an array of records.
@@ -47,13 +62,35 @@ impl Json {
         options: &Options,
     ) -> Option<(Self, &'static str, Vec<Field>, usize)> {
         let (_, first_line) = lines(&head[offset..]).next().unwrap_or_default();
-        let (framing, start, name) = match array_contents(&head[offset..]) {
+        let (mut framing, mut start, mut name) = match array_contents(&head[offset..]) {
             Some(contents) => (Framing::Values, head.len() - contents.len(), "JSON array"),
-            None if first_line == b"{" => (Framing::Values, offset, "JSON"),
+            None if starts_stream(first_line) => (Framing::Values, offset, "JSON"),
             None => (Framing::Lines, 0, "JSON Lines"),
         };
-        let Sample { fields, paths, .. } = Sample::of(framing.records(&head[start..]), options);
-        (!fields.is_empty()).then_some((Self { framing, paths }, name, fields, start))
+        let mut sample = Sample::of(framing.records(&head[start..]), options);
+
+        let has_lists = sample.fields.is_empty() || sample.fields.iter().any(Field::is_in_list);
+        let text = &head[start.max(offset)..];
+        let items = batches::items_in(if has_lists { text } else { b"" });
+        let items = Sample::of(Framing::Values.records(&items), options);
+        let is_either = sample.has_requests(options) && items.has_named_requests(options);
+        let is_batched = options.format == Some(Kind::Batches)
+            || match sample.has_requests(options) {
+                true => is_either && sample.records == 1 && items.records > 1,
+                false => items.has_times(options),
+            };
+        if is_batched {
+            (framing, start, name) = (Framing::Values, start.max(offset), "JSON batches");
+            sample = items;
+        }
+        let json = Self {
+            framing,
+            is_batched,
+            may_be_batched: is_either && !is_batched,
+            split_time: sample.join_date_and_time(options),
+            paths: sample.paths,
+        };
+        (!sample.fields.is_empty()).then_some((json, name, sample.fields, start))
     }
 
     /// The error is the offset of a syntax error, past which there is no telling where the elements
@@ -64,93 +101,25 @@ impl Json {
         wanted: &[usize],
         records: &mut impl Records,
     ) -> Result<(), usize> {
+        let wanted = [wanted, self.split_time.map(|(day, _)| day).as_slice()].concat();
         let paths = Vec::from_iter(wanted.iter().map(|&field| &*self.paths[field]));
         let position = |field| wanted.iter().position(|&own| own == field);
+        let split_time =
+            (self.split_time).and_then(|(day, time)| position(day).zip(position(time)));
         for (offset, json) in self.framing.records(block) {
-            match &pick::texts(json, &paths) {
-                Some(texts) => records.take(offset, |field| {
-                    position(field).map_or(b"", |at| texts[at].as_bytes())
-                }),
+            match &mut pick::texts(json, &paths) {
+                Some(texts) => {
+                    if let Some((day, time)) = split_time {
+                        texts[time] = [&*texts[day], &*texts[time]].join(" ").into();
+                    }
+                    records.take(offset, |field| {
+                        position(field).map_or(b"", |at| texts[at].as_bytes())
+                    });
+                }
                 None if self.framing == Framing::Values => return Err(offset),
                 None => records.skip(offset, Reason::BadJson),
             }
         }
         Ok(())
-    }
-}
-
-/// The fields of the first records, nested ones included.
-#[derive(Default)]
-struct Sample {
-    fields: Vec<Field>,
-    paths: Vec<Path>,
-    positions: HashMap<Path, usize>,
-}
-
-impl Sample {
-    /// A server may log much else before its first request, so those records do not count.
-    fn of<'a>(records: impl Iterator<Item = (usize, &'a [u8])>, options: &Options) -> Self {
-        let is_key = |name: &str| match &options.key {
-            Some(flag) => names::same(flag, name),
-            None => names::key_rank(name).is_some(),
-        };
-        let (mut sample, mut has_key, mut counted) = (Self::default(), false, 0);
-        let parsed = records
-            .filter_map(|(_, json)| serde_json::from_str(&String::from_utf8_lossy(json)).ok());
-        for record in parsed {
-            let known = sample.fields.len();
-            match &record {
-                Value::Object(_) => sample.add(&mut Path::new(), &record),
-                Value::Array(items) => {
-                    for (index, item) in items.iter().enumerate() {
-                        sample.add(&mut vec![Step::Index(index)], item);
-                    }
-                }
-                _ => continue,
-            }
-            let mut new_names = sample.fields[known..].iter().flat_map(|field| &field.name);
-            has_key |= record.is_array() || new_names.any(|name| is_key(name));
-            counted += usize::from(has_key);
-            if counted == SAMPLE_RECORDS {
-                break;
-            }
-        }
-        sample
-    }
-
-    fn add(&mut self, path: &mut Path, value: &Value) {
-        let is_full = self.fields.len() == MAX_FIELDS && !self.positions.contains_key(path);
-        match value {
-            _ if path.len() > MAX_DEPTH || (is_full && !value.is_object()) => {}
-            Value::Object(members) => {
-                for (name, member) in members
-                    .iter()
-                    .filter(|(name, _)| name.len() <= MAX_NAME_BYTES)
-                {
-                    path.push(Step::Name(name.as_str().into()));
-                    self.add(path, member);
-                    path.pop();
-                }
-            }
-            Value::Array(items) => self.add(path, items.first().unwrap_or(&Value::Null)),
-            Value::Null => self.field(path).add(b""),
-            Value::String(text) => self.field(path).add(text.trim().as_bytes()),
-            _ => self.field(path).add(value.to_string().as_bytes()),
-        }
-    }
-
-    fn field(&mut self, path: &Path) -> &mut Field {
-        let position = *self.positions.entry(path.clone()).or_insert_with(|| {
-            let names = path.iter().map(|step| match step {
-                Step::Name(name) => Some(&**name),
-                Step::Index(_) => None,
-            });
-            let names: Option<Vec<_>> = names.collect();
-            self.fields
-                .push(Field::new(names.map(|names| names.join("."))));
-            self.paths.push(path.clone());
-            self.paths.len() - 1
-        });
-        &mut self.fields[position]
     }
 }

@@ -146,11 +146,7 @@ impl Rows {
 
     /// The columns `date` and `time`, if it takes both to make a time.
     fn split_time(&self, fields: &[Field], options: &Options) -> Option<(usize, usize)> {
-        let column = |name| fields.iter().position(|field| field.is_named(name));
-        let (day, time) = (
-            column("date")?,
-            column(options.time.as_deref().unwrap_or("time"))?,
-        );
+        let (day, time) = Field::date_and_time(fields, options)?;
         let is_date = |row: &Row| self.style.date(&row.joined(day, time)).is_some();
         self.rows.iter().any(is_date).then_some((day, time))
     }
@@ -174,10 +170,7 @@ impl Row {
             cells
                 .iter()
                 .map(|cell| String::from_utf8_lossy(cell))
-                .any(|name| {
-                    rank(&name).is_some()
-                        || flag.as_ref().is_some_and(|flag| names::same(flag, &name))
-                })
+                .any(|name| names::is_known(&name, flag, rank))
         };
         let names = usize::from(has_name(&options.key, names::key_rank))
             + usize::from(has_name(&options.time, names::time_rank));
