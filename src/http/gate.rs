@@ -29,8 +29,9 @@ type Observer = dyn Fn(&Parts, &Outcome<'_>) + Send + Sync;
 
 /// Stands before a service, and answers the requests that its limits refuse.
 ///
-/// Clones share everything. With feature `axum` or `tonic` a gate is a `Layer`; with feature
-/// `pingora`, call `request_filter`; in any other server, call [`admit`](Self::admit).
+/// Clones share everything. With feature `axum` or `tonic` a gate is a `Layer`, and with feature
+/// `actix-web` it is middleware. With feature `pingora`, call `request_filter`. In any other server, call
+/// [`admit`](Self::admit).
 #[derive(Clone)]
 pub struct Gate(pub(crate) Arc<GateState>);
 
@@ -83,6 +84,9 @@ pub(crate) struct Settings {
     pub(crate) on_denial: Option<Box<Observer>>,
     pub(crate) clock: Option<Clock>,
     pub(crate) omits_client: bool,
+    /// Each copies one type from actix-web's extensions to those that closures see.
+    #[cfg(feature = "actix-web")]
+    pub(crate) actix_extensions: Vec<fn(&actix_web::dev::Extensions, &mut http::Extensions)>,
 }
 
 pub(crate) enum Admission {

@@ -1,9 +1,9 @@
-//! Rate limiting for HTTP and gRPC servers: a tower layer and a Pingora helper.
+//! Rate limiting for HTTP and gRPC servers: a tower layer, actix-web middleware and a Pingora helper.
 //!
 //! A [`Gate`] finds each request's key, asks one or more limiters, and answers the requests that
 //! they refuse. With feature `axum` or `tonic` it is a `Layer` for that server and for hyper.
-//! With feature `pingora` it has a `request_filter`. Its rules come from code, or with feature
-//! `config` from a file: see `Gate::from_file`.
+//! With feature `actix-web` it is middleware, and with feature `pingora` it has a `request_filter`.
+//! Its rules come from code, or with feature `config` from a file: see `Gate::from_file`.
 //!
 //! ```
 //! use ringlimit::RateLimiter;
@@ -46,6 +46,8 @@ pub use self::resource::{Resource, ResourceError};
 pub use self::response::client::{Client, Permits};
 pub use self::response::quota::Quota;
 pub use self::response::reply::Refusal;
+#[cfg(feature = "actix-web")]
+pub use self::servers::actix::GateMiddleware;
 #[cfg(feature = "tower-service")]
 pub use self::servers::outbound::{Outbound, OutboundLayer, Refused};
 #[cfg(feature = "tower-service")]

@@ -180,7 +180,7 @@ fn fixed_windows_count_from_the_unix_epoch() {
 fn an_update_and_a_sweep_know_the_present() {
     let [updated, swept] = [(); 2].map(|()| limiter(LOG, "1/20ms"));
     assert!(updated.check("a").is_allowed() && swept.check("a").is_allowed());
-    sleep(millis(1_030));
+    wait_for_expiry("1/20ms");
     updated.update(policy(LOG, "1/1h"));
     assert!(updated.check("a").is_allowed());
     assert_eq!(swept.sweep(), 1);

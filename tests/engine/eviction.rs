@@ -16,7 +16,7 @@ fn idle_keys_go_by_themselves_as_new_ones_come() {
         }
     };
     add(0..20_000);
-    sleep(millis(1_010));
+    wait_for_expiry("1/1ms");
     add(20_000..50_000);
     assert!(
         limiters.iter().all(|limiter| limiter.len() <= 32_000),

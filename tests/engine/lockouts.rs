@@ -133,7 +133,7 @@ fn it_holds_on_the_live_clock_through_updates_and_growth() {
     for strategy in STRATEGIES {
         let limiter = RateLimiter::with_policy(locking(strategy, "3/50ms", 3_600));
         while limiter.check("a").is_allowed() {}
-        std::thread::sleep(millis(1_200));
+        wait_for_expiry("1/50ms");
         for limit in ["4/50ms", "5/50ms", "6/50ms"] {
             limiter.update(locking(strategy, limit, 3_600));
         }

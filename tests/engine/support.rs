@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringlimit::{At, Policy, RateLimiter};
 
@@ -33,6 +33,16 @@ pub fn secs(seconds: u64) -> Duration {
 
 pub fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
+}
+
+/// Waits until the live clock lets a key be evicted that has spent these limits now.
+pub fn wait_for_expiry(limits: &str) {
+    let (control, started) = (limiter(LOG, limits), Instant::now());
+    assert!(control.check("a").is_allowed());
+    while control.sweep() == 0 {
+        assert!(started.elapsed() < secs(30), "the key never expired");
+        thread::sleep(millis(5));
+    }
 }
 
 /// How many of `requests` at one time pass.

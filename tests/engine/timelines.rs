@@ -100,7 +100,7 @@ fn a_live_key_that_is_given_a_far_time_is_no_longer_evicted_by_the_real_clock() 
     let limiter: RateLimiter = limiter(LOG, "2/1ms");
     assert!(limiter.check("live").is_allowed() && limiter.check("mixed").is_allowed());
     assert!(limiter.allow("mixed", 0));
-    std::thread::sleep(millis(1_010));
+    wait_for_expiry("1/1ms");
     assert_eq!(limiter.sweep(), 1);
     assert!(!limiter.allow("mixed", 0));
 }

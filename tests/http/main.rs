@@ -6,7 +6,7 @@ mod answer;
 #[cfg(feature = "config")]
 mod gateways;
 #[cfg(feature = "tower")]
-mod layer;
+mod middleware;
 #[cfg(all(
     feature = "axum",
     feature = "calendar",
@@ -21,6 +21,8 @@ mod redis_server;
 #[cfg(all(feature = "serve", feature = "tower"))]
 mod serve;
 mod setup;
+#[cfg(any(feature = "actix-web", feature = "config"))]
+mod waiting;
 #[cfg(any(feature = "tower", feature = "config"))]
 mod wire;
 

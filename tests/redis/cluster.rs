@@ -7,8 +7,8 @@ use ringlimit::redis::{RedisLimiter, RedisStore, check_all};
 
 use crate::server::{Server, wait_until};
 use crate::support::{
-    BUCKET, FIXED, LOG, PATIENT, admitted, calls, connect, lasting, promptly, recovered,
-    stored_keys,
+    BUCKET, FIXED, LOG, PATIENT, admitted, calls, connect, eventually, lasting, promptly,
+    recovered, stored_keys,
 };
 
 struct Cluster {
@@ -148,8 +148,13 @@ async fn resharding_keeps_every_count_exact() {
     drop((hasty, old, new));
 
     let charges = [(&limiter, 0), (&new_keys, 1)];
+    let refusals = || cluster.nodes[0].info("errorstat_TRYAGAIN");
+    let before = refusals();
     let (group, ()) = tokio::join!(check_all(split_user, &charges), async {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        eventually("the group is told to try again", async || {
+            refusals() != before
+        })
+        .await;
         late.iter().for_each(|key| cluster.migrate(0, 1, key));
         for node in [1, 0, 2] {
             cluster.set_slot(node, &slot, "NODE", 1);

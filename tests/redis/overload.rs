@@ -5,12 +5,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ringlimit::redis::{Cause, RedisLimiter, RedisStore};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use crate::proxy::Proxy;
 use crate::server::Server;
 use crate::support::{
-    LOG, admitted, admitted_at_once, connect, eventually, fleet_of, lasting, recovered,
+    LOG, admitted, admitted_at_once, connect, eventually, fleet_of, lasting, recovered, stored_keys,
 };
 
 async fn behind_a_link(timeout: Duration) -> (Server, Proxy, RedisLimiter) {
@@ -101,7 +101,7 @@ async fn a_call_that_ran_late_counts_once() {
         50
     );
     link.delay(Duration::ZERO);
-    sleep(Duration::from_millis(400)).await;
+    eventually("the late replies are out", async || !link.holds_replies()).await;
 
     let is_exact = async || recovered(&limiter, "a").await.remaining() as usize == 100 - early;
     eventually("the late replies have been settled", is_exact).await;
@@ -114,7 +114,10 @@ async fn calls_in_flight_count_against_the_fallback() {
     link.delay(Duration::from_millis(300));
     // The server admits these, and falls silent before their replies are back.
     let (first, second) = tokio::join!(admitted_at_once(&limiter, "a", 80), async {
-        sleep(Duration::from_millis(100)).await;
+        eventually("the server has run them", async || {
+            !stored_keys(&server).is_empty()
+        })
+        .await;
         server.pause();
         admitted_at_once(&limiter, "a", 80).await
     });

@@ -163,7 +163,8 @@ async fn waiters_pass_in_order_and_a_refund_wakes_the_first() {
             .is_allowed()
     );
     let (decision, ()) = tokio::join!(promptly(daily.wait("a", 1, Duration::MAX)), async {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        // Its reply comes after the denial that the wait begins with.
+        assert!(!daily.peek("a").await.is_allowed());
         assert_eq!(daily.refund(held, 1).await, Ok(1));
     });
     assert!(decision.is_allowed());

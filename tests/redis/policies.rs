@@ -3,13 +3,21 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
 
 use crate::server::Server;
-use crate::support::{BUCKET, LOG, STRATEGIES, admitted, connect, lasting, policy};
+use crate::support::{
+    BUCKET, LOG, STRATEGIES, admitted, connect, eventually, lasting, policy, stored_keys,
+};
 
-/// Past the window of a second, and past the second for which a key outlives its usage.
-const PAST_EXPIRY: Duration = Duration::from_millis(2_300);
+/// Waits until the server drops a key with a window of a second that is written now.
+async fn past_expiry(strategy: &str) {
+    let server = Server::start();
+    let control = connect(&server)
+        .await
+        .limiter("control", policy(strategy, "5/1s"));
+    assert!(control.unwrap().check_n("a", 5).await.is_allowed());
+    eventually("the key expires", async || stored_keys(&server).is_empty()).await;
+}
 
 #[tokio::test]
 async fn a_longer_window_keeps_the_usage_of_an_idle_key() {
@@ -19,7 +27,7 @@ async fn a_longer_window_keeps_the_usage_of_an_idle_key() {
         let limiter = store.limiter("api", policy(strategy, "5/1s")).unwrap();
         assert!(limiter.check_n("a", 5).await.is_allowed());
         limiter.update(policy(strategy, "5/1h")).unwrap();
-        sleep(PAST_EXPIRY).await;
+        past_expiry(strategy).await;
         // A bucket refills a little before the update, and much more on a busy machine.
         let most = if strategy == BUCKET { 2 } else { 0 };
         assert!(admitted(&limiter, "a", 9).await <= most, "{strategy}");
@@ -37,7 +45,7 @@ async fn a_shorter_window_of_the_same_name_takes_no_usage_from_a_longer() {
         let (mut by_long, mut by_short) = (admitted(&long, key, 9).await, 0);
         for _ in 0..2 {
             by_short += admitted(&short, key, 3).await;
-            sleep(PAST_EXPIRY).await;
+            past_expiry(strategy).await;
             by_short += admitted(&short, key, 1).await;
             by_long += admitted(&long, key, 9).await;
         }

@@ -23,6 +23,8 @@ pub struct Proxy {
 struct Shared {
     intercept: Box<Intercept>,
     delay_millis: AtomicU64,
+    /// Pieces of replies that are being held back for a delay.
+    delayed: AtomicUsize,
     connections: AtomicUsize,
     is_dropped: AtomicBool,
 }
@@ -41,6 +43,7 @@ impl Proxy {
         let shared = Arc::new(Shared {
             intercept: Box::new(intercept),
             delay_millis: 0.into(),
+            delayed: 0.into(),
             connections: 0.into(),
             is_dropped: false.into(),
         });
@@ -74,6 +77,10 @@ impl Proxy {
         self.shared
             .delay_millis
             .store(delay.as_millis() as u64, Relaxed);
+    }
+
+    pub fn holds_replies(&self) -> bool {
+        self.shared.delayed.load(Relaxed) != 0
     }
 
     /// How many it has accepted.
@@ -111,18 +118,21 @@ impl Shared {
         let _ = server.shutdown(Shutdown::Write);
     }
 
-    fn pass_replies(&self, mut server: TcpStream, mut client: TcpStream) {
+    fn pass_replies(self: Arc<Self>, mut server: TcpStream, mut client: TcpStream) {
         let (on_the_wire, arrivals) = mpsc::channel::<(Instant, Vec<u8>)>();
+        let shared = Arc::clone(&self);
         thread::spawn(move || {
             for (due, bytes) in arrivals {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 let _ = client.write_all(&bytes);
+                shared.delayed.fetch_sub(1, Relaxed);
             }
             let _ = client.shutdown(Shutdown::Both);
         });
         let mut buffer = [0; 16_384];
         while let Ok(length @ 1..) = server.read(&mut buffer) {
             let due = Instant::now() + Duration::from_millis(self.delay_millis.load(Relaxed));
+            self.delayed.fetch_add(1, Relaxed);
             on_the_wire.send((due, buffer[..length].to_vec())).unwrap();
         }
     }

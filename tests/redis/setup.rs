@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use ringlimit::redis::{Cause, Error, RedisStore, check_all};
 use ringlimit::{CustomStrategy, Policy, Strategy, StrategyKind, Verdict};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
 
 use crate::server::{Server, wait_until};
 use crate::support::{
@@ -132,7 +134,11 @@ async fn an_idle_connection_stays_open() {
         .await
         .limiter("api", lasting(LOG, 5))
         .unwrap();
-    tokio::time::sleep(Duration::from_millis(4_500)).await;
+    // A connection that opens later and stays silent shows when the server's timeout has struck.
+    let mut silent = TcpStream::connect(("127.0.0.1", server.port()))
+        .await
+        .unwrap();
+    assert_eq!(silent.read(&mut [0]).await.unwrap(), 0);
     assert!(!limiter.check("a").await.is_degraded());
 }
 

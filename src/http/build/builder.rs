@@ -168,6 +168,18 @@ impl GateBuilder {
         self
     }
 
+    /// Shows closures the `T` in the extensions of actix-web's requests and responses, such as the user
+    /// whom earlier middleware has verified. Call it for each type that a closure reads.
+    #[cfg(feature = "actix-web")]
+    pub fn actix_extension<T: Clone + Send + Sync + 'static>(mut self) -> Self {
+        self.settings.actix_extensions.push(|from, to| {
+            if let Some(value) = from.get::<T>() {
+                to.insert(value.clone());
+            }
+        });
+        self
+    }
+
     /// Calls `observe` for each limit that denies a request or, in shadow mode, would have.
     pub fn on_denial(
         mut self,

@@ -102,7 +102,7 @@ impl Quota {
         awaits_trailers || permits.is_some()
     }
 
-    #[cfg(feature = "tower-service")]
+    #[cfg(any(feature = "actix-web", feature = "tower-service"))]
     #[inline(always)]
     pub(crate) fn holds_anything(&self) -> bool {
         self.held.is_some()

@@ -1,5 +1,7 @@
 //! The gate as a part of each kind of server.
 
+#[cfg(feature = "actix-web")]
+pub(crate) mod actix;
 #[cfg(feature = "tower-service")]
 mod body;
 #[cfg(feature = "tower-service")]

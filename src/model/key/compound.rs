@@ -172,7 +172,7 @@ fn put(sink: &mut impl Sink, tag: u8, value: &[u8]) {
 #[inline(always)]
 pub(crate) fn write_part(part: KeyRef<'_>, sink: &mut impl Sink) {
     let (tag, number) = match part {
-        KeyRef::Bytes(text) if text.len() < TEXT.into() => {
+        KeyRef::Bytes(text) if text.len() < usize::from(TEXT) => {
             return put(sink, TEXT + text.len() as u8, text);
         }
         KeyRef::Bytes(text) => {

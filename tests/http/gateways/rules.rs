@@ -1,7 +1,5 @@
 //! A file's rules in real gateways.
 
-use std::time::Duration;
-
 use axum::body::Body;
 use http::Request;
 use http_body_util::{BodyExt, Full};
@@ -95,14 +93,8 @@ async fn a_permit_lasts_until_the_client_leaves(example: Example) {
     );
 
     drop((response, streaming));
-    let freed = async {
-        while other.send(call(), "").await.status != 200 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(20), freed)
-        .await
-        .unwrap();
+    let is_free = async || other.send(call(), "").await.status == 200;
+    crate::waiting::eventually("the permit is free", is_free).await;
     drop(end);
 }
 

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use ringlimit::http::{Gate, Limit};
 use ringlimit::{Policy, RateLimiter};
+use tokio::sync::mpsc::error::TrySendError;
 
 use super::site::{Site, api, begin, by, from};
 use crate::answer::item;
+use crate::waiting::eventually;
 
 const MONTHLY: &str = "limits = '10/day'\ntiers = { pro = '100/month' }";
 
@@ -86,7 +88,7 @@ async fn adding_a_week_does_not_refill_the_day(site: &mut Site) {
 }
 
 async fn dropping_a_month_does_not_charge_it_to_the_day(site: &mut Site) {
-    // On Redis a day cannot be skipped, so two seconds stand for it there.
+    // On Redis a day cannot be skipped, so a second stands for it there.
     const MARCH: Duration = Duration::from_secs(1_803_859_200);
     let is_local = site.server.is_none();
     site.clock = is_local.then(|| super::site::clock_at(MARCH));
@@ -97,7 +99,13 @@ async fn dropping_a_month_does_not_charge_it_to_the_day(site: &mut Site) {
     };
     let next_day = async |site: &Site| match &site.clock {
         Some(clock) => clock.advance(Duration::from_secs(86_400)),
-        None => tokio::time::sleep(Duration::from_millis(1_100)).await,
+        None => {
+            let is_whole = async || {
+                let found = site.api().inspect("deployed", None).await.unwrap();
+                found.windows.iter().any(|window| window.used == 0)
+            };
+            eventually("the short window is empty", is_whole).await;
+        }
     };
     site.deploy(&api(&format!(
         "limits = ['{day}', '100/{}']\n{zone}",
@@ -172,25 +180,33 @@ async fn an_override_on_one_limiter_changes_that_window_alone(site: &mut Site) {
 /// Sends requests of a pro key while files take turns. Each must be judged by one of `limits`.
 async fn assert_judged_by(site: &mut Site, files: [String; 2], limits: [i64; 2]) {
     site.deploy(&files[0]).await;
-    let (gate, (stop, mut stopped)) = (site.gate().clone(), tokio::sync::oneshot::channel::<()>());
+    let (gate, (judged, mut limits_seen)) = (site.gate().clone(), tokio::sync::mpsc::channel(1));
     let client = tokio::spawn(async move {
-        let mut seen = std::collections::BTreeSet::new();
-        while stopped.try_recv().is_err() {
+        loop {
             let answer = begin(&gate, by("k", "pro"))
                 .await
                 .map_or_else(|refusal| refusal, |running| running.end());
             assert_eq!(answer.status, 200, "{answer:?}");
-            seen.insert(answer.policies()[0].1);
+            // It never waits for the reloads, so that it can race with them.
+            let limit = answer.policies()[0].1;
+            assert!(limits.contains(&limit), "{limit}");
+            if let Err(TrySendError::Closed(_)) = judged.try_send(limit) {
+                break;
+            }
             tokio::task::yield_now().await;
         }
-        Vec::from_iter(seen)
     });
+    let mut seen = std::collections::BTreeSet::new();
     for file in files.iter().cycle().take(300) {
         site.reload(file);
-        std::thread::sleep(Duration::from_millis(1));
+        // The first two may have been judged under the old file.
+        for _ in 0..3 {
+            seen.insert(limits_seen.recv().await.expect("the client goes on"));
+        }
     }
-    stop.send(()).unwrap();
-    assert_eq!(client.await.unwrap(), limits);
+    drop(limits_seen);
+    client.await.unwrap();
+    assert_eq!(Vec::from_iter(seen), limits);
 }
 
 async fn dropping_an_override_leaves_a_key_in_its_tier_throughout(site: &mut Site) {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ringlimit::http::{Reason, ResourceError};
 use ringlimit::redis::Cause;
 
-use super::site::{Site, api, begin, by, eventually, from};
+use super::site::{Site, api, begin, by, from};
+use crate::waiting::eventually;
 
 const PLANS: &str =
     "limits = ['5/1h', '10/day']\nlockout = '2h'\nin_flight = 3\ntiers = { pro = '100/month' }";

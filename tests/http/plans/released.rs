@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use ringlimit::Policy;
 use ringlimit::redis::RedisStore;
 
-use super::site::{Site, api, by, eventually};
+use super::site::{Site, api, by};
+use crate::waiting::eventually;
 
 /// `tests/released/driver.rs`, which has the commands.
 struct Release(Child);

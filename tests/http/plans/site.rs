@@ -222,18 +222,6 @@ pub fn api(lines: &str) -> String {
     format!("[resources.api]\nby_authenticated_header = 'key'\n{lines}")
 }
 
-/// Waits for something that another process or a task has to do.
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let started = std::time::Instant::now();
-    while !holds().await {
-        assert!(
-            started.elapsed() < Duration::from_secs(20),
-            "gave up waiting until {what}"
-        );
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-}
-
 /// A clock that shows `time` since the Unix epoch.
 pub fn clock_at(time: Duration) -> ManualClock {
     let clock = ManualClock::new();

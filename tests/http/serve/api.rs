@@ -5,9 +5,10 @@ use std::process::Command;
 use http::Request;
 use serde_json::json;
 
-use super::process::{Serve, TOKEN, send, until};
+use super::process::{Serve, TOKEN, send};
 use super::{MANUAL, block};
 use crate::redis_server::Server;
+use crate::waiting::until;
 
 const FILE: &str =
     "[resources.api]\nlimits = ['5/h', '9/day']\ntiers.pro = ['50/h', '90/day']\nsecret = false

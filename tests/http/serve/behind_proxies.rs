@@ -8,8 +8,9 @@ use http::Request;
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::process::{Process, Serve, send, until};
+use super::process::{Process, Serve, send};
 use super::{MANUAL, block};
+use crate::waiting::until;
 use crate::wire::{listen, serve};
 
 /// Runs a proxy on the manual's block in `language`, saved as `file`, and `arguments`, which are split at spaces.

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use http::Request;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::answer::Answer;
+use crate::waiting::until;
 use crate::wire::{Connection, Protocol};
 
 pub const TOKEN: &str = "an-admin-token";
@@ -30,20 +30,6 @@ pub struct Serve {
     pub admin: SocketAddr,
     options: String,
     process: Option<Process>,
-}
-
-pub async fn until<T>(what: &str, mut find: impl AsyncFnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(found) = find().await {
-            return found;
-        }
-        assert!(
-            started.elapsed() < Duration::from_secs(30),
-            "waited in vain until {what}"
-        );
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }
 
 /// The command with `options`, which are split at spaces.

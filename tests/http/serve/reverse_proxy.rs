@@ -13,8 +13,9 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::process::{Serve, send, until};
+use super::process::{Serve, send};
 use super::{MANUAL, block};
+use crate::waiting::until;
 use crate::wire::{
     Connection, PROTOCOLS, Protocol, assert_limits_grpc, assert_limits_http, listen, serve,
 };

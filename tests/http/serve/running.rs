@@ -10,7 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::block;
-use super::process::{Process, Serve, TOKEN, command, send, until};
+use super::process::{Process, Serve, TOKEN, command, send};
+use crate::waiting::until;
 use crate::wire::{Connection, Protocol, listen, serve};
 
 const FILE: &str = "[resources.api]\nlimits = '2/day'";

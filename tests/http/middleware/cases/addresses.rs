@@ -1,9 +1,8 @@
 //! Which address a request is counted under.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::mpsc;
 
-use axum::extract::connect_info::MockConnectInfo;
 use http::Request;
 use http::request::Builder;
 use proptest::prelude::*;
@@ -299,12 +298,6 @@ fn a_missing_peer_is_a_500_that_says_how_to_mend_it() {
         assert!(status.message().contains("SocketAddr"));
         assert_eq!(rig.gate.address_stats().missing_peer, 2);
     }
-}
-
-#[test]
-fn the_mock_peer_of_axum_tests_is_a_peer() {
-    let request = Request::builder().extension(MockConnectInfo(SocketAddr::new(ip(CLIENT), 1)));
-    assert_eq!(key(Gate::builder(), request), ip(CLIENT));
 }
 
 #[test]

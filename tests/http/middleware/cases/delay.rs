@@ -1,21 +1,17 @@
 //! Holding requests, on a manual clock and with no runtime.
 
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
-use http::{Request, Response};
-use ringlimit::http::{Gate, Limit, Refused};
+use ringlimit::http::{Gate, Limit};
 use ringlimit::{ManualClock, RateLimiter};
-use tower::{Layer, ServiceExt, service_fn};
 
-use super::in_flight::begin;
-use super::{client, cost_header, costing, pass, secs};
+use super::{call, client, cost_header, costing, pass, secs};
 use crate::policy;
 
-fn on(clock: &ManualClock, limits: &str) -> RateLimiter {
+pub fn on(clock: &ManualClock, limits: &str) -> RateLimiter {
     RateLimiter::builder(policy(limits))
         .clock(clock.clone())
         .build()
@@ -31,16 +27,16 @@ impl Wake for Flag {
 }
 
 /// A future that is polled only when it has been woken, as in a runtime.
-struct Task<'a, T>(Pin<Box<dyn Future<Output = T> + 'a>>, Arc<Flag>, Option<T>);
+pub struct Task<'a, T>(Pin<Box<dyn Future<Output = T> + 'a>>, Arc<Flag>, Option<T>);
 
 impl<'a, T: Copy> Task<'a, T> {
-    fn start(future: impl Future<Output = T> + 'a) -> Self {
+    pub fn start(future: impl Future<Output = T> + 'a) -> Self {
         let mut task = Self(Box::pin(future), Arc::new(Flag(true.into())), None);
         task.result();
         task
     }
 
-    fn result(&mut self) -> Option<T> {
+    pub fn result(&mut self) -> Option<T> {
         if self.2.is_none() && self.1.0.swap(false, SeqCst) {
             let waker = Waker::from(Arc::clone(&self.1));
             if let Poll::Ready(result) = self.0.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -108,40 +104,11 @@ fn a_request_waits_for_a_permit() {
     let clock = ManualClock::new();
     let limit = Limit::new(on(&clock, "2/1s")).in_flight(1).delay(secs(5));
     let gate = Gate::builder().limit(limit).build().unwrap();
-    let running = futures_util::FutureExt::now_or_never(begin(&gate));
+    let running = futures_util::FutureExt::now_or_never(call(&gate, client()));
     let mut tasks = [(); 2].map(|()| send(&gate, client()));
     assert_eq!(tasks.each_mut().map(Task::result), [None, None]);
     drop(running);
     assert_eq!(tasks.each_mut().map(Task::result), [Some(200), None]);
     clock.advance(secs(1));
     assert_eq!(tasks[1].result(), Some(200));
-}
-
-#[test]
-fn a_client_paces_its_calls_and_an_unsent_one_is_an_error() {
-    let clock = ManualClock::new();
-    let limit = Limit::new(on(&clock, "2/1s"))
-        .cost_header("used")
-        .delay(secs(1));
-    let layer = Gate::builder().limit(limit).build().unwrap().outbound();
-    let server = service_fn(async |_: Request<()>| {
-        Ok::<_, Infallible>(Response::builder().header("used", 2).body(7).unwrap())
-    });
-    let mut calls = [(); 3].map(|()| {
-        let call = layer.layer(server).oneshot(Request::new(()));
-        Task::start(async {
-            let refused =
-                |error: axum::BoxError| error.downcast::<Refused>().unwrap().retry_after();
-            call.await.map(Response::into_body).map_err(refused)
-        })
-    });
-    assert_eq!(
-        calls.each_mut().map(Task::result),
-        [Some(Ok(7)), None, None]
-    );
-    clock.advance(secs(1));
-    assert_eq!(
-        calls.each_mut().map(Task::result),
-        [Some(Ok(7)), Some(Ok(7)), Some(Err(Some(secs(1))))]
-    );
 }

@@ -1,16 +1,17 @@
 //! A gate from a file, in process and on Redis.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use http::request::Builder;
 use ringlimit::config::Config;
 use ringlimit::http::{Gate, GateBuilder};
 use ringlimit::{ManualClock, Registry};
+use tokio::task::block_in_place;
 
-use super::in_flight::begin;
-use super::{Rig, client, from, pass, secs, to};
-use crate::answer::item;
+use super::{Rig, call, client, from, pass, secs, to};
+use crate::answer::{Answer, Item, item};
 
 fn config(text: &str) -> Config {
     Config::parse(text, &Registry::new()).unwrap()
@@ -46,8 +47,6 @@ async fn statuses<const N: usize>(gate: &Gate, requests: [Builder; N]) -> Vec<u1
     let mut statuses = Vec::new();
     for request in requests {
         statuses.push(pass(gate, request).await.status);
-        // On Redis a charge is settled in a task, and this is that task's turn.
-        tokio::time::sleep(secs(1) / 50).await;
     }
     statuses
 }
@@ -137,10 +136,13 @@ async fn a_change_of_plan_or_of_limits_keeps_usage(gate: GateBuilder) {
     gate.apply(&file("'10/day'", "{ key = 'k', tier = 'pro' }"))
         .unwrap();
     assert_eq!(left("free").await, 16);
-    let running = begin(&gate).await;
+    let running = call(&gate, client()).await;
     gate.apply(&file("['12/day', '9/h']", "")).unwrap();
     assert_eq!(left("free").await, 7);
-    assert_eq!([running.status(), begin(&gate).await.status()], [200, 429]);
+    assert_eq!(
+        [running.status(), call(&gate, client()).await.status()],
+        [200, 429]
+    );
 }
 
 async fn each_limit_of_a_request_is_the_old_files_or_the_new(gate: GateBuilder) {
@@ -155,38 +157,37 @@ async fn each_limit_of_a_request_is_the_old_files_or_the_new(gate: GateBuilder) 
         ))
     };
     let files = [1_000_000, 2_000_000].map(file);
-    let (gate, is_done) = (
-        gate.config(files[0].clone()).build().unwrap(),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let clients = [(); 2].map(|()| {
-        let (gate, is_done) = (gate.clone(), Arc::clone(&is_done));
-        tokio::spawn(async move {
-            let mut seen = std::collections::BTreeSet::new();
-            while !is_done.load(SeqCst) {
-                let policies = pass(&gate, client()).await.policies();
-                let is_given =
-                    |policy: &crate::answer::Item| [1_000_000, 2_000_000].contains(&policy.1);
-                assert!(
-                    policies.len() == 5 && policies.iter().all(is_given),
-                    "{policies:?}"
-                );
-                let number = policies[4].1;
-                assert_eq!(policies[4].0, format!("only-{number}"));
-                seen.insert(number);
-                tokio::task::yield_now().await;
+    let gate = gate.config(files[0].clone()).build().unwrap();
+    let (requests, mut seen) = (AtomicUsize::new(0), BTreeSet::new());
+    std::thread::scope(|scope| {
+        let reloads = scope.spawn(|| {
+            for file in files.iter().cycle().take(300) {
+                gate.apply(file).unwrap();
+                // Two, as the first may have begun under the old file.
+                let enough = requests.load(SeqCst) + 2;
+                while requests.load(SeqCst) < enough {
+                    std::thread::yield_now();
+                }
             }
-            seen.len()
-        })
+        });
+        let runtime = tokio::runtime::Handle::current();
+        let mut answers = Vec::new();
+        while !reloads.is_finished() {
+            answers.push(block_in_place(|| runtime.block_on(pass(&gate, client()))));
+            requests.fetch_add(1, SeqCst);
+        }
+        for policies in answers.iter().map(Answer::policies) {
+            let is_given = |policy: &Item| [1_000_000, 2_000_000].contains(&policy.1);
+            assert!(
+                policies.len() == 5 && policies.iter().all(is_given),
+                "{policies:?}"
+            );
+            let number = policies[4].1;
+            assert_eq!(policies[4].0, format!("only-{number}"));
+            seen.insert(number);
+        }
     });
-    for file in files.iter().cycle().take(300) {
-        gate.apply(file).unwrap();
-        std::thread::sleep(secs(1) / 1_000);
-    }
-    is_done.store(true, SeqCst);
-    for client in clients {
-        assert_eq!(client.await.unwrap(), 2);
-    }
+    assert_eq!(seen.len(), 2);
 }
 
 async fn a_held_request_passes_when_there_is_room(gate: GateBuilder) {

@@ -4,7 +4,7 @@ use http::Request;
 use http::request::Builder;
 use ringlimit::http::{Gate, Limit};
 
-use super::{Rig, client, from};
+use super::{Rig, client, from, with_user_ids};
 use crate::{limiter, policy};
 
 fn with_key(key: &str) -> Builder {
@@ -74,7 +74,8 @@ fn a_constant_key_is_shared_by_all_and_needs_no_peer() {
 fn a_closure_key_matches_overrides_of_its_kind_and_falls_back_too() {
     let users = limiter("users", "1/1m");
     users.set_override(7, policy("2/1m"));
-    let rig = Rig::of(Limit::new(users).by(|request| request.extensions.get::<u64>().copied()));
+    let by_user = Limit::new(users).by(|request| request.extensions.get::<u64>().copied());
+    let rig = Rig::new(with_user_ids(Gate::builder().limit(by_user)));
     assert_eq!(
         rig.statuses([7_u64, 7, 7, 8, 8].map(|id| client().extension(id))),
         [200, 200, 429, 200, 429]

@@ -1,13 +1,9 @@
 //! Several limits, shadow mode, and limits chosen for each request.
 
-use std::convert::Infallible;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Waker};
 
-use http::{Request, Response};
 use ringlimit::Registry;
 use ringlimit::http::{Gate, Limit};
-use tower::{Layer, Service, ServiceBuilder};
 
 use super::{Rig, client, cost_header, costing, ip};
 use crate::answer::item;
@@ -174,18 +170,4 @@ fn limiters_are_chosen_for_each_request() {
         rig.statuses(methods.map(|method| client().method(method))),
         [200, 429, 200, 200, 429, 200]
     );
-}
-
-#[tokio::test]
-async fn the_inner_service_keeps_its_back_pressure() {
-    let stuck = |_: Request<()>| std::future::pending::<Result<Response<String>, Infallible>>();
-    let inner = ServiceBuilder::new().concurrency_limit(1).service_fn(stuck);
-    let mut service = Gate::new(limiter("api", "9/1m")).layer(inner);
-    let mut context = Context::from_waker(Waker::noop());
-
-    assert!(service.poll_ready(&mut context).is_ready());
-    let in_flight = service.call(client().body(()).unwrap());
-    assert!(service.poll_ready(&mut context).is_pending());
-    drop(in_flight);
-    assert!(service.poll_ready(&mut context).is_ready());
 }

@@ -1,8 +1,8 @@
-//! The tower layer. Addresses here are values in requests built in memory.
+//! What the gate does in any server. Addresses here are values in requests built in memory.
 
 mod addresses;
 mod cors;
-mod delay;
+pub mod delay;
 #[cfg(feature = "config")]
 mod file;
 mod in_flight;
@@ -12,11 +12,9 @@ mod limits;
 mod on_redis;
 mod replies;
 mod routes;
-mod servers;
 mod settling;
 mod tiers;
 
-use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
@@ -24,11 +22,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use http::Request;
 use http::request::Builder;
-use http::{Request, Response};
 use ringlimit::http::{Gate, GateBuilder, Limit};
-use tower::{Layer, ServiceExt, service_fn};
 
+use super::{call, seen_by_handler, with_user_ids};
 use crate::answer::Answer;
 
 /// A gate with a clock that starts at 0 and moves only when told to.
@@ -73,22 +71,11 @@ impl Rig {
     }
 }
 
-/// Sends a request through a gate to a service that answers with the request's own headers,
-/// and with the status in its header `status`.
 async fn pass(gate: &Gate, request: Builder) -> Answer {
-    let mirror = service_fn(async |request: Request<()>| {
-        let mut response = Response::new("served".to_owned());
-        if let Some(status) = request.headers().get("status") {
-            *response.status_mut() = status.as_bytes().try_into().unwrap();
-        }
-        *response.headers_mut() = request.into_parts().0.headers;
-        Ok::<_, Infallible>(response)
-    });
-    let response = gate.layer(mirror).oneshot(request.body(()).unwrap());
-    Answer::read(response.await.unwrap()).await
+    Answer::read(call(gate, request).await).await
 }
 
-fn ip(address: &str) -> IpAddr {
+pub fn ip(address: &str) -> IpAddr {
     address.parse().unwrap()
 }
 
@@ -96,7 +83,7 @@ fn from(peer: &str) -> Builder {
     Request::builder().extension(SocketAddr::new(ip(peer), 40_000))
 }
 
-fn client() -> Builder {
+pub fn client() -> Builder {
     from("192.0.2.1")
 }
 
@@ -109,10 +96,10 @@ fn cost_header(request: &http::request::Parts) -> u32 {
     request.headers["cost"].to_str().unwrap().parse().unwrap()
 }
 
-fn to(path: &str) -> Builder {
+pub fn to(path: &str) -> Builder {
     client().uri(path)
 }
 
-fn secs(seconds: u64) -> Duration {
+pub fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }

@@ -1,13 +1,10 @@
-//! The layer with limits on a real Redis server.
+//! A gate with limits on a real Redis server.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use http::request::Builder;
-use http::{Request, Response};
 use ringlimit::http::{Gate, Limit};
 use ringlimit::redis::{RedisLimiter, RedisStore, WhenDown};
-use tower::{ServiceBuilder, ServiceExt};
 
 use super::{client, cost_header, costing, from, ip, pass};
 use crate::answer::item;
@@ -137,23 +134,6 @@ async fn an_outage_is_a_503_only_when_failing_closed() {
         let gate = Gate::new(shared(&store.when_down(when_down), "api", "1/1h"));
         assert_eq!(statuses(&gate, [client(), client()]).await, expected);
     }
-}
-
-#[tokio::test]
-async fn the_service_that_was_ready_is_the_one_called() {
-    let server = Server::start();
-    // This middleware panics if a clone is called that was not polled.
-    let service = ServiceBuilder::new()
-        .layer(Gate::new(shared(&connect(&server).await, "api", "1/1h")))
-        .concurrency_limit(1)
-        .service_fn(async |request: Request<String>| {
-            Ok::<_, Infallible>(Response::new(request.into_body()))
-        });
-    let response = service
-        .oneshot(client().body("sent".to_owned()).unwrap())
-        .await
-        .unwrap();
-    assert_eq!(crate::answer::Answer::read(response).await.body, "sent");
 }
 
 #[tokio::test]

@@ -218,17 +218,3 @@ fn an_unverified_header_needs_a_limit_by_address_on_all_its_requests() {
     assert!(!builds(closed().methods(["POST"])) && !builds(closed().hosts(["a.test"])));
     assert!(!builds(closed().except_paths(["/v1/free"])));
 }
-
-#[tokio::test]
-async fn a_gate_inside_a_nested_router_matches_the_path_that_the_client_sent() {
-    use axum::{Router, routing::get};
-    use tower::ServiceExt;
-
-    let gate = Gate::builder().limit(closed().paths(["/api/login"]));
-    let inner = Router::new().route("/{name}", get(async || "hello"));
-    let app = Router::new().nest("/api", inner.layer(gate.build().unwrap()));
-    for (path, status) in [("/api/login", 429), ("/api/items", 200)] {
-        let request = to(path).body(axum::body::Body::empty()).unwrap();
-        assert_eq!(app.clone().oneshot(request).await.unwrap().status(), status);
-    }
-}

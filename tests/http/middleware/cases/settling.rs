@@ -1,32 +1,13 @@
 //! Charges that are corrected afterwards, and what handlers see.
 
-use std::convert::Infallible;
-
-use axum::body::Body;
-use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Empty};
 use ringlimit::RateLimiter;
 use ringlimit::http::{Client, Gate, Limit};
-use tower::{Layer, ServiceExt, service_fn};
 
-use super::{Rig, client, from, ip};
+use super::{Rig, client, from, ip, seen_by_handler};
 use crate::limiter;
 
 fn left(limiter: &RateLimiter) -> u32 {
     limiter.peek(ip("192.0.2.1")).remaining()
-}
-
-/// Gives the `Client` that the handler found.
-async fn seen_by_handler(gates: [&Gate; 2], request: http::request::Builder) -> Option<Client> {
-    let handler = service_fn(async |request: Request<()>| {
-        let mut response = Response::new(Body::empty());
-        *response.extensions_mut() = request.into_parts().0.extensions;
-        Ok::<_, Infallible>(response)
-    });
-    let response = gates[0]
-        .layer(gates[1].layer(handler))
-        .oneshot(request.body(()).unwrap());
-    response.await.unwrap().extensions_mut().remove()
 }
 
 #[test]
@@ -72,36 +53,6 @@ fn a_closure_settles_from_the_response() {
         .settle_by(|response| response.status.is_client_error().then_some(4));
     Rig::live(Gate::builder().limit(limit)).statuses([client(), client().header("status", 404)]);
     assert_eq!(left(&api), 5);
-}
-
-#[tokio::test]
-async fn a_trailer_settles_after_the_body() {
-    let api = limiter("api", "10/1h");
-    let gate = Gate::builder()
-        .limit(Limit::new(api.clone()).cost_header("used"))
-        .build()
-        .unwrap();
-    let handler = service_fn(async |_: Request<()>| {
-        let trailers = HeaderMap::from_iter([("used".parse().unwrap(), 7.into())]);
-        let body = Empty::<bytes::Bytes>::new().with_trailers(async { Some(Ok(trailers)) });
-        Ok::<_, Infallible>(Response::new(body))
-    });
-    let response = gate
-        .layer(handler)
-        .oneshot(client().body(()).unwrap())
-        .await
-        .unwrap();
-    assert_eq!(left(&api), 9);
-    assert!(
-        response
-            .into_body()
-            .collect()
-            .await
-            .unwrap()
-            .trailers()
-            .is_some()
-    );
-    assert_eq!(left(&api), 3);
 }
 
 #[tokio::test]
