@@ -58,13 +58,13 @@ pub use limiter::{
     At, Builder, Charge, GroupDecision, InFlight, Permit, Plan, RateLimiter, Reservation, Stats,
     Violation, check_all, solution,
 };
-pub use model::custom::{CustomStrategy, Strategy, Verdict};
 pub use model::decision::{Decision, Denial};
 pub use model::error::Error;
 pub use model::key::compound::Compound;
 pub use model::key::owned::OwnedKey;
 pub use model::key::{Key, KeyRef};
 pub use model::manual_clock::ManualClock;
+pub use model::policy::custom::{CustomStrategy, Strategy, Verdict};
 pub use model::policy::{Policy, StrategyKind};
 pub use model::rate::Rate;
 pub use registry::Registry;

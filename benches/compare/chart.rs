@@ -1,7 +1,7 @@
 //! The README's chart: our speed as a multiple of governor's, at each size.
 
+use crate::cell::{Cell, SPREADS};
 use crate::contenders::{Algorithm, Setup};
-use crate::matrix::{Cell, SPREADS};
 use crate::ratios::{geometric_mean, over_governor};
 use crate::system::cores;
 use crate::timing::Calls;

@@ -4,6 +4,7 @@
 //! for example `-- matrix memory`. Other words choose the matrix's workloads, for example
 //! `-- matrix 10k UUID`. With `-- --chart`, a run of the whole matrix redraws `docs/speed.svg`.
 
+mod cell;
 mod chart;
 mod cold;
 mod contenders;

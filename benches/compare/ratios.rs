@@ -1,8 +1,8 @@
 //! The tables that compare the matrix's cells with their peers.
 
+use crate::cell::{Cell, Entrant, GOVERNOR, SPREADS};
 use crate::contenders::{Algorithm, Setup};
 use crate::keys::Spread;
-use crate::matrix::{Cell, Entrant, GOVERNOR, SPREADS};
 use crate::table::{self, Target};
 use crate::timing::{Calls, Mostly};
 

@@ -12,6 +12,7 @@
 mod cold;
 mod gateways;
 mod layer;
+mod quartiles;
 mod race;
 #[cfg(feature = "serve")]
 mod serve;
@@ -51,11 +52,4 @@ fn main() {
             example => gateways::report(example, options.pairs),
         }
     }
-}
-
-/// The lower quartile, the median and the upper quartile.
-fn quartiles(samples: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut samples: Vec<_> = samples.collect();
-    samples.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4])
 }

@@ -24,7 +24,7 @@ use tower::{Layer, Service, service_fn};
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-use crate::quartiles;
+use crate::quartiles::quartiles;
 
 /// Per hour, so that no client runs out when allowed, and none recovers when denied.
 pub const ROOMY: u32 = 1_000;

@@ -5,6 +5,8 @@ use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use crate::quartiles::quartiles;
+
 /// It is killed when this is dropped.
 pub struct Server {
     pub process: Child,
@@ -77,9 +79,8 @@ pub fn compare(label: &str, target: f64, pairs: u16, loads: [&dyn Fn() -> f64; 2
         }
         rates
     }));
-    let [base, ours] =
-        [0, 1].map(|index| crate::quartiles(rates.iter().map(|pair| pair[index]))[1]);
-    let [low, ratio, high] = crate::quartiles(rates.iter().map(|[base, ours]| ours / base));
+    let [base, ours] = [0, 1].map(|index| quartiles(rates.iter().map(|pair| pair[index]))[1]);
+    let [low, ratio, high] = quartiles(rates.iter().map(|[base, ours]| ours / base));
     println!(
         "{label}: {ours:.0} a second over {base:.0} is {ratio:.3} (quartiles of {pairs} pairs: {low:.3} and {high:.3}); target {target}"
     );

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use ringlimit::redis::RedisStore;
 
 use crate::engines::limiter;
+use crate::figures::{ROUNDS, log, median, row};
 use crate::server::Server;
-use crate::{ROUNDS, log, median};
 
 /// Full logs on the caller's time, so that each request expires one entry and adds one.
 pub async fn flat(server: &Server) {
@@ -74,7 +74,7 @@ pub async fn settle(server: &Server) {
         }
     }
     let [short, long] = [0, 1].map(|index| median(logs[index].2.clone()));
-    crate::row(
+    row(
         "settle on 100 entries and on 1M, server µs",
         "≤ 2",
         [short, long],

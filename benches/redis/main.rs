@@ -6,24 +6,23 @@
 //! All callers run on one thread, but for `threads`. The engines take turns, and each figure is a median.
 
 mod engines;
+mod figures;
 mod growth;
 #[path = "../../tests/redis/server.rs"]
 mod server;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use ringlimit::Policy;
 use tokio::task::JoinSet;
 
 use self::engines::{Engine, limiter};
+use self::figures::{ROUNDS, log, median, row};
 use self::server::Server;
 
 const CALLERS: usize = 256;
 const KEYS: usize = 10_000;
-const ROUNDS: usize = 5;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let names: Vec<_> = (std::env::args().skip(1))
@@ -231,18 +230,4 @@ async fn drive(engine: &Engine, key_count: usize, requests: Range<usize>, expect
 
 fn keys(count: usize) -> Arc<[String]> {
     (0..count).map(|key| format!("user-{key:08}")).collect()
-}
-
-fn log(limit: u32, window_millis: u64) -> Policy {
-    Policy::sliding_window(limit, Duration::from_millis(window_millis)).unwrap()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-fn row(label: &str, target: &str, [sorted_set, ringlimit]: [f64; 2]) {
-    let ratio = ringlimit / sorted_set;
-    println!("{label:<44}{sorted_set:>12.1}{ringlimit:>12.1}{ratio:>8.2}  {target}");
 }

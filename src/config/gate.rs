@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
 
-use super::source::{Checked, Source};
-use super::syntax::{CostValue, Count, Field, GateTable, ResourceTable, SpanText, Texts};
+use super::source::{Checked, LineEnds};
+use super::syntax::{CostValue, Count, Field, GateTable, ResourceFields, SpanText, Texts};
 use crate::OwnedKey;
 use crate::model::rate;
 use crate::rules::description::{Cost, Description, Limits, Lines, Settling};
@@ -24,7 +24,7 @@ pub(crate) struct GateSettings {
     pub(crate) allowed_origins: Vec<HeaderValue>,
 }
 
-pub(super) fn settings(source: Source<'_>, table: &GateTable) -> Checked<GateSettings> {
+pub(super) fn settings(source: LineEnds<'_>, table: &GateTable) -> Checked<GateSettings> {
     let proxy = |text: &str| match network::parse(text) {
         Some(range) if range.prefix_len() != 0 => Ok(range),
         Some(_) => Err(format!(
@@ -51,9 +51,9 @@ pub(super) fn settings(source: Source<'_>, table: &GateTable) -> Checked<GateSet
 
 /// A rule with only a gate's fields. `start` is the offset of its table.
 pub(super) fn rule(
-    source: Source<'_>,
+    source: LineEnds<'_>,
     start: usize,
-    table: &ResourceTable,
+    table: &ResourceFields,
 ) -> Checked<Description> {
     let statuses = |codes: &Vec<Count>| match &**codes {
         [] => Err(EMPTY_LIST.to_owned()),
@@ -133,7 +133,7 @@ pub(super) fn rule(
 }
 
 pub(super) fn whole(
-    source: Source<'_>,
+    source: LineEnds<'_>,
     field: &Field<Count>,
     name: &str,
     least: u32,
@@ -146,7 +146,7 @@ fn in_range(count: i64, name: &str, least: u32) -> Result<u32, String> {
         .ok_or_else(|| format!("{name} must be from {least} to {}, not {count}", u32::MAX))
 }
 
-pub(super) fn span(source: Source<'_>, field: &Field<SpanText>) -> Checked<Option<Duration>> {
+pub(super) fn span(source: LineEnds<'_>, field: &Field<SpanText>) -> Checked<Option<Duration>> {
     source.field(field, |SpanText(text)| {
         rate::read_span(text).ok_or(format!(
             r#"{text:?} is not a time such as "500ms", "2s" or "15m", from 1 ms to 10^9 s"#
@@ -154,7 +154,7 @@ pub(super) fn span(source: Source<'_>, field: &Field<SpanText>) -> Checked<Optio
     })
 }
 
-fn scope(source: Source<'_>, lists: &[(List, &Field<Texts>)]) -> Checked<Scope> {
+fn scope(source: LineEnds<'_>, lists: &[(List, &Field<Texts>)]) -> Checked<Scope> {
     let mut scope = Scope::default();
     for &(list, field) in lists {
         each(source, field, |text| scope.add(list, text))?;
@@ -163,7 +163,7 @@ fn scope(source: Source<'_>, lists: &[(List, &Field<Texts>)]) -> Checked<Scope> 
     Ok(scope)
 }
 
-fn key(source: Source<'_>, table: &ResourceTable) -> Checked<Vec<KeyPart>> {
+fn key(source: LineEnds<'_>, table: &ResourceFields) -> Checked<Vec<KeyPart>> {
     let short_forms = [
         &table.by_header,
         &table.by_authenticated_header,
@@ -193,7 +193,7 @@ fn key(source: Source<'_>, table: &ResourceTable) -> Checked<Vec<KeyPart>> {
     Ok(parts)
 }
 
-fn header(source: Source<'_>, field: &Field<String>) -> Checked<Option<HeaderName>> {
+fn header(source: LineEnds<'_>, field: &Field<String>) -> Checked<Option<HeaderName>> {
     source.field(field, |name| {
         name.trim()
             .parse()
@@ -203,7 +203,7 @@ fn header(source: Source<'_>, field: &Field<String>) -> Checked<Option<HeaderNam
 
 /// Converts each string of a list. An error names that string's line.
 fn each<T>(
-    source: Source<'_>,
+    source: LineEnds<'_>,
     field: &Field<Texts>,
     mut convert: impl FnMut(&str) -> Result<T, String>,
 ) -> Checked<Vec<T>> {

@@ -27,6 +27,7 @@
 
 mod error;
 mod gate;
+mod key_field;
 mod overrides;
 mod policies;
 mod reload;

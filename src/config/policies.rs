@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::source::{Checked, Source};
+use super::source::{Checked, LineEnds};
 use super::syntax::{Count, PolicyFields};
 use crate::model::calendar::DAY_MILLIS;
 use crate::model::rate;
@@ -11,7 +11,7 @@ use crate::{Error, Policy, Registry, StrategyKind};
 
 /// What all the policies of one resource have in common.
 pub(super) struct PolicyReader<'a> {
-    pub(super) source: Source<'a>,
+    pub(super) source: LineEnds<'a>,
     pub(super) registry: &'a Registry,
     /// The resource's strategy, if it names one.
     pub(super) strategy: Option<StrategyKind>,

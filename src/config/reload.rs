@@ -6,7 +6,7 @@ use std::mem;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::resource::Listed;
+use super::resource::WantedLimiter;
 use super::{Config, ConfigError};
 #[cfg(doc)]
 use crate::RateLimiter;
@@ -115,7 +115,7 @@ impl<R: EitherRegistry> Reloader<R> {
     fn change(&self, applied: &mut BTreeMap<String, Applied>, config: &Config) {
         let (backend, mut earlier) = (self.backend(), mem::take(applied));
         for resource in config.resources() {
-            for Listed {
+            for WantedLimiter {
                 id,
                 policy,
                 overrides,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::model::rate::Span;
-use crate::rules::description::{Cost, Description, Grant, Override, Target};
+use crate::rules::description::{Cost, Description, Grant, Target, TargetedGrant};
 use crate::rules::key_part::KeyPart;
 use crate::rules::meters::{longest, no_limit};
 use crate::{Key, KeyRef, Policy};
@@ -17,7 +17,7 @@ pub struct Resource {
 }
 
 /// What a registry with no gate is to hold under one id.
-pub(super) struct Listed<'a> {
+pub(super) struct WantedLimiter<'a> {
     pub(super) id: String,
     pub(super) policy: &'a Policy,
     /// `None` for an exemption.
@@ -111,24 +111,24 @@ impl Resource {
     }
 
     /// The first has the resource's id.
-    pub(super) fn listed(&self) -> Vec<Listed<'_>> {
+    pub(super) fn listed(&self) -> Vec<WantedLimiter<'_>> {
         let rule = &*self.rule;
         let (id, policy, overrides) = (rule.name.clone(), &self.policy, Vec::new());
-        let mut listed = vec![Listed {
+        let mut listed = vec![WantedLimiter {
             id,
             policy,
             overrides,
         }];
         for (id, policy) in rule.plans().flat_map(|limits| rule.names(&limits.policies)) {
             if listed.iter().all(|known| known.id != id) {
-                listed.push(Listed {
+                listed.push(WantedLimiter {
                     id,
                     policy,
                     overrides: Vec::new(),
                 });
             }
         }
-        for Override { target, grant, .. } in &rule.overrides {
+        for TargetedGrant { target, grant, .. } in &rule.overrides {
             let key = match target {
                 Target::Key(key) => key.as_key(),
                 Target::Network(range) if range.prefix_len() == range.max_prefix_len() => {
@@ -150,7 +150,7 @@ impl Resource {
 
     /// Names the feature of this resource that only a gate can apply, if it has one.
     pub(super) fn needs_a_gate(&self) -> Option<&'static str> {
-        let is_range = |given: &Override| matches!(given.target, Target::Network(range) if range.prefix_len() < range.max_prefix_len());
+        let is_range = |given: &TargetedGrant| matches!(given.target, Target::Network(range) if range.prefix_len() < range.max_prefix_len());
         (self.listed().len() > 1)
             .then_some("several limits")
             .or(self

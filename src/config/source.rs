@@ -11,9 +11,9 @@ pub(super) type Checked<T> = Result<T, ConfigError>;
 
 /// The offset of each line's end.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a>(pub(super) &'a [usize]);
+pub(super) struct LineEnds<'a>(pub(super) &'a [usize]);
 
-impl Source<'_> {
+impl LineEnds<'_> {
     /// Converts a value. An error names the value's line.
     pub(super) fn value<V, T, E: Display>(
         self,

@@ -7,7 +7,7 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::overrides::KeyField;
+use super::key_field::KeyField;
 use crate::model::when_down::WhenDown;
 use crate::rules::routing::Headers;
 
@@ -18,7 +18,7 @@ pub(super) type Field<T> = Option<Spanned<T>>;
 pub(super) struct Document {
     #[serde(default)]
     pub(super) gate: GateTable,
-    pub(super) resources: Option<BTreeMap<Spanned<String>, ResourceTable>>,
+    pub(super) resources: Option<BTreeMap<Spanned<String>, ResourceFields>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,7 +33,7 @@ pub(super) struct GateTable {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as [resources.NAME]")]
-pub(super) struct ResourceTable {
+pub(super) struct ResourceFields {
     pub(super) strategy: Field<String>,
     pub(super) limits: Field<LimitTexts>,
     pub(super) burst: Field<Count>,

@@ -7,8 +7,8 @@ use toml::Spanned;
 use super::error::ConfigError;
 use super::policies::PolicyReader;
 use super::resource::Resource;
-use super::source::{Checked, Source};
-use super::syntax::{Count, Document, PolicyFields, ResourceTable, TierValue, WhenFullName};
+use super::source::{Checked, LineEnds};
+use super::syntax::{Count, Document, PolicyFields, ResourceFields, TierValue, WhenFullName};
 use super::{Config, gate, overrides};
 use crate::rules::check;
 use crate::rules::description::{Caps, Description, Limits};
@@ -20,7 +20,7 @@ pub(super) fn config(
     adapt: fn(&mut Description),
 ) -> Checked<Config> {
     let line_ends = Vec::from_iter(text.match_indices('\n').map(|(offset, _)| offset));
-    let source = Source(&line_ends);
+    let source = LineEnds(&line_ends);
     let document: Document = toml::from_str(text).map_err(|error| match error.span() {
         Some(span) => source.fault(span.start, error.message()),
         None => ConfigError::new(error.message()),
@@ -56,10 +56,10 @@ pub(super) fn config(
 }
 
 fn rule(
-    source: Source<'_>,
+    source: LineEnds<'_>,
     registry: &Registry,
     id: Spanned<String>,
-    table: ResourceTable,
+    table: ResourceFields,
     adapt: fn(&mut Description),
 ) -> Checked<Description> {
     let (start, name) = (id.span().start, id.into_inner());

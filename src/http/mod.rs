@@ -20,6 +20,8 @@
 //! ```
 
 mod build;
+mod closures;
+mod compile;
 mod decision;
 mod gate;
 mod inspection;
@@ -30,13 +32,14 @@ mod request;
 mod resource;
 mod response;
 mod servers;
+mod settlement;
 #[cfg(feature = "serve")]
 #[doc(hidden)]
 pub mod standalone;
 
 pub use self::build::builder::GateBuilder;
-pub use self::build::error::BuildError;
 pub use self::build::limit::Limit;
+pub use self::compile::error::BuildError;
 pub use self::decision::outcome::Outcome;
 pub use self::gate::Gate;
 pub use self::inspection::{Inspection, Top, Window};

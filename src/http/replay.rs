@@ -14,7 +14,7 @@ use http::{HeaderName, request, response};
 use super::GateBuilder;
 use super::gate::Gate;
 use crate::config::Config;
-use crate::http::build::error::BuildError;
+use crate::http::compile::error::BuildError;
 use crate::http::decision::attempt::Attempt;
 use crate::http::request::address::Addresses;
 use crate::http::request::forwarded::hops_in;

@@ -8,11 +8,11 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName};
 
 use super::decision::attempt::Attempt;
+use super::decision::told::Told;
 use super::gate::{Gate, count};
 use super::request::key::RequestKey;
 use super::request::rule::Match;
 use super::resource::Present;
-use super::response::labels::Told;
 use super::{Outcome, ResourceError};
 use crate::config::{Config, ConfigError};
 use crate::rules::description::{Cost, Description, Target};
@@ -118,7 +118,7 @@ pub struct Check<'a> {
 }
 
 /// What all the limits of a list of checks say together.
-pub struct Verdict {
+pub struct ListDecision {
     /// Whether all were charged. Otherwise none was.
     pub is_allowed: bool,
     /// The least that an enforced limit has left. `None` if none applies.
@@ -134,7 +134,7 @@ impl Gate {
         &self,
         checks: Vec<Check<'_>>,
         on_denial: impl Fn(&Outcome<'_>),
-    ) -> Result<Verdict, ResourceError> {
+    ) -> Result<ListDecision, ResourceError> {
         let rules = Arc::clone(self.0.rules.load().get());
         rules.overrides_are_read().await;
         let mut matches = Vec::<Match<'_>>::with_capacity(checks.len());
@@ -187,7 +187,7 @@ impl Gate {
             .decisions
             .iter()
             .filter(|decided| !decided.decision.is_allowed());
-        Ok(Verdict {
+        Ok(ListDecision {
             is_allowed,
             remaining: enforced.map(|decided| decided.decision.remaining()).min(),
             retry_after: (refusals.map(|decided| decided.decision.retry_after()))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::group::Charge;
 use super::reservation::Reservation;
-use super::shared::Shared;
+use super::shared::LimiterCore;
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
@@ -34,13 +34,13 @@ use crate::{Denial, RateLimiter};
 /// ```
 #[derive(Clone, Copy)]
 pub struct At<'a> {
-    pub(super) shared: &'a Shared,
+    pub(super) shared: &'a LimiterCore,
     pub(super) time: Duration,
 }
 
 impl<'a> At<'a> {
     #[inline]
-    pub(super) fn new(shared: &'a Shared, time: Duration) -> Self {
+    pub(super) fn new(shared: &'a LimiterCore, time: Duration) -> Self {
         Self { shared, time }
     }
 

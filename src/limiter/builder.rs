@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::RateLimiter;
-use super::shared::Shared;
+use super::shared::LimiterCore;
 use super::stats::Counters;
 use crate::model::error::Error;
+use crate::model::id::unique_id;
 use crate::model::manual_clock::ManualClock;
 use crate::model::policy::Policy;
 use crate::model::time::When;
-use crate::store::state::rules::unique_id;
 use crate::store::{Budget, Store, WhenFull};
 
 pub(super) fn not_zero(cap: usize, otherwise: Error) -> Result<usize, Error> {
@@ -103,7 +103,7 @@ impl Builder {
         prepare: impl FnOnce(&RateLimiter),
     ) -> Result<(), Error> {
         self.validate()?;
-        let Shared {
+        let LimiterCore {
             store, counters, ..
         } = &*limiter.shared;
         if store.clock != self.clock {
@@ -123,7 +123,7 @@ impl Builder {
     pub(super) fn finish(self) -> RateLimiter {
         let budget = Budget::new(self.max_keys, self.max_bytes, self.when_full);
         RateLimiter {
-            shared: Arc::new(Shared {
+            shared: Arc::new(LimiterCore {
                 store: Store::new(self.policy, budget, self.clock),
                 counters: Counters::new(),
                 queues: Default::default(),
@@ -139,5 +139,18 @@ impl Builder {
     fn validate(&self) -> Result<(), Error> {
         not_zero(self.max_keys, Error::ZeroMaxKeys)?;
         not_zero(self.max_bytes, Error::ZeroMaxBytes).map(drop)
+    }
+}
+
+#[cfg(feature = "http")]
+impl RateLimiter {
+    /// A new limiter with the same clock and caps.
+    pub(crate) fn sibling(&self, name: &str, policy: Policy) -> Self {
+        let store = &self.shared.store;
+        let builder =
+            (store.clock.iter().cloned()).fold(Self::builder(policy).name(name), Builder::clock);
+        let sibling = builder.finish();
+        sibling.shared.store.budget.take_caps_of(&store.budget);
+        sibling
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::shared::Shared;
+use super::shared::LimiterCore;
 use crate::model::decision::{Decision, Denial};
 use crate::model::key::KeyRef;
 use crate::model::time::When;
@@ -17,7 +17,7 @@ use crate::sync::{Guard, pinned};
 #[derive(Clone, Copy)]
 #[must_use = "a charge does nothing until it is given to `check_all`"]
 pub struct Charge<'a> {
-    pub(super) shared: &'a Shared,
+    pub(super) shared: &'a LimiterCore,
     pub(super) claim: Claim<'a>,
     /// False if the caller's time is out of range.
     has_valid_time: bool,
@@ -25,7 +25,12 @@ pub struct Charge<'a> {
 
 impl<'a> Charge<'a> {
     #[inline(always)]
-    pub(super) fn new(shared: &'a Shared, key: KeyRef<'a>, cost: u32, when: Option<When>) -> Self {
+    pub(super) fn new(
+        shared: &'a LimiterCore,
+        key: KeyRef<'a>,
+        cost: u32,
+        when: Option<When>,
+    ) -> Self {
         let claim = Claim {
             store: &shared.store,
             key,

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crossbeam_utils::CachePadded;
 use hashbrown::hash_table::{Entry, HashTable};
 
+use crate::model::id::unique_id;
 use crate::model::key::Key;
-use crate::store::state::rules::unique_id;
 use crate::store::tables::key::{HashedKey, KeyHasher};
 
 const SHARDS: usize = 64;

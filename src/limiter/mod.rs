@@ -37,7 +37,7 @@ pub use self::reservation::Reservation;
 pub(crate) use self::reservation::{Correction, ReservationInfo};
 #[cfg(feature = "http")]
 pub(crate) use self::resource::{MAX_OVERRIDES, ResourceState};
-use self::shared::Shared;
+use self::shared::LimiterCore;
 pub use self::solution::solution;
 #[cfg(feature = "redis")]
 pub(crate) use self::stats::Counters;
@@ -74,7 +74,7 @@ use crate::store::{Override, WhenFull};
 /// ```
 #[derive(Clone)]
 pub struct RateLimiter {
-    shared: Arc<Shared>,
+    shared: Arc<LimiterCore>,
     /// Set on handles from a registry. It keeps the limiter's keys alive after its resource is
     /// removed.
     _lease: Option<Arc<Lease>>,

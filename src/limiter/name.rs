@@ -8,20 +8,20 @@ use once_cell::race::OnceBox;
 
 /// It keeps each name that it has had. A meter has only a few, such as `api` and `api/1d`.
 pub(crate) struct Name {
-    first: Link,
+    first: Naming,
     present: AtomicUsize,
 }
 
-struct Link {
+struct Naming {
     text: Box<str>,
-    next: OnceBox<Link>,
+    next: OnceBox<Naming>,
 }
 
 impl Name {
     pub(crate) fn new(text: impl Into<Box<str>>) -> Self {
         let (text, next) = (text.into(), OnceBox::new());
         Self {
-            first: Link { text, next },
+            first: Naming { text, next },
             present: AtomicUsize::new(0),
         }
     }

@@ -12,7 +12,7 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::When;
-use crate::store::state::plan::Plan as PreparedPlan;
+use crate::store::state::plan::PreparedPlan;
 use crate::strategies::Demand;
 
 /// Another limit on a limiter's usage, from [`RateLimiter::plan`].

@@ -15,10 +15,10 @@ const MAX_WAITERS: usize = 65_536;
 
 /// The queues are allocated by the first wait that has to sleep.
 #[derive(Default)]
-pub(crate) struct Queues(OnceBox<Inner>);
+pub(crate) struct Queues(OnceBox<QueueTable>);
 
 #[derive(Default)]
-struct Inner {
+struct QueueTable {
     /// While this is 0, nobody takes the lock.
     waiters: AtomicUsize,
     by_key: Mutex<ByKey>,
@@ -28,8 +28,8 @@ struct Inner {
 type ByKey = HashMap<HashedKey, BTreeMap<u64, Waker>, ahash::RandomState>;
 
 /// A waiter's place in a queue, which it leaves when this is dropped.
-pub(crate) struct Place<'a> {
-    queues: &'a Inner,
+pub(crate) struct QueuePlace<'a> {
+    queues: &'a QueueTable,
     key: HashedKey,
     number: u64,
 }
@@ -40,7 +40,7 @@ impl Queues {
     }
 
     /// `None` if the key's queue is full.
-    pub(crate) fn join(&self, key: HashedKey) -> Option<Place<'_>> {
+    pub(crate) fn join(&self, key: HashedKey) -> Option<QueuePlace<'_>> {
         let queues = self.0.get_or_init(Box::default);
         let mut by_key = queues.lock();
         let queue = by_key.entry(key).or_default();
@@ -53,7 +53,7 @@ impl Queues {
         // This pairs with the fence in `after_change`. If quota is freed at the same moment, either
         // this waiter sees the quota, or the thread that freed it sees the waiter and wakes it.
         fence(SeqCst);
-        Some(Place {
+        Some(QueuePlace {
             queues,
             key,
             number,
@@ -78,25 +78,25 @@ impl Queues {
     }
 
     #[inline]
-    fn after_change(&self) -> Option<&Inner> {
+    fn after_change(&self) -> Option<&QueueTable> {
         fence(SeqCst);
         self.occupied()
     }
 
     #[inline]
-    fn occupied(&self) -> Option<&Inner> {
+    fn occupied(&self) -> Option<&QueueTable> {
         let queues = self.0.get()?;
         (queues.waiters.load(Relaxed) != 0).then_some(queues)
     }
 }
 
-impl Inner {
+impl QueueTable {
     fn lock(&self) -> MutexGuard<'_, ByKey> {
         self.by_key.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Place<'_> {
+impl QueuePlace<'_> {
     /// Whether this waiter is the first in its queue. It also registers `waker`, which is woken
     /// when the waiter becomes first or its key may have more quota.
     pub(crate) fn is_first(&self, waker: &Waker) -> bool {
@@ -108,7 +108,7 @@ impl Place<'_> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         let mut by_key = self.queues.lock();
         let Some(queue) = by_key.get_mut(&self.key) else {

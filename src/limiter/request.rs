@@ -3,12 +3,12 @@
 //! The fast path is compiled separately for each key type and operation, to keep it short. Only a
 //! short path lets the processor overlap one call's cache misses with those of the next.
 
-use super::shared::Shared;
+use super::shared::LimiterCore;
 use crate::clock;
 use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
-use crate::store::state::plan::Plan;
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::Decided;
 use crate::store::{Entry, Pinned, RetryReason, by_path, path};
 use crate::strategies::Demand;
@@ -22,7 +22,7 @@ const LOOKAHEAD: usize = 32;
 pub(super) struct Operation<'a> {
     pub(super) demand: Demand,
     pub(super) when: When,
-    pub(super) plan: Option<&'a Plan>,
+    pub(super) plan: Option<&'a PreparedPlan>,
     pub(super) is_counted: bool,
 }
 
@@ -47,7 +47,7 @@ impl<'a> Operation<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn under(self, plan: &'a Plan) -> Self {
+    pub(super) fn under(self, plan: &'a PreparedPlan) -> Self {
         let plan = Some(plan);
         Self { plan, ..self }
     }
@@ -63,7 +63,7 @@ enum Lookup {
 
 /// The cost and the time are passed as closures. The compiler then still sees that they are
 /// constants inside a function that is not inlined.
-impl Shared {
+impl LimiterCore {
     #[inline(always)]
     pub(super) fn check(&self, key: impl Key, cost_and_time: impl Fn() -> (u32, When)) -> Decision {
         self.decide(key, move || {

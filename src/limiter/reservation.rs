@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::shared::Shared;
+use super::shared::LimiterCore;
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::KeyRef;
 use crate::model::time::When;
-use crate::store::state::plan::Plan;
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Overdraft, Ticket};
 use crate::store::tables::key::HashedKey;
 use crate::strategies::Demand;
@@ -20,7 +20,7 @@ pub struct Reservation {
     /// `None` if the request passed without a charge.
     ticket: Option<Ticket>,
     /// A bucket goes on refilling at this plan's rate until the charge is settled.
-    plan: Option<std::sync::Arc<Plan>>,
+    plan: Option<std::sync::Arc<PreparedPlan>>,
 }
 
 /// The part of a reservation that is the same in process and on Redis.
@@ -94,9 +94,9 @@ impl Reservation {
         info: ReservationInfo,
         key: HashedKey,
         ticket: Option<Ticket>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
     ) -> Self {
-        let plan = plan.and_then(Plan::for_settling);
+        let plan = plan.and_then(PreparedPlan::for_settling);
         Self {
             info,
             key,
@@ -122,13 +122,13 @@ impl fmt::Debug for Reservation {
     }
 }
 
-impl Shared {
+impl LimiterCore {
     /// `when` is `None` if the caller's time is out of range.
     #[inline(always)]
     pub(super) fn reserve(
         &self,
         key: KeyRef<'_>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         cost: u32,
         when: Option<When>,
     ) -> Result<Reservation, Decision> {
@@ -199,7 +199,7 @@ impl Shared {
     pub(super) fn overdraw(
         &self,
         key: &HashedKey,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         units: u32,
         when: When,
     ) -> Result<(), Error> {

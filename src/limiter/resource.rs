@@ -61,16 +61,6 @@ impl ResourceState {
 }
 
 impl RateLimiter {
-    /// A new limiter with the same clock and caps.
-    pub(crate) fn sibling(&self, name: &str, policy: crate::Policy) -> Self {
-        let store = &self.shared.store;
-        let builder = (store.clock.iter().cloned())
-            .fold(Self::builder(policy).name(name), super::Builder::clock);
-        let sibling = builder.finish();
-        sibling.shared.store.budget.take_caps_of(&store.budget);
-        sibling
-    }
-
     /// Set if this is the main limiter of a gate's resource.
     pub(crate) fn resource_state(&self) -> MutexGuard<'_, Option<Arc<ResourceState>>> {
         self.shared

@@ -12,7 +12,7 @@ use crate::store::{Override, Pinned, Store};
 use crate::strategies::Demand;
 use crate::sync::pinned;
 
-pub(super) struct Shared {
+pub(super) struct LimiterCore {
     pub(super) store: Store,
     pub(super) counters: Counters,
     pub(super) queues: Queues,
@@ -24,7 +24,7 @@ pub(super) struct Shared {
     pub(super) resource: std::sync::Mutex<Option<std::sync::Arc<super::ResourceState>>>,
 }
 
-impl Shared {
+impl LimiterCore {
     #[inline]
     pub(super) fn hash(&self, key: KeyRef<'_>) -> HashedKey {
         self.store.hasher.hash(&key)

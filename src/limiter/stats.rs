@@ -7,8 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use once_cell::race::OnceBox;
 
 use crate::model::decision::Decision;
+use crate::model::id::unique_id;
 use crate::store::Store;
-use crate::store::state::rules::unique_id;
 use crate::sync::Guard;
 
 /// What a limiter has done since it was made. Peeks are not counted.

@@ -8,14 +8,14 @@ use super::{Plan, RateLimiter};
 use crate::model::decision::Decision;
 use crate::model::key::{Key, KeyRef};
 use crate::model::time::When;
-use crate::store::state::plan::Plan as Allowed;
+use crate::store::state::plan::PreparedPlan;
 use crate::strategies::Demand;
 
 /// A limiter under its own policy or one of its plans, at one time.
 #[derive(Clone, Copy)]
 pub(crate) struct Uncounted<'a> {
     limiter: &'a RateLimiter,
-    plan: Option<&'a Allowed>,
+    plan: Option<&'a PreparedPlan>,
     when: When,
 }
 

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::request::Operation;
-use super::shared::Shared;
+use super::shared::LimiterCore;
 #[cfg(feature = "tokio")]
 use super::waiter::InTask;
 use super::waiter::{InThread, Queue, Sleeper, Waiter};
@@ -73,7 +73,7 @@ impl At<'_> {
     }
 }
 
-impl Shared {
+impl LimiterCore {
     /// `start` is the caller's time, if the limiter's clock is not to be used.
     async fn wait<S: Sleeper>(
         &self,

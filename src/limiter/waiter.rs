@@ -9,9 +9,9 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::queues::{Place, Queues};
+use super::queues::{QueuePlace, Queues};
+use crate::model::id::unique_id;
 use crate::model::manual_clock::ManualClock;
-use crate::store::state::rules::unique_id;
 use crate::store::tables::key::HashedKey;
 
 /// The queue that a request would join.
@@ -47,7 +47,7 @@ pub(crate) struct Waiter<'a, S> {
 }
 
 struct Joined<'a, S> {
-    place: Place<'a>,
+    place: QueuePlace<'a>,
     sleeper: S,
     alarm: Option<Alarm<'a>>,
 }

@@ -65,7 +65,7 @@ enum Source {
     Limiter(RateLimiter),
     Registry(Arc<Registry>),
     #[cfg(feature = "redis")]
-    Redis(redis::Source),
+    Redis(redis::RedisSource),
 }
 
 impl Publisher {
@@ -82,7 +82,7 @@ impl Publisher {
     /// Publishes a store on Redis, and every limiter that it has at the time of each call.
     #[cfg(feature = "redis")]
     pub fn of_redis(store: crate::redis::RedisStore) -> Self {
-        Self::of(Source::Redis(redis::Source::new(store)))
+        Self::of(Source::Redis(redis::RedisSource::new(store)))
     }
 
     /// Brings the recorder up to date. The gauges of a resource that is gone fall to 0.

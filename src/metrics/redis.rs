@@ -15,19 +15,19 @@ const ROUND_TRIP_MICROS: &str = "ringlimit_redis_round_trip_microseconds_total";
 const REPLICAS: &str = "ringlimit_redis_replicas";
 
 #[derive(Debug)]
-pub(super) struct Source {
+pub(super) struct RedisSource {
     store: RedisStore,
-    published: Mutex<Published>,
+    published: Mutex<LastPublished>,
 }
 
 #[derive(Debug, Default)]
-struct Published {
+struct LastPublished {
     round_trips: u64,
     micros: u64,
     degraded: HashMap<(u64, Cause), u64>,
 }
 
-impl Source {
+impl RedisSource {
     pub(super) fn new(store: RedisStore) -> Self {
         let published = Mutex::default();
         Self { store, published }

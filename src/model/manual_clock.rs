@@ -28,10 +28,10 @@ use super::time::{MAX_TIME_MILLIS, caller_millis};
 /// # Ok::<(), ringlimit::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct ManualClock(Arc<Inner>);
+pub struct ManualClock(Arc<ClockState>);
 
 #[derive(Default)]
-struct Inner {
+struct ClockState {
     millis: AtomicU64,
     /// By an id of the sleeper's, with the time at which it is due.
     sleepers: Mutex<HashMap<u64, (Duration, Waker)>>,

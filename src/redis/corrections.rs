@@ -21,9 +21,9 @@ use super::error::Error;
 use super::keys::{UserBytes, UserKey};
 use super::link::{CallResult, Link};
 use super::local::LocalLimiter;
-use super::policies::{Override, Policies};
-use super::rules::Rules;
-use super::script::{Action, Instruction, Item};
+use super::policies::{OwnRules, Policies};
+use super::rules::RedisRules;
+use super::script::{Instruction, Item, Operation};
 use super::terms::Time;
 use crate::limiter::{Plan, Reservation};
 
@@ -49,21 +49,21 @@ pub(super) struct Corrections {
 #[derive(Default)]
 struct Backlog {
     /// The keys that have refunds due, or corrections on their way. Both are few.
-    entries: HashMap<UserBytes, Entry, ahash::RandomState>,
+    entries: HashMap<UserBytes, KeyBacklog, ahash::RandomState>,
     /// The caller's time of the latest correction, if it had one.
     at: Option<u64>,
     task: Option<JoinHandle<()>>,
 }
 
-struct Entry {
+struct KeyBacklog {
     key: UserKey,
-    refunds: Vec<(Arc<Rules>, Instruction)>,
+    refunds: Vec<(Arc<RedisRules>, Instruction)>,
     is_in_flight: bool,
 }
 
 impl Backlog {
-    fn entry(&mut self, key: &UserKey) -> &mut Entry {
-        (self.entries.entry(key.bytes.clone())).or_insert_with(|| Entry {
+    fn entry(&mut self, key: &UserKey) -> &mut KeyBacklog {
+        (self.entries.entry(key.bytes.clone())).or_insert_with(|| KeyBacklog {
             key: key.clone(),
             refunds: Vec::new(),
             is_in_flight: false,
@@ -71,7 +71,7 @@ impl Backlog {
     }
 }
 
-fn plan_of(rules: &Rules) -> Option<&Plan> {
+fn plan_of(rules: &RedisRules) -> Option<&Plan> {
     Some(&rules.in_process.as_ref()?.unwritten)
 }
 
@@ -90,13 +90,13 @@ impl Corrections {
         })
     }
 
-    pub(super) fn update(&self, rules: &Arc<Rules>, time: Time) {
+    pub(super) fn update(&self, rules: &Arc<RedisRules>, time: Time) {
         let _backlog = self.backlog();
         self.unwritten.update(rules.counting_policy(), time);
         self.policies.default.store(Arc::clone(rules));
     }
 
-    pub(super) fn set_override(&self, key: &UserKey, wanted: Option<Override>, time: Time) {
+    pub(super) fn set_override(&self, key: &UserKey, wanted: Option<OwnRules>, time: Time) {
         let _backlog = self.backlog();
         let policy = wanted
             .iter()
@@ -111,7 +111,7 @@ impl Corrections {
     pub(super) fn admitted(
         self: &Arc<Self>,
         key: &UserKey,
-        rules: &Rules,
+        rules: &RedisRules,
         at: Option<u64>,
         cost: u32,
         keep: Option<&mut Option<Reservation>>,
@@ -132,7 +132,7 @@ impl Corrections {
     pub(super) fn overdrawn(
         self: &Arc<Self>,
         key: &UserKey,
-        rules: &Rules,
+        rules: &RedisRules,
         at: Option<u64>,
         units: u32,
     ) {
@@ -148,7 +148,7 @@ impl Corrections {
         self: &Arc<Self>,
         key: &UserKey,
         at: Option<u64>,
-        rules: Arc<Rules>,
+        rules: Arc<RedisRules>,
         refund: Instruction,
     ) {
         let mut backlog = self.backlog();
@@ -202,13 +202,13 @@ impl Corrections {
         if mem::replace(&mut entry.is_in_flight, true) {
             return None;
         }
-        let send = |action, rules: &Arc<Rules>, instruction| {
+        let send = |action, rules: &Arc<RedisRules>, instruction| {
             let mut item = Item::new(key, action, at, Arc::clone(rules), instruction);
             item.introduction = self.link.introduction(&item);
             self.link.send_one(item)
         };
         let refunds: Vec<_> = (entry.refunds.drain(..))
-            .map(|refund| (send(Action::Refund, &refund.0, refund.1), refund))
+            .map(|refund| (send(Operation::Refund, &refund.0, refund.1), refund))
             .collect();
         let instruction = Instruction {
             amount: units.into(),
@@ -219,7 +219,7 @@ impl Corrections {
             },
             ..Instruction::default()
         };
-        let write_back = (units != 0).then(|| send(Action::Charge, &rules, instruction));
+        let write_back = (units != 0).then(|| send(Operation::Charge, &rules, instruction));
 
         let key = key.clone();
         let corrections = Arc::clone(self);
@@ -241,7 +241,7 @@ impl Corrections {
     }
 
     /// Takes `written` units off a key, and keeps its entry if it has refunds left.
-    fn settle(&self, key: &UserKey, written: u32, unsent: Vec<(Arc<Rules>, Instruction)>) {
+    fn settle(&self, key: &UserKey, written: u32, unsent: Vec<(Arc<RedisRules>, Instruction)>) {
         let Backlog { entries, at, .. } = &mut *self.backlog();
         let Some(entry) = entries.get_mut(&key.bytes) else {
             return;

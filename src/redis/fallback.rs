@@ -12,7 +12,7 @@ use super::error::Error;
 use super::keys::UserKey;
 use super::local::LocalLimiter;
 use super::lockouts::Lockouts;
-use super::rules::Rules;
+use super::rules::RedisRules;
 use super::terms::Time;
 use crate::limiter::{Plan, Reservation};
 use crate::model::decision::Decision;
@@ -86,7 +86,7 @@ impl Fallback {
 
     /// This process's share of a plan, or `None` for the rules of the limiter or of an override.
     #[inline]
-    pub(super) fn share(&self, rules: &Rules) -> Option<Plan> {
+    pub(super) fn share(&self, rules: &RedisRules) -> Option<Plan> {
         let (known, replicas) = (
             &rules.in_process.as_ref()?.share,
             self.replicas.load(Relaxed),
@@ -111,7 +111,7 @@ impl Fallback {
     pub(super) fn observe(
         &self,
         key: &UserKey,
-        rules: &Rules,
+        rules: &RedisRules,
         time: Time,
         decision: Decision,
         mut charged: u32,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::claim::{Intent, RedisClaim};
 use super::denials::Decisions;
 use super::error::Error;
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
-use super::request::{Claim, Intent, decide};
+use super::request::decide;
 use super::script::MAX_JOINED;
 use crate::limiter::GroupDecision;
 use crate::model::key::Key;
@@ -44,7 +45,7 @@ pub async fn check_all<'a>(
     if charges.len() > MAX_JOINED {
         return Err(Error::InvalidGroup("there are more than 64"));
     }
-    let mut distinct = SmallVec::<[Claim<'_>; 4]>::new();
+    let mut distinct = SmallVec::<[RedisClaim<'_>; 4]>::new();
     let mut positions = SmallVec::<[usize; 4]>::new();
     for &(limiter, cost) in charges {
         if !Arc::ptr_eq(&limiter.shared.store, &charges[0].0.shared.store) {
@@ -55,7 +56,7 @@ pub async fn check_all<'a>(
             distinct.push(limiter.claim(0));
             distinct.len() - 1
         });
-        let Claim {
+        let RedisClaim {
             limiter: first,
             cost: sum,
             ..

@@ -11,10 +11,11 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use smallvec::SmallVec;
 
 use crate::model::key::compound::{
-    Bytes, Compound, MAX_VERBATIM, Parts, read_tuple, string_digest, tuple_digest,
+    Bytes, Compound, MAX_VERBATIM, Parts, string_digest, tuple_digest,
 };
 use crate::model::key::label::{Secrets, label};
 use crate::model::key::owned::OwnedKey;
+use crate::model::key::owned::read_tuple;
 use crate::model::key::{Key, KeyRef};
 
 /// Keys of one shard share a Cluster slot, so one script can decide many of them.

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::claim::{Intent, RedisClaim};
 use super::error::Error;
 use super::keys::UserKey;
-use super::request::{Claim, Intent, decide};
-use super::shared::Shared;
+use super::request::decide;
+use super::shared::RedisCore;
 use crate::model::decision::Decision;
 use crate::model::key::Key;
 use crate::model::policy::Policy;
@@ -26,7 +27,7 @@ const TIME_SPAN: Duration = Duration::from_millis(1 << 48);
 /// Dropping one does not take back a charge that is already on its way.
 #[derive(Clone)]
 pub struct RedisLimiter {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<RedisCore>,
     /// The caller's time in milliseconds, if the server's is not to be used.
     pub(super) at: Option<u64>,
 }
@@ -136,8 +137,8 @@ impl RedisLimiter {
         self.shared.id
     }
 
-    pub(super) fn claim(&self, cost: u32) -> Claim<'_> {
-        Claim {
+    pub(super) fn claim(&self, cost: u32) -> RedisClaim<'_> {
+        RedisClaim {
             limiter: &self.shared,
             at: self.at,
             cost,

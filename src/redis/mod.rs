@@ -20,6 +20,7 @@
 //! ```
 
 mod calls;
+mod claim;
 mod corrections;
 mod denials;
 mod error;

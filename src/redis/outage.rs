@@ -4,10 +4,10 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::claim::{Intent, RedisClaim, RedisMember};
 use super::denials::Decisions;
 use super::keys::UserKey;
 use super::link::Cause;
-use super::request::{Claim, Intent, Member};
 use super::shared::WhenDown;
 use super::terms::{Terms, Time};
 use crate::limiter::{Plan, charge_all};
@@ -18,13 +18,13 @@ use crate::strategies::Demand;
 #[cold]
 pub(super) fn decide_locally(
     key: &UserKey,
-    members: &[Member<'_>],
+    members: &[RedisMember<'_>],
     mut intent: Intent<'_>,
     cause: Cause,
 ) -> Decisions {
     let (mut decisions, is_peek) = (Decisions::new(), matches!(intent, Intent::Peek));
     let mut on_shares = SmallVec::<[(usize, Time, Option<Plan>); 2]>::new();
-    for (index, member @ Member { claim, rules }) in members.iter().enumerate() {
+    for (index, member @ RedisMember { claim, rules }) in members.iter().enumerate() {
         let (fallback, time) = (&claim.limiter.fallback, Time::given_or_now(claim.at));
         fallback.divide_by(claim.limiter.store.link.replicas(), time);
         let share = fallback.share(rules);
@@ -46,7 +46,7 @@ pub(super) fn decide_locally(
     let is_denied = !decisions.iter().all(Decision::is_allowed);
     let charges: SmallVec<[_; 2]> = (on_shares.iter())
         .map(|(index, time, share)| {
-            let Claim {
+            let RedisClaim {
                 limiter,
                 cost,
                 is_reserved,
@@ -72,7 +72,7 @@ pub(super) fn decide_locally(
     }
 
     if !is_peek && decisions.iter().all(Decision::is_allowed) {
-        for (index, Member { claim, rules }) in members.iter().enumerate() {
+        for (index, RedisMember { claim, rules }) in members.iter().enumerate() {
             if !decisions[index].would_deny() {
                 let keep = intent
                     .record(index, claim)
@@ -86,13 +86,13 @@ pub(super) fn decide_locally(
 
 /// The decision when the server gave none, or `None` if this process's share of the limit has to decide.
 fn without_share(
-    member: &Member<'_>,
+    member: &RedisMember<'_>,
     share: Option<&Plan>,
     key: &UserKey,
     time: Time,
     cause: Cause,
 ) -> Option<Decision> {
-    let (Claim { limiter, cost, .. }, Terms { policy, info, .. }) =
+    let (RedisClaim { limiter, cost, .. }, Terms { policy, info, .. }) =
         (member.claim, &*member.rules.terms);
     let (when_down, peek) = (limiter.when_down(), || {
         limiter.fallback.seen.peek(share, key, time)

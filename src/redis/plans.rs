@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+use super::claim::{Intent, RedisClaim};
 use super::denials::Decisions;
 use super::error::Error;
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
 use super::receipt::ChargeRecord;
-use super::request::{Claim, Intent, decide};
+use super::request::decide;
 use super::reservation::Reservation;
-use super::rules::{Layout, LocalPlans, Rules};
+use super::rules::{Layout, LocalPlans, RedisRules};
 use super::script::MAX_JOINED;
 use super::terms::{Terms, Time};
 use crate::model::decision::Decision;
@@ -22,7 +23,7 @@ use crate::model::policy::Policy;
 
 /// A policy made ready for one meter.
 #[derive(Clone)]
-pub(crate) struct RedisPlan(pub(super) Arc<Rules>);
+pub(crate) struct RedisPlan(pub(super) Arc<RedisRules>);
 
 impl RedisPlan {
     pub(crate) fn policy(&self) -> &Policy {
@@ -60,7 +61,7 @@ impl RedisLimiter {
         });
         Ok(all
             .into_iter()
-            .map(|(terms, _)| RedisPlan(Rules::in_layout(terms, &layout).into()))
+            .map(|(terms, _)| RedisPlan(RedisRules::in_layout(terms, &layout).into()))
             .collect())
     }
 
@@ -99,9 +100,9 @@ impl RedisLimiter {
                 .0
                 .plan_ahead(terms.counting_policy()),
         });
-        let rules = Rules {
+        let rules = RedisRules {
             in_process,
-            ..Rules::in_layout(terms.into(), &own.layout)
+            ..RedisRules::in_layout(terms.into(), &own.layout)
         };
         // The share is made now, so that no key is evicted sooner than this plan would refill it.
         self.shared.fallback.share(&rules);
@@ -127,12 +128,16 @@ impl RedisLimiter {
 
     /// The policy of the key's override on this limiter, or `Some(None)` for an exemption.
     pub(crate) fn override_of(&self, key: KeyRef<'_>) -> Option<Option<Policy>> {
-        let policy = |own: &Option<Arc<Rules>>| own.as_ref().map(|rules| rules.policy.clone());
+        let policy = |own: &Option<Arc<RedisRules>>| own.as_ref().map(|rules| rules.policy.clone());
         (self.shared.policies).with_override(&UserKey::new(key), policy)
     }
 
     /// The rules for a key under a plan, or `None` if it is exempt. Its own override comes first.
-    pub(super) fn rules_for(&self, key: &UserKey, plan: Option<&RedisPlan>) -> Option<Arc<Rules>> {
+    pub(super) fn rules_for(
+        &self,
+        key: &UserKey,
+        plan: Option<&RedisPlan>,
+    ) -> Option<Arc<RedisRules>> {
         let policies = &self.shared.policies;
         (policies.with_override(key, Clone::clone)).unwrap_or_else(|| {
             let own = policies.default.load();
@@ -173,7 +178,7 @@ pub(crate) struct RedisCharge<'a> {
     limiter: &'a RedisLimiter,
     key: UserKey,
     /// `None` for an exempt key.
-    rules: Option<Arc<Rules>>,
+    rules: Option<Arc<RedisRules>>,
     pub(crate) cost: u32,
     /// The limiter that counts it if it is decided without the server.
     pub(crate) reported_as: &'a RedisLimiter,
@@ -267,8 +272,8 @@ impl<'a> RedisCharge<'a> {
         decide(&self.key, &[self.claim(false)], Intent::Peek).await[0]
     }
 
-    fn claim(&self, is_reserved: bool) -> Claim<'_> {
-        Claim {
+    fn claim(&self, is_reserved: bool) -> RedisClaim<'_> {
+        RedisClaim {
             is_counted: false,
             rules: self.rules.as_ref(),
             reported_as: &self.reported_as.shared,

@@ -1,6 +1,6 @@
 //! What it takes to give a charge back.
 
-use super::rules::Rules;
+use super::rules::RedisRules;
 use super::script::Instruction;
 use crate::limiter::Reservation;
 
@@ -22,7 +22,7 @@ pub(super) struct ServerCharge {
 }
 
 impl ServerCharge {
-    pub(super) fn new(rules: &Rules, lineage: u32, charged_at: u64) -> Self {
+    pub(super) fn new(rules: &RedisRules, lineage: u32, charged_at: u64) -> Self {
         let epoch = rules.epoch;
         Self {
             epoch,
@@ -31,7 +31,7 @@ impl ServerCharge {
         }
     }
 
-    pub(super) fn refund(&self, rules: &Rules, units: u32) -> Instruction {
+    pub(super) fn refund(&self, rules: &RedisRules, units: u32) -> Instruction {
         Instruction {
             amount: u64::from(units).saturating_mul(rules.per_unit()),
             bound: self.charged_at,

@@ -1,80 +1,33 @@
 //! Decides one request: from the cache of denials, else on the server, and else in this process.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+use super::claim::{Intent, RedisClaim, RedisMember};
 use super::denials::Decisions;
 use super::keys::UserKey;
 use super::link::{CallResult, Cause, Failure};
 use super::outage::decide_locally;
-use super::receipt::{ChargeRecord, ServerCharge};
-use super::rules::Rules;
-use super::script::{Action, Instruction, Introduction, Item, Items, Part, Reply};
-use super::shared::Shared;
+use super::receipt::ServerCharge;
+use super::rules::RedisRules;
+use super::script::{Introduction, Item, Items, Operation, Part, Reply};
 use super::terms::{ServerTime, Time, UsageReport, local_millis};
 use crate::model::decision::{Decision, PolicyInfo};
 use crate::strategies::{Assessment, Demand};
 use crate::sync::pinned;
 
-pub(super) enum Intent<'a> {
-    Peek,
-    /// It has a record for each claim if any is reserved, which gets what a refund needs.
-    Charge(&'a mut [ChargeRecord]),
-}
-
-/// One limit of a request.
-#[derive(Clone, Copy)]
-pub(super) struct Claim<'a> {
-    pub(super) limiter: &'a Shared,
-    /// The caller's time, if the server's is not to be used.
-    pub(super) at: Option<u64>,
-    pub(super) cost: u32,
-    /// Whether the request counts in the limiter's statistics.
-    pub(super) is_counted: bool,
-    /// The limiter that counts it if it is decided without the server.
-    pub(super) reported_as: &'a Shared,
-    /// If set, the request is decided by these rules, whatever the key's rules are by then.
-    pub(super) rules: Option<&'a Arc<Rules>>,
-    pub(super) is_reserved: bool,
-    /// Whether a denial may start a lockout.
-    pub(super) may_lock: bool,
-}
-
-impl Intent<'_> {
-    /// Where a reserved claim's charge is to be noted.
-    pub(super) fn record(&mut self, index: usize, claim: &Claim<'_>) -> Option<&mut ChargeRecord> {
-        match self {
-            Self::Charge(records) if claim.is_reserved => records.get_mut(index),
-            _ => None,
-        }
-    }
-}
-
-impl Claim<'_> {
-    #[inline]
-    fn with_rules<T>(&self, key: &UserKey, read: impl Fn(&Arc<Rules>) -> T) -> T {
-        match self.rules {
-            Some(rules) => read(rules),
-            None => self.limiter.policies.with_rules(key, read),
-        }
-    }
-}
-
-/// A claim with the rules that it is decided by.
-pub(super) struct Member<'a> {
-    pub(super) claim: Claim<'a>,
-    pub(super) rules: Arc<Rules>,
-}
-
 /// Decides a request against at least one limit. All are on one connection, and those of one
 /// resource stand together in the order of its meters. If any is reserved, either all have rules or
 /// there is only one.
-pub(super) async fn decide(key: &UserKey, claims: &[Claim<'_>], intent: Intent<'_>) -> Decisions {
+pub(super) async fn decide(
+    key: &UserKey,
+    claims: &[RedisClaim<'_>],
+    intent: Intent<'_>,
+) -> Decisions {
     let is_exempt =
-        |claim: &Claim<'_>| claim.rules.is_none() && claim.limiter.policies.is_exempt(key);
+        |claim: &RedisClaim<'_>| claim.rules.is_none() && claim.limiter.policies.is_exempt(key);
     if !claims.iter().any(is_exempt) {
         return decide_limited(key, claims, intent).await;
     }
@@ -104,7 +57,11 @@ pub(super) async fn decide(key: &UserKey, claims: &[Claim<'_>], intent: Intent<'
     decisions
 }
 
-async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<'_>) -> Decisions {
+async fn decide_limited(
+    key: &UserKey,
+    claims: &[RedisClaim<'_>],
+    mut intent: Intent<'_>,
+) -> Decisions {
     let (store, is_peek) = (&claims[0].limiter.store, matches!(intent, Intent::Peek));
     let mut decisions = Decisions::new();
     let mut miss = None;
@@ -132,7 +89,7 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
 
     let members: SmallVec<[_; 2]> = claims
         .iter()
-        .map(|&claim| Member::new(claim, key))
+        .map(|&claim| RedisMember::new(claim, key))
         .collect();
     let pending = store.link.send(items(key, &members, is_peek));
     let unanswered: SmallVec<[_; 2]> = (claims.iter().filter(|_| !is_peek && pending.is_sent()))
@@ -143,7 +100,7 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
         Ok(reply) => {
             accept(key, &members, &reply, &mut intent, &mut decisions);
             // The denial may start a lockout once the key's open reservations are settled.
-            let is_final = |(member, report): (&Member<'_>, &UsageReport)| {
+            let is_final = |(member, report): (&RedisMember<'_>, &UsageReport)| {
                 report.passed != 0
                     || report.locked_for != 0
                     || member.rules.policy.lockout().is_none()
@@ -168,7 +125,7 @@ async fn decide_limited(key: &UserKey, claims: &[Claim<'_>], mut intent: Intent<
 }
 
 /// As in process, a denied group counts only at the limits that it broke.
-fn count(claims: &[Claim<'_>], decisions: &[Decision], cause: Option<Cause>) {
+fn count(claims: &[RedisClaim<'_>], decisions: &[Decision], cause: Option<Cause>) {
     let is_allowed = decisions.iter().all(Decision::is_allowed);
     for (claim, decision) in claims.iter().zip(decisions) {
         if is_allowed || decision.would_deny() {
@@ -181,7 +138,7 @@ fn count(claims: &[Claim<'_>], decisions: &[Decision], cause: Option<Cause>) {
 }
 
 /// Whether the server has charged a request that got these reports.
-fn is_charged<'r>(rules: impl Iterator<Item = &'r Arc<Rules>>, reply: &Reply) -> bool {
+fn is_charged<'r>(rules: impl Iterator<Item = &'r Arc<RedisRules>>, reply: &Reply) -> bool {
     (rules.zip(&reply.reports))
         .all(|(rules, report)| report.passed != 0 || rules.policy.is_shadow())
 }
@@ -189,7 +146,7 @@ fn is_charged<'r>(rules: impl Iterator<Item = &'r Arc<Rules>>, reply: &Reply) ->
 /// Turns one limit's report into an assessment. `is_charged` says whether the whole request was
 /// charged.
 fn assess(
-    rules: &Rules,
+    rules: &RedisRules,
     report: UsageReport,
     time: ServerTime,
     cost: u32,
@@ -210,14 +167,14 @@ fn assess(
 /// Turns the server's reports into decisions, and tells the fallback of them.
 fn accept(
     key: &UserKey,
-    members: &[Member<'_>],
+    members: &[RedisMember<'_>],
     reply: &Reply,
     intent: &mut Intent<'_>,
     decisions: &mut Decisions,
 ) {
     let is_peek = matches!(intent, Intent::Peek);
     let is_charged = !is_peek && is_charged(members.iter().map(|member| &member.rules), reply);
-    for (index, (Member { claim, rules }, &report)) in
+    for (index, (RedisMember { claim, rules }, &report)) in
         members.iter().zip(&reply.reports).enumerate()
     {
         let server_time = claim.at.map_or(reply.now, ServerTime::at);
@@ -249,10 +206,10 @@ fn accept(
 #[cold]
 fn refund_if_charged(
     key: &UserKey,
-    members: &[Member<'_>],
+    members: &[RedisMember<'_>],
     failure: Failure,
 ) -> impl Future<Output = ()> + use<> {
-    let own = |Member { claim, rules }: &Member<'_>| {
+    let own = |RedisMember { claim, rules }: &RedisMember<'_>| {
         (
             Arc::clone(&claim.limiter.corrections),
             Arc::clone(rules),
@@ -281,16 +238,16 @@ fn refund_if_charged(
 }
 
 /// One item for each resource.
-fn items(key: &UserKey, members: &[Member<'_>], is_peek: bool) -> Items {
-    let item = |members: &[Member<'_>]| {
-        let (Member { claim, rules }, spends) = (
+fn items(key: &UserKey, members: &[RedisMember<'_>], is_peek: bool) -> Items {
+    let item = |members: &[RedisMember<'_>]| {
+        let (RedisMember { claim, rules }, spends) = (
             &members[0],
             members.iter().any(|member| member.claim.cost != 0),
         );
         let action = if spends && !is_peek {
-            Action::Charge
+            Operation::Charge
         } else {
-            Action::Peek
+            Operation::Peek
         };
         let mut item = Item::new(
             key,
@@ -304,7 +261,7 @@ fn items(key: &UserKey, members: &[Member<'_>], is_peek: bool) -> Items {
             instruction: member.instruction(),
         }));
         // A user whose usage this process knows of has a value, unless that has just been reset.
-        let is_known = |member: &Member<'_>| {
+        let is_known = |member: &RedisMember<'_>| {
             let seen = &member.claim.limiter.fallback.seen;
             !seen
                 .peek(None, key, Time::given_or_now(claim.at))
@@ -318,35 +275,6 @@ fn items(key: &UserKey, members: &[Member<'_>], is_peek: bool) -> Items {
         item
     };
     let shares_a_value =
-        |a: &Member<'_>, b: &Member<'_>| Arc::ptr_eq(&a.rules.layout, &b.rules.layout);
+        |a: &RedisMember<'_>, b: &RedisMember<'_>| Arc::ptr_eq(&a.rules.layout, &b.rules.layout);
     members.chunk_by(shares_a_value).map(item).collect()
-}
-
-impl<'a> Member<'a> {
-    fn new(claim: Claim<'a>, key: &UserKey) -> Self {
-        claim.limiter.corrections.correct_first(key);
-        let rules = claim.with_rules(key, Arc::clone);
-        Self { claim, rules }
-    }
-
-    fn instruction(&self) -> Instruction {
-        let Claim {
-            cost,
-            is_reserved,
-            may_lock,
-            ..
-        } = self.claim;
-        Instruction {
-            amount: cost.into(),
-            bound: cost.into(),
-            lineage: if is_reserved {
-                (RandomState::new().hash_one(()) as u32).max(1)
-            } else {
-                0
-            },
-            opens: is_reserved,
-            may_lock,
-            ..Instruction::default()
-        }
-    }
 }

@@ -6,14 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::smallvec;
 
+use super::claim::{Intent, RedisClaim};
 use super::error::Error;
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
 use super::link::CallResult;
 use super::receipt::ChargeRecord;
-use super::request::{Claim, Intent, decide};
-use super::rules::Rules;
-use super::script::{Action, Instruction, Item};
+use super::request::decide;
+use super::rules::RedisRules;
+use super::script::{Instruction, Item, Operation};
 use super::terms::Time;
 use crate::limiter::{Correction, ReservationInfo};
 use crate::model::decision::Decision;
@@ -26,7 +27,7 @@ pub struct Reservation {
     key: UserKey,
     receipt: ChargeRecord,
     /// The plan that it came through, if any.
-    plan: Option<Arc<Rules>>,
+    plan: Option<Arc<RedisRules>>,
     /// Set while the server counts it as open, which it does under a policy with a lockout.
     open_at: Option<RedisLimiter>,
 }
@@ -36,7 +37,7 @@ impl Reservation {
     pub(super) fn new(
         limiter: &RedisLimiter,
         key: UserKey,
-        claim: &Claim<'_>,
+        claim: &RedisClaim<'_>,
         decision: Decision,
         receipt: ChargeRecord,
     ) -> Result<Self, Decision> {
@@ -69,9 +70,9 @@ impl Reservation {
     }
 
     /// The rules to settle it by: those of its plan, unless a reload has changed the meters since.
-    fn rules(&self, limiter: &RedisLimiter) -> Arc<Rules> {
+    fn rules(&self, limiter: &RedisLimiter) -> Arc<RedisRules> {
         let own = limiter.shared.policies.rules(&self.key);
-        let is_current = |plan: &&Arc<Rules>| {
+        let is_current = |plan: &&Arc<RedisRules>| {
             (plan.meter, plan.layout.signature) == (own.meter, own.layout.signature)
         };
         self.plan
@@ -96,7 +97,7 @@ impl Reservation {
         };
         Some(Item::new(
             &self.key,
-            Action::Refund,
+            Operation::Refund,
             limiter.at,
             rules,
             instruction,
@@ -127,7 +128,7 @@ impl RedisLimiter {
     /// The error is the denial.
     pub async fn reserve(&self, key: impl Key, cost: u32) -> Result<Reservation, Decision> {
         let (key, mut records) = (UserKey::new(key.as_key()), [ChargeRecord::default()]);
-        let claim = Claim {
+        let claim = RedisClaim {
             is_reserved: true,
             ..self.claim(cost)
         };
@@ -202,7 +203,7 @@ impl RedisLimiter {
         };
         let pending = (shared.store.link).send(smallvec![Item::new(
             &key,
-            Action::Charge,
+            Operation::Charge,
             at,
             Arc::clone(&rules),
             instruction

@@ -10,8 +10,8 @@ use super::error::Error;
 use super::keys::{LISTED, UserBytes, UserKey};
 use super::limiter::RedisLimiter;
 use super::plans::RedisPlan;
-use super::rules::Rules;
-use super::script::{Action, Instruction, Introduction, Item, Part};
+use super::rules::RedisRules;
+use super::script::{Instruction, Introduction, Item, Operation, Part};
 use super::terms::ServerTime;
 use crate::model::decision::Decision;
 use crate::model::heaviest::Heaviest;
@@ -130,7 +130,7 @@ impl RedisLimiter {
         self.shared.store.link.journal_is_read().await;
     }
 
-    fn peek_item(&self, shard: usize, user: UserBytes, rules: &Arc<Rules>) -> Item {
+    fn peek_item(&self, shard: usize, user: UserBytes, rules: &Arc<RedisRules>) -> Item {
         let instruction = Instruction {
             amount: 1,
             bound: 1,
@@ -139,7 +139,7 @@ impl RedisLimiter {
         Item {
             shard,
             user,
-            action: Action::Peek,
+            action: Operation::Peek,
             at: self.at,
             parts: smallvec![Part {
                 rules: Arc::clone(rules),
@@ -149,7 +149,7 @@ impl RedisLimiter {
         }
     }
 
-    async fn read_item(&self, item: Item, rules: &Rules) -> Result<(Decision, u64), Error> {
+    async fn read_item(&self, item: Item, rules: &RedisRules) -> Result<(Decision, u64), Error> {
         let link = &self.shared.store.link;
         let reply = link
             .reply(link.send(smallvec![item]))

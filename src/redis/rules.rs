@@ -63,7 +63,7 @@ impl Layout {
     }
 }
 
-pub(super) struct Rules {
+pub(super) struct RedisRules {
     pub(super) terms: Arc<Terms>,
     pub(super) layout: Arc<Layout>,
     /// The place of its meter in the layout.
@@ -79,7 +79,7 @@ pub(super) struct LocalPlans {
     pub(super) unwritten: Plan,
 }
 
-impl Rules {
+impl RedisRules {
     /// The rules of a limiter that is a resource by itself.
     pub(super) fn alone(prefix: &str, name: &str, terms: Terms) -> Self {
         let terms = Arc::new(terms);
@@ -99,7 +99,7 @@ impl Rules {
     }
 }
 
-impl Deref for Rules {
+impl Deref for RedisRules {
     type Target = Terms;
 
     fn deref(&self) -> &Terms {

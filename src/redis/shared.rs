@@ -14,8 +14,8 @@ use super::fallback::Fallback;
 use super::keys::UserKey;
 use super::link::{CallResult, Cause, Link};
 use super::policies::Policies;
-use super::rules::Rules;
-use super::script::{Action, Instruction, Introduction, Item};
+use super::rules::RedisRules;
+use super::script::{Instruction, Introduction, Item, Operation};
 use super::terms::{Terms, Time};
 use super::unanswered::Unanswered;
 use crate::WhenFull;
@@ -28,20 +28,20 @@ use crate::store::tables::key::HashedKey;
 pub use crate::model::when_down::WhenDown;
 
 /// What the limiters of one connection have in common.
-pub(super) struct Store {
+pub(super) struct StoreCore {
     pub(super) link: Arc<Link>,
     pub(super) denials: DenialCache,
     pub(super) unanswered: Unanswered,
-    pub(super) limiters: Mutex<Vec<std::sync::Weak<Shared>>>,
+    pub(super) limiters: Mutex<Vec<std::sync::Weak<RedisCore>>>,
     pub(super) prefix: String,
     pub(super) max_keys: usize,
     pub(super) max_bytes: usize,
 }
 
-pub(super) struct Shared {
+pub(super) struct RedisCore {
     pub(super) id: u64,
     pub(super) name: Name,
-    pub(super) store: Arc<Store>,
+    pub(super) store: Arc<StoreCore>,
     pub(super) policies: Arc<Policies>,
     pub(super) queues: Queues,
     /// A [`WhenDown`], which a gate's file may change.
@@ -57,15 +57,15 @@ pub(super) struct Shared {
     updating: Mutex<()>,
 }
 
-impl Shared {
+impl RedisCore {
     pub(super) fn new(
-        store: Arc<Store>,
+        store: Arc<StoreCore>,
         name: &str,
         policy: Policy,
         when_down: WhenDown,
     ) -> Result<Self, Error> {
         let terms = Terms::new(policy, Time::given_or_now(None))?;
-        let rules = Arc::new(Rules::alone(&store.prefix, name, terms));
+        let rules = Arc::new(RedisRules::alone(&store.prefix, name, terms));
         let (link, max_keys) = (Arc::clone(&store.link), store.max_keys);
         let policies = Arc::new(Policies::new(Arc::clone(&rules)));
         let shared = Self {
@@ -110,7 +110,7 @@ impl Shared {
     }
 
     /// The rules for a policy that is to take the place of `old`, for all keys or for one.
-    fn following(&self, old: &Rules, policy: Policy, now: Time) -> Result<Rules, Error> {
+    fn following(&self, old: &RedisRules, policy: Policy, now: Time) -> Result<RedisRules, Error> {
         let (mut terms, own) = (
             Terms::new(policy, now)?.after(old),
             self.policies.default.load(),
@@ -122,21 +122,21 @@ impl Shared {
             {
                 // One of a gate's meters keeps its place, which the gate's other limiters know it by.
                 (terms.meter, terms.lowest_limit) = (own.meter, own.lowest_limit);
-                Rules::in_layout(terms.into(), &own.layout)
+                RedisRules::in_layout(terms.into(), &own.layout)
             } else if own.layout.meters.len() > 1 {
-                Rules::alone(
+                RedisRules::alone(
                     prefix,
                     &format!("{}/{}", &*self.name, terms.policy.strategy().name()),
                     terms,
                 )
             } else {
-                Rules::alone(prefix, &self.name, terms)
+                RedisRules::alone(prefix, &self.name, terms)
             },
         )
     }
 
     /// Makes these the limiter's own rules.
-    pub(super) fn take_up(&self, new: Arc<Rules>, now: Time) {
+    pub(super) fn take_up(&self, new: Arc<RedisRules>, now: Time) {
         let _alone = self.updating.lock().unwrap_or_else(PoisonError::into_inner);
         let old = self.policies.default.load_full();
         self.fallback.update(&new.policy, now);
@@ -191,7 +191,7 @@ impl Shared {
         } else if new.changes_pace_of(&old) {
             let converted = link.send_one(Item::new(
                 &key,
-                Action::Convert,
+                Operation::Convert,
                 at,
                 new,
                 Instruction::default(),
@@ -217,7 +217,7 @@ impl Shared {
     pub(super) fn reset(
         &self,
         key: &UserKey,
-        rules: Arc<Rules>,
+        rules: Arc<RedisRules>,
         at: Option<u64>,
     ) -> impl Future<Output = Result<bool, Error>> + use<> {
         let link = Arc::clone(&self.store.link);
@@ -226,7 +226,7 @@ impl Shared {
             introduction: Introduction::Label,
             ..Item::new(
                 key,
-                Action::Reset,
+                Operation::Reset,
                 at,
                 Arc::clone(&rules),
                 Instruction::default(),
@@ -270,7 +270,7 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>)
     let convert = |key: UserKey| {
         link.send_one(Item::new(
             &key,
-            Action::Convert,
+            Operation::Convert,
             None,
             policies.rules(&key),
             Instruction::default(),

@@ -8,7 +8,7 @@ use super::denials::DenialCache;
 use super::error::Error;
 use super::limiter::RedisLimiter;
 use super::link::{Certificates, Dialer, Link, Settings};
-use super::shared::{Shared, Store, WhenDown};
+use super::shared::{RedisCore, StoreCore, WhenDown};
 use super::unanswered::Unanswered;
 use crate::model::policy::Policy;
 
@@ -19,7 +19,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
 /// Clones and limiters share the connection, which closes with the last of them.
 #[derive(Clone)]
 pub struct RedisStore {
-    pub(super) store: Arc<Store>,
+    pub(super) store: Arc<StoreCore>,
     pub(super) when_down: WhenDown,
 }
 
@@ -62,7 +62,7 @@ impl RedisStore {
     /// It is an error if the strategy is a custom one, or if the policy is a bucket that the
     /// server cannot count exactly.
     pub fn limiter(&self, name: &str, policy: Policy) -> Result<RedisLimiter, Error> {
-        let shared = Arc::new(Shared::new(
+        let shared = Arc::new(RedisCore::new(
             Arc::clone(&self.store),
             name,
             policy,
@@ -89,7 +89,7 @@ impl RedisStore {
             .collect()
     }
 
-    fn list(&self) -> MutexGuard<'_, Vec<Weak<Shared>>> {
+    fn list(&self) -> MutexGuard<'_, Vec<Weak<RedisCore>>> {
         self.store
             .limiters
             .lock()
@@ -218,7 +218,7 @@ impl Builder {
         if self.max_bytes == 0 {
             return Err(crate::model::error::Error::ZeroMaxBytes.into());
         }
-        let store = Arc::new(Store {
+        let store = Arc::new(StoreCore {
             prefix: self.settings.prefix.clone(),
             link: Arc::new(Link::new(Dialer::new(self.settings)?, self.replicas)),
             denials: DenialCache::new(self.denial_cache),

@@ -5,11 +5,12 @@ use std::time::Duration;
 use super::error::Error;
 use crate::clock;
 use crate::model::decision::PolicyInfo;
+use crate::model::id::unique_id;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::{Moment, NANOS_PER_MILLI, Now, When};
 use crate::store::state::lockout::LockoutLeft;
-use crate::store::state::rules::unique_id;
 use crate::strategies::counter::{Counter, Tally};
+use crate::strategies::envelope::is_fast_bucket;
 use crate::strategies::fixed_window::{CalendarWindow, FixedWindow};
 use crate::strategies::sliding_log::{LogSummary, MILLI, SlidingLog};
 use crate::strategies::token_bucket::TokenBucket;
@@ -89,7 +90,7 @@ pub(super) struct UsageReport {
     pub(super) locked_for: u64,
 }
 
-enum Algorithm {
+enum ServerAlgorithm {
     Log(SlidingLog),
     Counter(Box<dyn Counter + Send + Sync>),
 }
@@ -120,22 +121,25 @@ pub(super) struct Terms {
     pub(super) is_update: bool,
     /// It stays the same from one policy to the next, until the strategy changes.
     pub(super) epoch: u64,
-    algorithm: Algorithm,
+    algorithm: ServerAlgorithm,
 }
 
 impl Terms {
     pub(super) fn new(policy: Policy, since: Time) -> Result<Self, Error> {
         let mut measures = [policy.limit().into(), policy.window_millis(), 0, 0];
         let (strategy, algorithm) = match policy.strategy() {
-            StrategyKind::SlidingWindow => (0, Algorithm::Log(SlidingLog::new(&policy))),
-            _ if let Some(window) = CalendarWindow::of(&policy) => (1, Algorithm::Counter(window)),
-            StrategyKind::FixedWindow => {
-                (1, Algorithm::Counter(Box::new(FixedWindow::new(&policy))))
+            StrategyKind::SlidingWindow => (0, ServerAlgorithm::Log(SlidingLog::new(&policy))),
+            _ if let Some(window) = CalendarWindow::of(&policy) => {
+                (1, ServerAlgorithm::Counter(window))
             }
+            StrategyKind::FixedWindow => (
+                1,
+                ServerAlgorithm::Counter(Box::new(FixedWindow::new(&policy))),
+            ),
             StrategyKind::TokenBucket => {
                 let bucket = TokenBucket::new(&policy, None);
                 let [capacity, per_token, per_milli] = bucket.measures();
-                measures = if TokenBucket::is_fast(&policy) {
+                measures = if is_fast_bucket(&policy) {
                     let scaled = |measure| measure * u64::from(NANOS_PER_MILLI);
                     [
                         scaled(capacity),
@@ -149,7 +153,7 @@ impl Terms {
                 if measures[0] + measures[3] * u64::from(NANOS_PER_MILLI) > MAX_EXACT {
                     return Err(Error::PolicyTooLarge(policy));
                 }
-                (2, Algorithm::Counter(Box::new(bucket)))
+                (2, ServerAlgorithm::Counter(Box::new(bucket)))
             }
             StrategyKind::Custom(custom) => {
                 return Err(Error::CustomStrategy(custom.name().to_owned()));
@@ -212,8 +216,8 @@ impl Terms {
     /// `None` for the log.
     pub(super) fn counter(&self) -> Option<&dyn Counter> {
         match &self.algorithm {
-            Algorithm::Log(_) => None,
-            Algorithm::Counter(counter) => Some(&**counter),
+            ServerAlgorithm::Log(_) => None,
+            ServerAlgorithm::Counter(counter) => Some(&**counter),
         }
     }
 
@@ -246,7 +250,7 @@ impl Terms {
     ) -> Assessment {
         let now = Now::at(time.millis);
         let by_usage = match &self.algorithm {
-            Algorithm::Log(log) => {
+            ServerAlgorithm::Log(log) => {
                 let entries = LogSummary {
                     used: report.used + u64::from(report.earlier),
                     awaited_at: if report.used == 0 {
@@ -258,7 +262,7 @@ impl Terms {
                 };
                 log.assess(&entries, time.millis.max(report.at) * MILLI, now, demand)
             }
-            Algorithm::Counter(counter) => {
+            ServerAlgorithm::Counter(counter) => {
                 let mut tally = self.tally(report, time);
                 if report.earlier != 0 {
                     (_, tally) = counter.assess(tally, now, Demand::spend(report.earlier));

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::claim::{Intent, RedisClaim};
 use super::keys::UserKey;
 use super::limiter::RedisLimiter;
-use super::request::{Claim, Intent, decide};
+use super::request::decide;
 use crate::limiter::{InTask, Queue, Waiter};
 use crate::model::decision::Decision;
 use crate::model::key::Key;
@@ -50,7 +51,7 @@ impl RedisLimiter {
         let policies = &self.shared.policies;
         let may_pass =
             is_first || policies.is_exempt(key) || policies.rules(key).policy.is_shadow();
-        let claim = Claim {
+        let claim = RedisClaim {
             at: self.at.map(|start| start + slept.as_millis() as u64),
             is_counted: false,
             ..self.claim(cost)

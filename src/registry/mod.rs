@@ -10,11 +10,11 @@ use arc_swap::ArcSwap;
 
 use self::resource_table::ResourceTable;
 use crate::limiter::{Builder, Lease, RateLimiter};
-use crate::model::custom::{CustomStrategy, Strategy};
 use crate::model::decision::Decision;
 use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::manual_clock::ManualClock;
+use crate::model::policy::custom::{CustomStrategy, Strategy};
 use crate::model::policy::{Policy, StrategyKind};
 
 /// Named resources, each with its own policy.
@@ -35,12 +35,12 @@ use crate::model::policy::{Policy, StrategyKind};
 pub struct Registry {
     published: ArcSwap<ResourceTable>,
     /// Serialises changes. No request takes it.
-    contents: Mutex<Contents>,
+    contents: Mutex<Registered>,
     clock: Option<ManualClock>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct Registered {
     resources: BTreeMap<String, Arc<Lease>>,
     /// Removed resources that may still have handles, which follow the id if it is added again.
     removed: BTreeMap<String, Weak<Lease>>,
@@ -49,7 +49,7 @@ struct Contents {
     strategies: Vec<CustomStrategy>,
 }
 
-impl Contents {
+impl Registered {
     fn remove(&mut self, id: &str) -> Option<Arc<Lease>> {
         let (id, lease) = self.resources.remove_entry(id)?;
         // Prune the list only when it has doubled, so that a removal takes constant time on
@@ -242,7 +242,7 @@ impl Registry {
 
     fn list(
         &self,
-        contents: &mut Contents,
+        contents: &mut Registered,
         id: &str,
         settings: Builder,
         prepare: impl FnOnce(&RateLimiter),
@@ -270,7 +270,7 @@ impl Registry {
         self.published.store(Arc::new(table));
     }
 
-    fn contents(&self) -> MutexGuard<'_, Contents> {
+    fn contents(&self) -> MutexGuard<'_, Registered> {
         self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::description::{Cost, Description, Grant, Limits, Line, Override, Target};
+use super::description::{Cost, Description, Grant, Limits, Line, Target, TargetedGrant};
 use super::key_part::KeyPart;
 use super::routing::scope::{List, Scope};
 use crate::model::key::owned::Repr;
@@ -19,16 +19,16 @@ pub(crate) struct Mistake {
         expect(dead_code, reason = "only a file has this")
     )]
     pub(crate) line: Line,
-    pub(crate) cause: Cause,
+    pub(crate) cause: MistakeKind,
 }
 
-pub(crate) enum Cause {
+pub(crate) enum MistakeKind {
     /// A client can invent this part of the key, and no limit by address bounds the inventing.
     Unguarded(KeyPart),
     Other(String),
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for MistakeKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (part, otherwise) = match self {
             Self::Other(cause) => return f.write_str(cause),
@@ -47,7 +47,7 @@ impl fmt::Display for Cause {
 }
 
 fn mistake<T>(line: Line, cause: impl ToString) -> Result<T, Mistake> {
-    let cause = Cause::Other(cause.to_string());
+    let cause = MistakeKind::Other(cause.to_string());
     Err(Mistake { line, cause })
 }
 
@@ -82,7 +82,7 @@ pub(crate) fn alone(rule: &mut Description, takes_any_key: bool) -> Result<(), M
     check_costs(rule)?;
 
     let mut overrides = std::mem::take(&mut rule.overrides);
-    for Override {
+    for TargetedGrant {
         target,
         grant,
         line,
@@ -168,7 +168,7 @@ pub(crate) fn together(
             && !rule.is_authenticated
             && !rules.iter().any(guards)
         {
-            let (line, cause) = (rule.lines.rule, Cause::Unguarded(part.clone()));
+            let (line, cause) = (rule.lines.rule, MistakeKind::Unguarded(part.clone()));
             return Err(Mistake { line, cause });
         }
     }

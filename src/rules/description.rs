@@ -29,7 +29,7 @@ pub(crate) struct Description {
     pub(crate) tiers: BTreeMap<String, Limits>,
     pub(crate) tier_header: Option<HeaderName>,
     /// In the order of their targets, once the rule has been checked.
-    pub(crate) overrides: Vec<Override>,
+    pub(crate) overrides: Vec<TargetedGrant>,
     pub(crate) delay: Option<Duration>,
     pub(crate) settling: Settling,
     #[cfg(feature = "config")]
@@ -79,7 +79,7 @@ pub(crate) struct Limits {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Override {
+pub(crate) struct TargetedGrant {
     pub(crate) target: Target,
     pub(crate) grant: Grant,
     pub(crate) line: Line,

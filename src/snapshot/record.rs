@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::error::Cause;
-use crate::model::key::compound::{Bytes, read_part, write_part};
+use crate::model::key::compound::{Bytes, write_part};
+use crate::model::key::owned::read_part;
 use crate::store::calls::saved::SavedUsage;
 use crate::store::tables::key::HashedKey;
 use crate::{Key, OwnedKey, Policy, Rate, StrategyKind};

@@ -93,3 +93,22 @@ pub(crate) trait Counter {
         Tally { at, used }
     }
 }
+
+/// Takes a tally from one counter to another in an update at the time `now`. `left_at` is given
+/// the millisecond at which it leaves the old one.
+pub(crate) fn carry_tally(
+    tally: Tally,
+    old: &dyn Counter,
+    new: &dyn Counter,
+    now: Now,
+    left_at: impl FnOnce(u64),
+) -> Tally {
+    // After the wall clock has been set back, windows of different lengths read different times.
+    let (left, entered) = (old.time(now), new.time(now));
+    let mut tally = old.carry_over(tally, left, new);
+    left_at(tally.at.millis);
+    if entered > left {
+        tally.at = tally.at.max(entered);
+    }
+    tally
+}

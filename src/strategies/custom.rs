@@ -4,10 +4,10 @@
 use std::borrow::Cow;
 
 use super::{Assessment, Demand};
-use crate::model::custom::{AnyState, CustomStrategy, Verdict};
 use crate::model::decision::Denial;
 use crate::model::error::Error;
 use crate::model::policy::Policy;
+use crate::model::policy::custom::{AnyState, CustomStrategy, Verdict};
 
 #[derive(Debug)]
 pub(crate) struct Custom {

@@ -1,6 +1,5 @@
 //! The range of limits that may judge one state. They all have the same strategy and window.
 
-use super::token_bucket::TokenBucket;
 use crate::model::policy::Policy;
 use crate::model::rate::gcd;
 
@@ -13,7 +12,7 @@ pub(crate) struct Envelope {
     pub(super) fastest: u64,
     /// The largest number that divides the window and all the limits.
     pub(super) common: u64,
-    /// Whether any of them [is a fast bucket](TokenBucket::is_fast).
+    /// Whether any of them [is a fast bucket](is_fast_bucket).
     pub(super) is_fast: bool,
     pub(crate) has_lockout: bool,
 }
@@ -28,7 +27,7 @@ impl Envelope {
             slowest: limit,
             fastest: limit,
             common: gcd(limit, policy.window_millis()),
-            is_fast: TokenBucket::is_fast(policy),
+            is_fast: is_fast_bucket(policy),
             has_lockout: policy.lockout_millis() != 0,
         }
     }
@@ -51,4 +50,14 @@ impl Envelope {
             },
         }
     }
+}
+
+/// A bucket that refills in less time than this is *fast*. It is full so often that rounding the
+/// moment at which it was last full would change its rate.
+const FAST_REFILL_MILLIS: u64 = 100;
+
+/// Whether an empty bucket fills so soon that parts of a millisecond matter to its rate.
+pub(crate) fn is_fast_bucket(policy: &Policy) -> bool {
+    let token_millis = u64::from(policy.capacity()).saturating_mul(policy.window_millis());
+    token_millis != 0 && token_millis / u64::from(policy.limit()) < FAST_REFILL_MILLIS
 }

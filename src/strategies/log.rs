@@ -10,7 +10,7 @@ use crate::model::time::Now;
 
 /// The requests admitted in one millisecond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct LogEntry {
     /// The time of the newest of them.
     pub(crate) at: u64,
     /// The running total of cost, up to and including this entry.
@@ -33,7 +33,7 @@ pub(crate) struct Log {
     baseline: u64,
     /// How many of the first `entries` have expired. They are removed together when room is needed.
     dropped: usize,
-    entries: SmallVec<[Entry; 10]>,
+    entries: SmallVec<[LogEntry; 10]>,
 }
 
 impl Log {
@@ -57,8 +57,8 @@ impl Log {
 
     /// The entries, oldest first, with totals that count from 0.
     #[inline]
-    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = Entry> + ExactSizeIterator {
-        self.kept().entries.iter().map(|entry| Entry {
+    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = LogEntry> + ExactSizeIterator {
+        self.kept().entries.iter().map(|entry| LogEntry {
             at: entry.at,
             total: entry.total - self.baseline,
         })
@@ -74,7 +74,7 @@ impl Log {
             }
             newest => {
                 let total = newest.map_or(self.baseline, |newest| newest.total) + cost;
-                self.entries.push(Entry { at, total });
+                self.entries.push(LogEntry { at, total });
             }
         }
     }
@@ -122,7 +122,7 @@ impl Log {
         self.entries.drain(..std::mem::take(&mut self.dropped));
         // A window overlaps one span more than it is long.
         let spans = most.saturating_sub(1) as u64;
-        let span_of = |entry: &Entry| match spans {
+        let span_of = |entry: &LogEntry| match spans {
             0 => 0,
             _ => entry.at / (log.window + MILLI).div_ceil(spans),
         };
@@ -212,7 +212,7 @@ impl Log {
 #[derive(Clone, Copy)]
 struct EntrySlice<'a> {
     baseline: u64,
-    entries: &'a [Entry],
+    entries: &'a [LogEntry],
 }
 
 impl EntrySlice<'_> {

@@ -15,10 +15,6 @@ use crate::model::decision::Denial;
 use crate::model::policy::Policy;
 use crate::model::time::{FRACTION_BITS, Moment, Now};
 
-/// A bucket that refills in less time than this is *fast*. It is full so often that rounding the
-/// moment at which it was last full would change its rate.
-const FAST_REFILL_MILLIS: u64 = 100;
-
 /// What a bucket keeps of a moment's fraction: steps of 1 ns if it is fast, and else of 4 µs.
 const FAST_FRACTION_BITS: u32 = 20;
 const USUAL_FRACTION_BITS: u32 = 8;
@@ -98,12 +94,6 @@ impl TokenBucket {
     #[cfg(feature = "snapshot")]
     pub(crate) fn slowest_limit(&self) -> Option<u32> {
         (self.has_plans).then(|| (self.slowest.get() * self.common.get()) as u32)
-    }
-
-    /// Whether an empty bucket fills so soon that parts of a millisecond matter to its rate.
-    pub(crate) fn is_fast(policy: &Policy) -> bool {
-        let token_millis = u64::from(policy.capacity()).saturating_mul(policy.window_millis());
-        token_millis != 0 && token_millis / u64::from(policy.limit()) < FAST_REFILL_MILLIS
     }
 
     /// The bucket's capacity, the price of one token and the refill of one millisecond, all in

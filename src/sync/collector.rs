@@ -54,7 +54,7 @@ pub(super) struct Collector {
 }
 
 pub(super) struct Lists {
-    records: Vec<&'static Record>,
+    records: Vec<&'static ThreadRecord>,
     /// The indexes of records that no thread has. The lowest goes first, so that they stay small.
     vacant: BTreeSet<usize>,
     /// Each with the epoch in which it was flushed, oldest first.
@@ -63,7 +63,7 @@ pub(super) struct Lists {
 
 /// One thread's state in the collector. When the thread ends, its record is reused for another.
 #[repr(align(128))]
-pub(super) struct Record {
+pub(super) struct ThreadRecord {
     word: AtomicU64,
     pub(super) index: usize,
     /// Null if there is none. Whoever swaps it out owns it.
@@ -89,7 +89,7 @@ pub(super) struct Retired {
 // SAFETY: `Collector::retire` requires that any thread may free it.
 unsafe impl Send for Retired {}
 
-impl Record {
+impl ThreadRecord {
     /// Ends a pin. True if the thread must then call [`Collector::collect`].
     #[inline(always)]
     pub(super) fn unpin(&self) -> bool {
@@ -107,7 +107,7 @@ impl Record {
 impl Collector {
     /// False if the thread is pinned already.
     #[inline(always)]
-    pub(super) fn pin(&self, record: &Record) -> bool {
+    pub(super) fn pin(&self, record: &ThreadRecord) -> bool {
         let epoch = self.epoch.load(Acquire);
         (record
             .word
@@ -121,7 +121,7 @@ impl Collector {
     ///
     /// This thread has the record and is pinned. No thread that pins later can reach the item, and
     /// freeing it is then sound on any thread.
-    pub(super) unsafe fn retire(&self, record: &Record, item: Retired) {
+    pub(super) unsafe fn retire(&self, record: &ThreadRecord, item: Retired) {
         let retired_bytes = record.retired_bytes.load(Relaxed) + item.bytes;
         record.retired_bytes.store(retired_bytes, Relaxed);
         let mut bag = take_bag(record).unwrap_or_default();
@@ -138,7 +138,7 @@ impl Collector {
     }
 
     /// Has a pinned thread flush when it leaves, if there is anything to free.
-    pub(super) fn flush_on_leaving(&self, record: &Record) {
+    pub(super) fn flush_on_leaving(&self, record: &ThreadRecord) {
         if self.has_garbage.load(Relaxed) != 0 {
             record.wants_flush.store(1, Relaxed);
             record.collect_on_leaving();
@@ -146,7 +146,7 @@ impl Collector {
     }
 
     /// Frees some of what a thread that has just unpinned may have kept alive.
-    pub(super) fn collect(&self, record: &Record) {
+    pub(super) fn collect(&self, record: &ThreadRecord) {
         let Ok(mut lists) = self.lists.try_lock() else {
             return;
         };
@@ -179,12 +179,12 @@ impl Collector {
     }
 
     /// A record that no other thread has.
-    pub(super) fn take_record(&self) -> &'static Record {
+    pub(super) fn take_record(&self) -> &'static ThreadRecord {
         let mut lists = self.lock();
         let next_index = lists.records.len();
         let index = lists.vacant.pop_first().unwrap_or(next_index);
         if index == next_index {
-            lists.records.push(Box::leak(Box::new(Record {
+            lists.records.push(Box::leak(Box::new(ThreadRecord {
                 word: AtomicU64::new(UNPINNED),
                 index,
                 bag: AtomicPtr::new(ptr::null_mut()),
@@ -196,7 +196,7 @@ impl Collector {
     }
 
     /// The thread is not pinned, and will not use the record again.
-    pub(super) fn give_up(&self, record: &Record) {
+    pub(super) fn give_up(&self, record: &ThreadRecord) {
         self.lock().vacant.insert(record.index);
     }
 
@@ -256,7 +256,7 @@ impl Lists {
     }
 }
 
-fn take_bag(record: &Record) -> Option<Box<Bag>> {
+fn take_bag(record: &ThreadRecord) -> Option<Box<Bag>> {
     let bag = record.bag.swap(ptr::null_mut(), AcqRel);
     // SAFETY: it came from a `Box`, and the swap has made it this thread's.
     (!bag.is_null()).then(|| unsafe { Box::from_raw(bag) })
@@ -264,7 +264,7 @@ fn take_bag(record: &Record) -> Option<Box<Bag>> {
 
 /// The epoch in which a thread was pinned, or the last there is if it is not. If it holds back the
 /// bags of the epoch `waiting`, it is asked to collect as it leaves.
-fn epoch_of(record: &Record, waiting: u64) -> u64 {
+fn epoch_of(record: &ThreadRecord, waiting: u64) -> u64 {
     let word = record.word.fetch_add(0, AcqRel);
     if word == UNPINNED {
         return u64::MAX;

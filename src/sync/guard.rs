@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::Backoff;
 
-use super::collector::{Collector, FIRST_EPOCH, Lists, Record, Retired};
+use super::collector::{Collector, FIRST_EPOCH, Lists, Retired, ThreadRecord};
 
 static COLLECTOR: Collector = Collector {
     epoch: AtomicU64::new(FIRST_EPOCH),
@@ -18,7 +18,7 @@ static COLLECTOR: Collector = Collector {
 };
 
 thread_local! {
-    static RECORD: Cell<Option<&'static Record>> = const { Cell::new(None) };
+    static RECORD: Cell<Option<&'static ThreadRecord>> = const { Cell::new(None) };
     static AT_EXIT: AtExit = const { AtExit };
     /// Set while a thread that is ending has a record for one call.
     static IS_BORROWING: Cell<bool> = const { Cell::new(false) };
@@ -26,7 +26,7 @@ thread_local! {
 
 /// Proof that this thread is pinned: nothing that it can reach is freed.
 pub(crate) struct Guard {
-    record: &'static Record,
+    record: &'static ThreadRecord,
     _stays_on_its_thread: PhantomData<*mut ()>,
 }
 
@@ -86,7 +86,7 @@ impl Drop for Pin {
 
 #[cold]
 #[inline(never)]
-fn collect(record: &Record) {
+fn collect(record: &ThreadRecord) {
     // The flag is cleared first, as a destructor that runs meanwhile may pin again.
     let is_borrowed = IS_BORROWING.replace(false);
     COLLECTOR.collect(record);
@@ -97,7 +97,7 @@ fn collect(record: &Record) {
 
 impl Guard {
     #[inline(always)]
-    fn of(record: &'static Record) -> Self {
+    fn of(record: &'static ThreadRecord) -> Self {
         Self {
             record,
             _stays_on_its_thread: PhantomData,

@@ -11,7 +11,7 @@ use crate::model::key::KeyRef;
 use crate::model::policy::Policy;
 use crate::model::time::{MAX_TIME_MILLIS, When};
 use crate::store::calls::group::{Claim, decide_group};
-use crate::store::state::plan::Plan;
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Decided, Receipt, Ticket};
 use crate::store::tables::key::{HashedKey, KeyHasher};
 use crate::store::{Budget, Override, RetryReason, Store, WhenFull, by_path};
@@ -48,7 +48,7 @@ pub(crate) struct Driver {
     stores: Vec<Store>,
     keys: Vec<Key>,
     numbers: [u128; 5],
-    plans: Mutex<Vec<Arc<Plan>>>,
+    plans: Mutex<Vec<Arc<PreparedPlan>>>,
     reservations: Mutex<Vec<(Key, Ticket)>>,
     garbage: Mutex<Garbage>,
 }
@@ -195,7 +195,7 @@ impl Driver {
     fn decide_by<R: Receipt>(
         &self,
         key: Key,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         when: When,
     ) -> Decided<R> {

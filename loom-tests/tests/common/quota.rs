@@ -1,7 +1,7 @@
 //! A custom strategy, so that the path of user-defined states is checked too.
 
-use crate::model::custom::{Strategy, Verdict};
 use crate::model::policy::Policy;
+use crate::model::policy::custom::{Strategy, Verdict};
 
 /// `limit` units in a window that opens with a key's first request.
 pub(super) struct Quota;

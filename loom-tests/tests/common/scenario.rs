@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::quota::Quota;
-use crate::model::custom::CustomStrategy;
 use crate::model::decision::Decision;
+use crate::model::policy::custom::CustomStrategy;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::model::rate::Rate;
 

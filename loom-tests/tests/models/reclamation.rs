@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{self, AcqRel, Acquire};
 
 use loom::cell::UnsafeCell;
 
-use self::collector::{Collector, FIRST_EPOCH, Lists, Record, Retired};
+use self::collector::{Collector, FIRST_EPOCH, Lists, Retired, ThreadRecord};
 use crate::explore::{each_run, spawn};
 use crate::sync::{self, AtomicPtr, Mutex, MutexGuard, racing_as};
 
@@ -71,7 +71,7 @@ impl World {
         })
     }
 
-    fn pinned(&self, record: &Record, work: impl FnOnce()) {
+    fn pinned(&self, record: &ThreadRecord, work: impl FnOnce()) {
         assert!(self.collector.pin(record));
         work();
         if record.unpin() {
@@ -79,7 +79,7 @@ impl World {
         }
     }
 
-    fn read(&self, record: &Record) {
+    fn read(&self, record: &ThreadRecord) {
         self.pinned(record, || {
             // SAFETY: the values live as long as the world.
             let frees = unsafe { (*self.linked.load(Acquire)).with(|frees| *frees) };
@@ -88,7 +88,7 @@ impl World {
     }
 
     /// Puts the second value in place of the first.
-    fn replace(&self, record: &Record) {
+    fn replace(&self, record: &ThreadRecord) {
         self.pinned(record, || {
             let new = std::ptr::from_ref(&self.values[1]).cast_mut();
             let pointer = self.linked.swap(new, AcqRel).cast();
@@ -114,7 +114,7 @@ impl World {
     }
 }
 
-type Part = fn(&World, &Record);
+type Part = fn(&World, &ThreadRecord);
 
 /// Races the parts, and requires that the first value is freed during some runs and after the others.
 fn race(preemptions: Option<usize>, parts: &'static [Part]) {
@@ -139,7 +139,7 @@ fn race(preemptions: Option<usize>, parts: &'static [Part]) {
     assert!(freed_in_time.contains(&true) && freed_in_time.contains(&false));
 }
 
-fn replace_and_reclaim(world: &World, record: &Record) {
+fn replace_and_reclaim(world: &World, record: &ThreadRecord) {
     world.replace(record);
     world.collector.reclaim();
 }
@@ -151,7 +151,7 @@ fn nothing_is_freed_under_a_reader() {
 
 #[test]
 fn a_thread_that_pins_again_has_finished_its_earlier_reads() {
-    fn read_twice(world: &World, record: &Record) {
+    fn read_twice(world: &World, record: &ThreadRecord) {
         world.read(record);
         world.read(record);
     }
@@ -160,7 +160,7 @@ fn a_thread_that_pins_again_has_finished_its_earlier_reads() {
 
 #[test]
 fn another_thread_frees_what_an_idle_one_has_retired() {
-    fn reclaim(world: &World, _: &Record) {
+    fn reclaim(world: &World, _: &ThreadRecord) {
         world.collector.reclaim();
     }
     race(Some(2), &[World::replace, reclaim, World::read]);

@@ -25,7 +25,7 @@ use ringlimit::config::{Config, ConfigError};
 use ringlimit::http::replay::{Clients, Replay};
 
 use crate::args::{Cli, Command, Output, ReplayArgs};
-use crate::printable::printable;
+use crate::printable::tell;
 use crate::progress::Progress;
 use crate::replay::Detail;
 use crate::report::{RulesSummary, Summary};
@@ -101,7 +101,10 @@ fn run_replay(args: &ReplayArgs, out: &mut impl Write) -> Result<(), Failure> {
 
 fn run_rules(args: &ReplayArgs, file: &Path, out: &mut impl Write) -> Result<(), Failure> {
     let replay = Replay::new(args.gate(), Config::read(file, &Registry::new())?)?;
-    let (progress, mut reading) = (Progress::new(), rules::Reading::new(&replay, &args.fields));
+    let (progress, mut reading) = (
+        Progress::new(),
+        rules::RulesReading::new(&replay, &args.fields),
+    );
     let sources = input::read(&args.files, &args.input, &mut reading, &progress)?;
     let outcome = rules::decide(reading, &progress);
     drop(progress);
@@ -125,10 +128,4 @@ fn run_check(path: &Path, out: &mut impl Write) -> Result<(), Failure> {
 
 fn tell_notes(sources: &[input::Source]) {
     (sources.iter().flat_map(input::Source::notes)).for_each(|note| tell("note", &note));
-}
-
-/// Messages quote files, so they are escaped here, in one place.
-fn tell(kind: &str, message: &str) {
-    // With standard error closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{kind}: {}", printable(message.as_bytes()));
 }

@@ -1,6 +1,7 @@
 //! Text from files, made safe to show.
 
 use std::fmt::Write;
+use std::io::Write as _;
 
 /// Escapes whatever a terminal would act on or hide, and bytes that are not UTF-8.
 pub fn printable(bytes: &[u8]) -> String {
@@ -48,4 +49,14 @@ pub fn grouped(count: u64) -> String {
 pub fn counted(count: u64, noun: &str) -> String {
     let ending = if count == 1 { "" } else { "s" };
     format!("{} {noun}{ending}", grouped(count))
+}
+
+/// Messages quote files, so they are escaped here, in one place.
+pub fn tell(kind: &str, message: &str) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(
+        std::io::stderr(),
+        "{kind}: {}",
+        printable(message.as_bytes())
+    );
 }

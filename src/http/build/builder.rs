@@ -8,11 +8,11 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 
-use super::closures::Closures;
-use super::error::{BuildError, header_name};
 use super::limit::Limit;
 use crate::Key;
-use crate::http::gate::{Gate, GateState, Published, Settings};
+use crate::http::closures::Closures;
+use crate::http::compile::error::{BuildError, header_name};
+use crate::http::gate::{Gate, GateState, RuleSource, Settings};
 use crate::http::request::rule_set::{Options, RuleSet};
 use crate::http::{Headers, Outcome, Refusal};
 use crate::rules::check;
@@ -28,7 +28,7 @@ pub struct GateBuilder {
     settings: Settings,
     closures: Closures,
     #[cfg(feature = "config")]
-    pub(crate) file: super::file::FileSettings,
+    pub(crate) file: crate::http::compile::file::FileSettings,
     error: Option<BuildError>,
 }
 
@@ -219,7 +219,7 @@ impl GateBuilder {
         let file = self
             .file
             .open(&rules, &options, &closures)?
-            .map(|file| Published::File(file.into()));
+            .map(|file| RuleSource::File(file.into()));
         #[cfg(not(feature = "config"))]
         let file = None;
         let published = match file {
@@ -232,7 +232,7 @@ impl GateBuilder {
                     |name| closures.keys.contains_key(name),
                     |name| closures.costs.contains_key(name),
                 )?;
-                Published::Fixed(Arc::new(RuleSet::new(rules.clone(), options)))
+                RuleSource::Fixed(Arc::new(RuleSet::new(rules.clone(), options)))
             }
         };
         rules

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::builder::GateBuilder;
-use super::file::File;
 use crate::Registry;
 use crate::backend::Backend;
 use crate::config::{Config, ConfigError};
+use crate::http::compile::file::File;
 use crate::http::gate::Gate;
-use crate::http::gate::Published;
+use crate::http::gate::RuleSource;
 
 impl GateBuilder {
     /// Takes rules from a [config file](crate::config), beside any limits given in code.
@@ -85,8 +85,8 @@ impl Gate {
 
     fn file(&self) -> Option<&File> {
         match &self.0.rules {
-            Published::File(file) => Some(file),
-            Published::Fixed(_) => None,
+            RuleSource::File(file) => Some(file),
+            RuleSource::Fixed(_) => None,
         }
     }
 }

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use super::closures::Closures;
-use super::compile::{compile, meter};
-use super::error::BuildError;
 use super::limit::Limit;
 use crate::backend::{Engine, Overrides, Prepared};
+use crate::http::closures::Closures;
+use crate::http::compile::error::BuildError;
+use crate::http::compile::{compile, meter};
 use crate::http::request::address::Addresses;
 use crate::http::request::plan::Meters;
 use crate::http::request::rule::Rule;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use http::request::Parts;
 
-use super::closures::Closures;
-use super::error::{BuildError, header_name};
 use crate::backend::Engine;
-use crate::rules::description::{Cost, Description, Grant, Line, Override, Target};
+use crate::http::closures::Closures;
+use crate::http::compile::error::{BuildError, header_name};
+use crate::rules::description::{Cost, Description, Grant, Line, Target, TargetedGrant};
 use crate::rules::key_part::KeyPart;
 use crate::rules::meters::no_limit;
 use crate::rules::routing::network::parse_exact;
@@ -395,7 +395,7 @@ impl Limit {
 
     fn with_override(self, target: Result<Target, String>, grant: Grant) -> Self {
         self.with(target, |rule, target| {
-            rule.overrides.push(Override {
+            rule.overrides.push(TargetedGrant {
                 target,
                 grant,
                 line: Line(None),

@@ -8,12 +8,12 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::outcome::Outcome;
-use super::settlement::Reserved;
 use crate::backend::{Engine, Limiter};
+use crate::http::decision::told::Told;
 use crate::http::request::key::RequestKey;
 use crate::http::request::plan::PlanLimit;
 use crate::http::request::rule::{FEW, Match};
-use crate::http::response::labels::Told;
+use crate::http::settlement::Reserved;
 use crate::limiter::charge_all;
 use crate::model::decision::PolicyInfo;
 use crate::model::key::label::Secrets;

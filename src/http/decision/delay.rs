@@ -24,7 +24,7 @@ fn has_waiter(matched: &Match<'_>) -> bool {
     queue.queues.has_waiter(|| queue.key)
 }
 
-pub(crate) struct Hold<'a> {
+pub(crate) struct Delay<'a> {
     /// The rule that keeps the request waiting longest. It waits in that one's queue, where it holds
     /// up nobody whom the other rules would let through.
     pub(crate) matched: &'a Match<'a>,
@@ -48,7 +48,7 @@ impl<'a> Attempt<'a> {
 
     /// How to delay the request. `None` if it has passed, or if a limit that refused it will have
     /// no room within that limit's delay.
-    pub(crate) fn hold(&self, slept: Duration) -> Option<Hold<'a>> {
+    pub(crate) fn hold(&self, slept: Duration) -> Option<Delay<'a>> {
         let timeout = self
             .refusals()
             .map(|decided| decided.matched.delay())
@@ -66,7 +66,7 @@ impl<'a> Attempt<'a> {
                 .or(Some((pause, decided.matched)));
         }
         let (pause, matched) = longest?;
-        (!left.is_zero() && pause <= left).then_some(Hold {
+        (!left.is_zero() && pause <= left).then_some(Delay {
             matched,
             pause,
             timeout,

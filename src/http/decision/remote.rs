@@ -10,10 +10,10 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::attempt::{Attempt, limits};
-use super::settlement::Reserved;
 use crate::backend::{EngineKind, Limiter};
 use crate::http::request::plan::PlanLimit;
 use crate::http::request::rule::{FEW, Match};
+use crate::http::settlement::Reserved;
 use crate::redis::{RedisCharge, RedisLimiter};
 use crate::{Key, KeyRef};
 

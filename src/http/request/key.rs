@@ -7,7 +7,7 @@ use http::{HeaderName, Uri};
 use percent_encoding::percent_decode;
 
 use super::head::RequestHead;
-use crate::http::build::closures::FindKey;
+use crate::http::closures::FindKey;
 use crate::model::key::owned::Repr;
 use crate::rules::key_part::KeyPart;
 use crate::rules::routing::credential::canonical;

@@ -23,7 +23,7 @@ pub(crate) const EXEMPT: &str = "exempt";
 pub(crate) const TIER_IS: &str = "tier:";
 pub(crate) const LIMITS_ARE: &str = "limits:";
 
-pub(crate) struct Plan {
+pub(crate) struct GatePlan {
     pub(crate) name: Box<str>,
     pub(crate) limits: SmallVec<[PlanLimit; 1]>,
     pub(crate) in_flight: Option<u32>,
@@ -35,7 +35,7 @@ pub(crate) struct PlanLimit {
     pub(crate) reported_as: Engine,
 }
 
-impl Plan {
+impl GatePlan {
     #[inline(always)]
     pub(crate) fn is_exemption(&self) -> bool {
         self.limits.is_empty() && self.in_flight.is_none()
@@ -53,16 +53,16 @@ impl From<Engine> for PlanLimit {
 }
 
 pub(crate) enum PlanRef<'a> {
-    OfRule(&'a Plan),
+    OfRule(&'a GatePlan),
     /// One that was made for this request, or for an operator.
-    Made(Arc<Plan>),
+    Made(Arc<GatePlan>),
 }
 
 impl Deref for PlanRef<'_> {
-    type Target = Plan;
+    type Target = GatePlan;
 
     #[inline(always)]
-    fn deref(&self) -> &Plan {
+    fn deref(&self) -> &GatePlan {
         match self {
             Self::OfRule(plan) => plan,
             Self::Made(plan) => plan,
@@ -78,7 +78,7 @@ pub(crate) struct Meters {
     pub(crate) main: Engine,
     pub(crate) overrides: Overrides,
     /// The plan for each text of limits that an operator has set, if the rule still has such windows.
-    pub(crate) made: Map<Arc<str>, Option<Arc<Plan>>>,
+    pub(crate) made: Map<Arc<str>, Option<Arc<GatePlan>>>,
 }
 
 impl Meters {
@@ -98,7 +98,7 @@ impl Meters {
         name: &str,
         policies: &[Policy],
         in_flight: Option<u32>,
-    ) -> Result<Plan, String> {
+    ) -> Result<GatePlan, String> {
         let limit = |(policy, namesake): (&Policy, Option<usize>)| {
             let meter = self
                 .all
@@ -124,7 +124,7 @@ impl Meters {
             .iter()
             .zip(namesakes(&rule.base.policies, policies))
             .map(limit);
-        Ok(Plan {
+        Ok(GatePlan {
             name: name.into(),
             limits: limits.collect::<Result<_, String>>()?,
             in_flight: in_flight.or(rule.base.in_flight),
@@ -162,7 +162,11 @@ impl Meters {
     }
 
     /// The plan of an operator's limits. One whose window a reload has dropped is left out.
-    pub(crate) fn plan_of_limits(&self, rule: &Description, text: &Arc<str>) -> Option<Arc<Plan>> {
+    pub(crate) fn plan_of_limits(
+        &self,
+        rule: &Description,
+        text: &Arc<str>,
+    ) -> Option<Arc<GatePlan>> {
         self.made.get(text).unwrap_or_else(|| {
             let limits = text
                 .strip_prefix(LIMITS_ARE)

@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 use super::address::Addresses;
 use super::head::RequestHead;
 use super::key::{Fault, KeySource, RequestKey};
-use super::plan::{DEFAULT, EXEMPT, Meters, Plan, PlanRef, TIER_IS};
+use super::plan::{DEFAULT, EXEMPT, GatePlan, Meters, PlanRef, TIER_IS};
 use crate::backend::Engine;
-use crate::http::build::closures::{ChooseLimiters, ChooseTier, FindCost};
-use crate::http::decision::settlement::Settlement;
+use crate::http::closures::{ChooseLimiters, ChooseTier, FindCost};
+use crate::http::settlement::Settlement;
 use crate::rules::description::Description;
 use crate::rules::routing::ip::Ip;
 use crate::rules::routing::prefixes::Networks;
@@ -32,7 +32,7 @@ pub(crate) struct Rule {
     pub(crate) key: KeySource,
     pub(crate) cost: u32,
     pub(crate) find_cost: Option<FindCost>,
-    pub(crate) plans: Vec<Plan>,
+    pub(crate) plans: Vec<GatePlan>,
     /// The name of each tier, in order, with the place of its plan.
     pub(crate) tiers: Vec<(String, usize)>,
     pub(crate) tier_header: Option<KeySource>,
@@ -152,7 +152,7 @@ impl Rule {
         {
             let limits = SmallVec::from_iter(choose(parts).into_iter().map(Into::into));
             let in_flight = plan.in_flight.filter(|_| !limits.is_empty());
-            plan = PlanRef::Made(Arc::new(Plan {
+            plan = PlanRef::Made(Arc::new(GatePlan {
                 name: DEFAULT.into(),
                 limits,
                 in_flight,

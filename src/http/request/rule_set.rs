@@ -9,7 +9,7 @@ use super::address::Addresses;
 use super::head::RequestHead;
 use super::key::{Fault, RequestKey};
 use super::method::{announced_method, has_overriding_method, has_own_method};
-use super::plan::{Plan, PlanLimit, PlanRef};
+use super::plan::{GatePlan, PlanLimit, PlanRef};
 use super::rule::{Match, Matches, Rule};
 use crate::Key;
 use crate::backend::{Overrides, Prepared};
@@ -187,7 +187,7 @@ fn as_preflight(mut real: Match<'_>) -> Option<Match<'_>> {
                 reported_as,
             })
         };
-        real.plan = PlanRef::Made(Arc::new(Plan {
+        real.plan = PlanRef::Made(Arc::new(GatePlan {
             name: real.plan.name.clone(),
             limits: real.plan.limits.iter().filter_map(as_overridden).collect(),
             in_flight: None,

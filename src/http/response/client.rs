@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 
 use http::Extensions;
 
-use super::labels::Told;
 use super::quota::Quota;
 use crate::Decision;
 use crate::http::decision::attempt::{HeldPermit, LimitDecision};
-use crate::http::decision::settlement::Unsettled;
+use crate::http::decision::told::Told;
+use crate::http::settlement::Unsettled;
 use crate::rules::routing::ip::Ip;
 
 /// What a gate knows about a request. It is in the request's extensions, for the gate's own

@@ -7,12 +7,12 @@ use std::time::Duration;
 use http::HeaderMap;
 use http::response::Parts;
 
-use super::labels::Told;
 use super::quota_headers::{QuotaHeaders, ResponseHeaders};
 use crate::Decision;
 use crate::http::Headers;
 use crate::http::decision::attempt::{HeldPermit, LimitDecision};
-use crate::http::decision::settlement::Unsettled;
+use crate::http::decision::told::Told;
+use crate::http::settlement::Unsettled;
 
 /// What an admitted request holds until its response has ended: the quota headers to send, the
 /// charges to settle, and its permits, which are freed when this is dropped.
@@ -21,10 +21,10 @@ use crate::http::decision::settlement::Unsettled;
 #[derive(Default)]
 pub struct Quota {
     quota_headers: Option<QuotaHeaders>,
-    held: Option<Box<Held>>,
+    held: Option<Box<Kept>>,
 }
 
-struct Held {
+struct Kept {
     /// A handler may share them, to keep them past the response.
     permits: Option<Arc<[HeldPermit]>>,
     unsettled: Option<Arc<Unsettled>>,
@@ -80,7 +80,7 @@ impl Quota {
     /// Settles the charges that depend on the response's head, and has the headers show that. True if
     /// the quota must be kept until the body ends.
     pub(crate) fn settle(&mut self, response: &Parts) -> bool {
-        let Some(Held {
+        let Some(Kept {
             permits,
             unsettled,
             told,
@@ -121,7 +121,7 @@ impl Quota {
             id: decided.id(),
             decision: decided.decision,
         };
-        self.held = Some(Box::new(Held {
+        self.held = Some(Box::new(Kept {
             permits: (!permits.is_empty()).then(|| permits.into()),
             told: decisions
                 .iter()

@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::labels::{Labels, Told};
+use super::labels::Labels;
 use super::text::{Pieces, join, whole_seconds};
 use crate::http::Headers;
+use crate::http::decision::told::Told;
 
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const STATE: HeaderName = HeaderName::from_static("ratelimit");

@@ -10,12 +10,13 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
-use super::labels::{Labels, Told};
+use super::labels::Labels;
 use super::quota::Quota;
 use super::quota_headers::ResponseHeaders;
 use super::text::{Pieces, join, whole_seconds};
 use crate::Denial;
 use crate::http::decision::attempt::LimitDecision;
+use crate::http::decision::told::Told;
 use crate::http::request::address::NO_PEER;
 use crate::http::request::head::RequestHead;
 use crate::http::request::key::Fault;

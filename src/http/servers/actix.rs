@@ -191,7 +191,7 @@ fn respond<B: MessageBody + 'static>(
     response.map_body(|_, body| match body.size() {
         size if must_watch && !size.is_eof() => {
             let sent = 0;
-            EitherBody::right(BoxBody::new(GuardedBody {
+            EitherBody::right(BoxBody::new(GuardedChunks {
                 body,
                 size,
                 sent,
@@ -218,7 +218,7 @@ impl ResponseHeaders for header::HeaderMap {
 
 pin_project! {
     /// Holds a request's permits until it ends, or is dropped because the client has left.
-    struct GuardedBody<B> {
+    struct GuardedChunks<B> {
         #[pin]
         body: B,
         size: BodySize,
@@ -227,7 +227,7 @@ pin_project! {
     }
 }
 
-impl<B: MessageBody> MessageBody for GuardedBody<B> {
+impl<B: MessageBody> MessageBody for GuardedChunks<B> {
     type Error = B::Error;
 
     fn size(&self) -> BodySize {

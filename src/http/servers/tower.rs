@@ -83,11 +83,11 @@ where
             self.gate.decide(&mut request, peer, &mut quota)
         };
         let state = match step {
-            Admission::Pass => State::Admitted {
+            Admission::Pass => Stage::Admitted {
                 response: self.inner.call(request),
                 quota,
             },
-            Admission::Refuse(reply) => State::Refused { reply },
+            Admission::Refuse(reply) => Stage::Refused { reply },
             Admission::Wait(address) => {
                 // The instance that was polled ready may hold a slot of the inner service. Dropping it
                 // frees that for others, and the request gets a slot once it has passed.
@@ -97,7 +97,7 @@ where
                 let decided = Box::pin(async move {
                     (gate.decide_later(&mut head, address).await).map(|quota| (head, quota))
                 });
-                State::Waiting { decided, held }
+                Stage::Waiting { decided, held }
             }
         };
         GateFuture { state }
@@ -151,7 +151,7 @@ fn peer(extensions: &Extensions) -> Option<Ip> {
 type PendingDecision = Pin<Box<dyn Future<Output = Result<(Parts, Quota), Box<Reply>>> + Send>>;
 
 /// The service and the body of a request that waits, and its head and quota once it has passed.
-type Held<S, In> = (S, In, Option<(Parts, Quota)>);
+type Parked<S, In> = (S, In, Option<(Parts, Quota)>);
 
 pin_project! {
     /// The response of a [`GateService`]. Nothing is boxed unless the request has to wait.
@@ -160,23 +160,23 @@ pin_project! {
         S: Service<Request<In>>,
     {
         #[pin]
-        state: State<S, In>,
+        state: Stage<S, In>,
     }
 }
 
 pin_project! {
     #[project = StateProjection]
-    enum State<S, In>
+    enum Stage<S, In>
     where
         S: Service<Request<In>>,
     {
         Admitted { #[pin] response: S::Future, quota: Quota },
         Refused { reply: Box<Reply> },
-        Waiting { decided: PendingDecision, held: Option<Box<Held<S, In>>> },
+        Waiting { decided: PendingDecision, held: Option<Box<Parked<S, In>>> },
     }
 }
 
-impl<S: Service<Request<In>>, In> State<S, In> {
+impl<S: Service<Request<In>>, In> Stage<S, In> {
     /// Moves on from `Waiting` once the request is refused, or has passed and the service is ready.
     #[inline(never)]
     fn poll_decision(
@@ -235,7 +235,7 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
-        if let State::Waiting { .. } = &*state {
+        if let Stage::Waiting { .. } = &*state {
             ready!(state.as_mut().poll_decision(context))?;
         }
         match state.project() {

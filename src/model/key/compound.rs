@@ -4,28 +4,26 @@
 //! and that gives its kind and length, so equal bytes mean equal parts, even with zeros after them.
 //! They are stored in Redis and in snapshots, so they must not change.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use sha2::{Digest, Sha256, Sha512_256};
 use smallvec::SmallVec;
 
-use super::owned::{OwnedKey, Repr};
 use super::{Key, KeyRef};
 
-const IPV4: u8 = 1;
-const IPV6: u8 = 2;
+pub(super) const IPV4: u8 = 1;
+pub(super) const IPV6: u8 = 2;
 /// Around a tuple within a tuple.
-const OPEN: u8 = 3;
+pub(super) const OPEN: u8 = 3;
 const CLOSE: u8 = 4;
-const DIGEST: u8 = 5;
+pub(super) const DIGEST: u8 = 5;
 /// Followed by a length in 8 bytes.
-const LONG_TEXT: u8 = 6;
+pub(super) const LONG_TEXT: u8 = 6;
 /// Each of these is added to a length. A negative number has its bits flipped.
-const NATURAL: u8 = 0x20;
-const NEGATIVE: u8 = 0x40;
-const TEXT: u8 = 0x80;
+pub(super) const NATURAL: u8 = 0x20;
+pub(super) const NEGATIVE: u8 = 0x40;
+pub(super) const TEXT: u8 = 0x80;
 
 pub(crate) type Bytes = SmallVec<[u8; 128]>;
 
@@ -133,12 +131,6 @@ pub struct Compound<'a>(pub(crate) &'a dyn Parts);
 impl UnwindSafe for Compound<'_> {}
 impl RefUnwindSafe for Compound<'_> {}
 
-impl fmt::Debug for Compound<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", OwnedKey::new(KeyRef::Compound(*self)))
-    }
-}
-
 macro_rules! tuples {
     ($(($($part:ident $index:tt),+))*) => {$(
         impl<$($part: Key + Sync),+> Parts for ($($part,)+) {
@@ -200,33 +192,4 @@ pub(crate) fn write_part(part: KeyRef<'_>, sink: &mut impl Sink) {
     };
     let len = (u128::BITS - number.leading_zeros()).div_ceil(8) as u8;
     put(sink, tag + len, &number.to_le_bytes()[..len.into()]);
-}
-
-/// The tuple that `bytes` start with.
-pub(crate) fn read_tuple(bytes: &mut &[u8]) -> OwnedKey {
-    OwnedKey(Repr::Tuple(
-        std::iter::from_fn(|| read_part(bytes)).collect(),
-    ))
-}
-
-pub(crate) fn read_part(bytes: &mut &[u8]) -> Option<OwnedKey> {
-    let tag = *bytes.split_off_first()?;
-    let mut number = |len: u8| {
-        let digits = bytes.split_off(..len.into())?.iter().rev();
-        Some(digits.fold(0, |number, &digit| number << 8 | u128::from(digit)))
-    };
-    Some(OwnedKey(match tag {
-        IPV4 => Repr::Ip((number(4)? as u32).to_le_bytes().into()),
-        IPV6 => Repr::Ip(number(16)?.to_le_bytes().into()),
-        OPEN => return Some(read_tuple(bytes)),
-        DIGEST => Repr::Digest(number(16)?),
-        LONG_TEXT => {
-            let len = number(8)? as usize;
-            Repr::Bytes(bytes.split_off(..len)?.into())
-        }
-        TEXT.. => Repr::Bytes(bytes.split_off(..(tag - TEXT).into())?.into()),
-        NEGATIVE.. => Repr::Negative(!number(tag - NEGATIVE)? as i128),
-        NATURAL.. => Repr::Natural(number(tag - NATURAL)?),
-        _ => return None,
-    }))
 }

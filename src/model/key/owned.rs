@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use super::super::error::Error;
-use super::compound::{Bytes, Compound, Parts, read_tuple, write_part};
+use super::compound::{Bytes, Compound, Parts, write_part};
+use super::compound::{DIGEST, IPV4, IPV6, LONG_TEXT, NATURAL, NEGATIVE, OPEN, TEXT};
 use super::{Key, KeyRef};
 
 /// How deep text may nest tuples.
@@ -184,4 +185,39 @@ fn parse(rest: &mut &str, depth: usize) -> Result<OwnedKey, &'static str> {
             .ok_or("h: must be followed by 32 hex digits"),
         _ => Err("its kind is missing: start it with s: (string), n: (integer) or a: (address)"),
     }
+}
+
+impl fmt::Debug for Compound<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", OwnedKey::new(KeyRef::Compound(*self)))
+    }
+}
+
+/// The tuple that `bytes` start with.
+pub(crate) fn read_tuple(bytes: &mut &[u8]) -> OwnedKey {
+    OwnedKey(Repr::Tuple(
+        std::iter::from_fn(|| read_part(bytes)).collect(),
+    ))
+}
+
+pub(crate) fn read_part(bytes: &mut &[u8]) -> Option<OwnedKey> {
+    let tag = *bytes.split_off_first()?;
+    let mut number = |len: u8| {
+        let digits = bytes.split_off(..len.into())?.iter().rev();
+        Some(digits.fold(0, |number, &digit| number << 8 | u128::from(digit)))
+    };
+    Some(OwnedKey(match tag {
+        IPV4 => Repr::Ip((number(4)? as u32).to_le_bytes().into()),
+        IPV6 => Repr::Ip(number(16)?.to_le_bytes().into()),
+        OPEN => return Some(read_tuple(bytes)),
+        DIGEST => Repr::Digest(number(16)?),
+        LONG_TEXT => {
+            let len = number(8)? as usize;
+            Repr::Bytes(bytes.split_off(..len)?.into())
+        }
+        TEXT.. => Repr::Bytes(bytes.split_off(..(tag - TEXT).into())?.into()),
+        NEGATIVE.. => Repr::Negative(!number(tag - NEGATIVE)? as i128),
+        NATURAL.. => Repr::Natural(number(tag - NATURAL)?),
+        _ => return None,
+    }))
 }

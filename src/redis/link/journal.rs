@@ -31,7 +31,7 @@ const HEADER_BYTES: usize = 16;
 const RECORD_BYTES: usize = 18;
 
 /// Whether something was written, the journal's header, and the records that the client lacks.
-type Reply = (bool, Vec<u8>, Vec<u8>);
+type JournalReply = (bool, Vec<u8>, Vec<u8>);
 
 pub(in crate::redis) struct Journal {
     key: Vec<u8>,
@@ -57,7 +57,7 @@ struct Read {
 enum Write {
     Whole(Vec<u8>),
     /// With how many bytes of other records may have come first.
-    Record(Vec<u8>, usize),
+    Append(Vec<u8>, usize),
 }
 
 impl Journal {
@@ -102,7 +102,7 @@ impl Journal {
         command.arg(&read.header);
         match write(&read) {
             Some(Write::Whole(journal)) => _ = command.arg(journal),
-            Some(Write::Record(record, unread)) => {
+            Some(Write::Append(record, unread)) => {
                 _ = command
                     .arg(&record)
                     .arg(crc32fast::hash(&record))
@@ -124,7 +124,7 @@ impl Journal {
     }
 
     /// Brings the copy up to a reply. False if that has to be asked for again.
-    fn take_in(&self, known: &[u8], (_, header, records): Reply) -> bool {
+    fn take_in(&self, known: &[u8], (_, header, records): JournalReply) -> bool {
         let mut read = self.read();
         if read.header != known {
             // The reply to another question has come in between.
@@ -202,14 +202,14 @@ impl Link {
                 (!is_full && !is_written).then(|| {
                     match read.header.is_empty() || (is_mostly_stale && attempt == 0) {
                         true => journal.rewritten(change),
-                        false => Write::Record(
+                        false => Write::Append(
                             change,
                             MAX_OVERRIDES.saturating_sub(count + 1) * RECORD_BYTES,
                         ),
                     }
                 })
             });
-            let reply: Reply =
+            let reply: JournalReply =
                 (self.command(SHARD, command).await).map_err(|_| Error::Unavailable)?;
             is_written |= reply.0;
             if is_full && !is_written && reply.1 == known {
@@ -235,13 +235,13 @@ fn record(id: u128, text: Option<&str>) -> Vec<u8> {
     .concat()
 }
 
-struct Record<'a> {
+struct JournalRecord<'a> {
     id: u128,
     text: &'a str,
     bytes: &'a [u8],
 }
 
-fn parse(mut rest: &[u8]) -> Option<Vec<Record<'_>>> {
+fn parse(mut rest: &[u8]) -> Option<Vec<JournalRecord<'_>>> {
     let mut records = Vec::new();
     while !rest.is_empty() {
         let [id @ .., low, high] = *rest.first_chunk::<RECORD_BYTES>()?;
@@ -251,7 +251,7 @@ fn parse(mut rest: &[u8]) -> Option<Vec<Record<'_>>> {
             u128::from_le_bytes(id),
             str::from_utf8(&bytes[RECORD_BYTES..]).ok()?,
         );
-        records.push(Record { id, text, bytes });
+        records.push(JournalRecord { id, text, bytes });
     }
     Some(records)
 }

@@ -36,7 +36,7 @@ pub(super) use self::dialer::{Dialer, Settings};
 use self::fleet::Fleet;
 pub use self::health::Cause;
 pub(super) use self::health::Health;
-use self::router::{Router, Shards};
+use self::router::{Router, ShardStatus};
 pub(super) use self::tls::Certificates;
 use super::error::Error;
 use super::script::Items;
@@ -54,7 +54,7 @@ pub(super) struct Link {
 /// A handle to one router task.
 struct Inbox {
     calls: mpsc::Sender<Call>,
-    shards: Arc<Shards>,
+    shards: Arc<ShardStatus>,
     runtime: Option<Handle>,
     /// See [`fork::count`].
     forks: u64,

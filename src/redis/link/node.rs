@@ -49,7 +49,7 @@ const MAX_LINGER: Duration = Duration::from_secs(600);
 
 type Timer = Option<Pin<Box<Sleep>>>;
 
-enum State {
+enum NodeState {
     Dialing(BoxFuture<'static, Result<Dialed, String>>),
     Up(Box<BatchConnection>),
 }
@@ -60,12 +60,12 @@ pub(super) enum Event {
     Failed,
 }
 
-pub(super) struct Node {
+pub(super) struct ServerNode {
     pub(super) address: Address,
     /// A shard that this server probably holds, on which a new connection tries a write.
     shard: usize,
     dialer: Arc<Dialer>,
-    state: State,
+    state: NodeState,
     /// The previous connection, whose calls have timed out, and the timer that ends the wait for
     /// their late replies.
     lingering: Option<(Box<BatchConnection>, Pin<Box<Sleep>>)>,
@@ -86,7 +86,7 @@ pub(super) struct Node {
     was_used: bool,
 }
 
-impl Node {
+impl ServerNode {
     pub(super) fn new(
         dialer: &Arc<Dialer>,
         address: Address,
@@ -101,7 +101,7 @@ impl Node {
             address,
             shard,
             dialer: Arc::clone(dialer),
-            state: State::Dialing(dial),
+            state: NodeState::Dialing(dial),
             lingering: None,
             waiting: VecDeque::new(),
             gathering: None,
@@ -119,7 +119,7 @@ impl Node {
     }
 
     pub(super) fn is_up(&self) -> bool {
-        matches!(self.state, State::Up(_))
+        matches!(self.state, NodeState::Up(_))
     }
 
     pub(super) fn enqueue(&mut self, call: Call) {
@@ -147,8 +147,8 @@ impl Node {
     pub(super) fn tick(&mut self) -> bool {
         let is_idle = !mem::take(&mut self.was_used);
         match &mut self.state {
-            State::Up(connection) if !connection.is_empty() => return false,
-            State::Up(connection) if is_idle && !connection.was_closed_while_idle() => {
+            NodeState::Up(connection) if !connection.is_empty() => return false,
+            NodeState::Up(connection) if is_idle && !connection.was_closed_while_idle() => {
                 connection.send(&mut VecDeque::new(), CommandOptions::default());
             }
             _ => {}
@@ -165,8 +165,8 @@ impl Node {
         // Read replies before checking deadlines, so that a reply which has already arrived never
         // counts as late.
         let event = match self.state {
-            State::Dialing(_) => self.poll_dial(cx),
-            State::Up(_) => self.poll_connection(cx, command_options),
+            NodeState::Dialing(_) => self.poll_dial(cx),
+            NodeState::Up(_) => self.poll_connection(cx, command_options),
         };
         if event.is_ready() {
             return event;
@@ -181,7 +181,7 @@ impl Node {
     /// Opens the breaker. Every call here fails at once, and none is sent again.
     pub(super) fn fail(&mut self, cause: impl Display) -> Event {
         self.warn(Cause::Down, cause);
-        if matches!(&self.state, State::Up(connection) if connection.opened_at.elapsed() > MAX_PAUSE)
+        if matches!(&self.state, NodeState::Up(connection) if connection.opened_at.elapsed() > MAX_PAUSE)
         {
             self.failures = 0;
         }
@@ -197,7 +197,8 @@ impl Node {
     /// Stops using the present connection, if there is one, and dials again after `pause`.
     pub(super) fn redial(&mut self, pause: Duration) {
         let dial = dial_after(pause, &self.dialer, &self.address, self.shard);
-        if let State::Up(mut connection) = mem::replace(&mut self.state, State::Dialing(dial))
+        if let NodeState::Up(mut connection) =
+            mem::replace(&mut self.state, NodeState::Dialing(dial))
             && !connection.is_empty()
         {
             connection.give_up(Cause::Down, |_| true);
@@ -207,7 +208,7 @@ impl Node {
     }
 
     fn poll_dial(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
-        let State::Dialing(dial) = &mut self.state else {
+        let NodeState::Dialing(dial) = &mut self.state else {
             return Poll::Pending;
         };
         let timeout = self.dialer.timeout;
@@ -228,7 +229,7 @@ impl Node {
         if let Some((_, until)) = &mut self.lingering {
             until.as_mut().reset(Instant::now() + timeout);
         }
-        self.state = State::Up(BatchConnection::new(dialed.connection).into());
+        self.state = NodeState::Up(BatchConnection::new(dialed.connection).into());
         Poll::Ready(Event::Connected(dialed.topology))
     }
 
@@ -237,7 +238,7 @@ impl Node {
         cx: &mut Context<'_>,
         command_options: CommandOptions,
     ) -> Poll<Event> {
-        let State::Up(connection) = &mut self.state else {
+        let NodeState::Up(connection) = &mut self.state else {
             return Poll::Pending;
         };
         let mut answered = Vec::new();
@@ -317,7 +318,7 @@ impl Node {
             }
 
             let mut cause = (Cause::Down, "it has not accepted a connection in time");
-            if let State::Up(connection) = &mut self.state {
+            if let NodeState::Up(connection) = &mut self.state {
                 // A little under the timeout, as a call's time starts before it is sent.
                 if connection
                     .silent_since()
@@ -339,8 +340,8 @@ impl Node {
 
     fn next_deadline(&self) -> Option<Instant> {
         let (sent, silence) = match &self.state {
-            State::Up(connection) => (connection.next_deadline(), connection.silent_since()),
-            State::Dialing(_) => (None, None),
+            NodeState::Up(connection) => (connection.next_deadline(), connection.silent_since()),
+            NodeState::Dialing(_) => (None, None),
         };
         let waiting = self.waiting.front().and_then(|call| call.deadline);
         let deadlines = [

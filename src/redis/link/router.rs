@@ -17,10 +17,11 @@ use tokio::time::{Instant, sleep};
 
 use super::batch::{CommandOptions, Rejected};
 use super::call::Call;
+use super::dialer::Watch;
 use super::dialer::{Dialer, Primary, is_not_primary};
 use super::health::Cause;
-use super::node::{Event, Node};
-use super::sentinel::{Primaries, Watch};
+use super::node::{Event, ServerNode};
+use super::sentinel::Primaries;
 use super::topology::Topology;
 use super::url::{Address, redirect_target};
 use crate::redis::keys::SHARDS;
@@ -52,7 +53,7 @@ enum Job {
 
 /// What callers know of the servers, with a bit for each shard.
 #[derive(Default)]
-pub(super) struct Shards {
+pub(super) struct ShardStatus {
     /// The breaker: those whose server is down.
     pub(super) down: AtomicU64,
     /// The first of each server.
@@ -63,10 +64,10 @@ pub(super) struct Router {
     dialer: Arc<Dialer>,
     calls: mpsc::Receiver<Call>,
     received: Vec<Call>,
-    nodes: Vec<Node>,
+    nodes: Vec<ServerNode>,
     /// For each shard, its place in `nodes`.
     owners: [usize; SHARDS],
-    shards: Arc<Shards>,
+    shards: Arc<ShardStatus>,
     command_options: CommandOptions,
     singly_until: Instant,
     /// The nodes to ask for the topology, in turn.
@@ -80,21 +81,21 @@ impl Router {
     pub(super) fn new(
         dialer: Arc<Dialer>,
         calls: mpsc::Receiver<Call>,
-        shards: Arc<Shards>,
+        shards: Arc<ShardStatus>,
         primaries: Vec<Primary>,
     ) -> Self {
         let (mut nodes, mut owners) = (Vec::new(), [0; SHARDS]);
         for Primary { dialed, shards } in primaries {
             shards.iter().for_each(|&shard| owners[shard] = nodes.len());
             let (address, shard) = (dialed.address.clone(), shards.first().map_or(0, |&s| s));
-            nodes.push(Node::new(&dialer, address, shard, Some(dialed)));
+            nodes.push(ServerNode::new(&dialer, address, shard, Some(dialed)));
         }
         let command_options = CommandOptions {
             by_shard: nodes.len() > 1,
             ..CommandOptions::default()
         };
         if nodes.is_empty() {
-            nodes.push(Node::new(&dialer, dialer.seeds[0].clone(), 0, None));
+            nodes.push(ServerNode::new(&dialer, dialer.seeds[0].clone(), 0, None));
         }
         Self {
             nodes,
@@ -218,7 +219,7 @@ impl Router {
         }
         let (calls, error) = (still_wanted, || format!("{code} {details}"));
         let shard = calls.first().map(|call| call.shard);
-        let send_to = |node: &mut Node, calls: Vec<Call>| {
+        let send_to = |node: &mut ServerNode, calls: Vec<Call>| {
             calls.into_iter().for_each(|call| node.enqueue(call));
         };
         match (
@@ -336,7 +337,7 @@ impl Router {
         let known = self.nodes.iter().position(|node| node.address == address);
         known.unwrap_or_else(|| {
             self.nodes
-                .push(Node::new(&self.dialer, address, shard, None));
+                .push(ServerNode::new(&self.dialer, address, shard, None));
             self.nodes.len() - 1
         })
     }

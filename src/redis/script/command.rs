@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use redis::Cmd;
 use smallvec::SmallVec;
 
-use super::{Action, Introduction, Item, Part, SOURCE};
+use super::{Introduction, Item, Operation, Part, SOURCE};
 use crate::redis::keys::label_of;
 use crate::redis::rules::Layout;
 use crate::redis::terms::{Terms, local_millis};
@@ -14,7 +14,7 @@ use crate::redis::terms::{Terms, local_millis};
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());
 
 /// A call, and how many like it follow one another.
-type Step<'a> = (&'a [Item], usize);
+type Repeated<'a> = (&'a [Item], usize);
 
 /// Whether two calls charge one unit to the same meter in the same way. The script then decides
 /// them in one step, so a busy key costs the server no more than any other.
@@ -28,7 +28,7 @@ pub(in crate::redis) fn is_repeat<C: AsRef<[Item]>>(first: &C, second: &C) -> bo
             && part.rules.policy.lockout().is_none()
     };
     a.user == b.user
-        && a.action == Action::Charge
+        && a.action == Operation::Charge
         && matches!(&*a.parts, [part] if is_one_unit(part))
         && a.introduction == b.introduction
         && are_alike(a, b)
@@ -48,7 +48,7 @@ pub(in crate::redis) fn command<C: AsRef<[Item]>>(
     with_source: bool,
     may_prefetch: bool,
 ) -> Cmd {
-    let steps: SmallVec<[Step<'_>; 4]> = (calls.chunk_by(is_repeat))
+    let steps: SmallVec<[Repeated<'_>; 4]> = (calls.chunk_by(is_repeat))
         .map(|repeats| (repeats[0].as_ref(), repeats.len()))
         .collect();
     let items: SmallVec<[&Item; 4]> = steps.iter().flat_map(|&(items, _)| items).collect();
@@ -104,7 +104,7 @@ pub(in crate::redis) fn command<C: AsRef<[Item]>>(
     introductions.extend((items.len() as u16 + 1).to_le_bytes());
 
     // Steps that differ only in their keys share a run, which the script then reads once.
-    let share_a_run = |a: &Step<'_>, b: &Step<'_>| {
+    let share_a_run = |a: &Repeated<'_>, b: &Repeated<'_>| {
         a.1 == b.1 && a.0.len() == b.0.len() && a.0.iter().zip(b.0).all(|(a, b)| are_alike(a, b))
     };
     let (mut packed, mut arguments) = (Vec::with_capacity(64), Arguments::default());
@@ -127,7 +127,7 @@ pub(in crate::redis) fn command<C: AsRef<[Item]>>(
 
 /// Whether one `MGET` can read all the keys of a run first. Their values must be short, and no key
 /// may come twice.
-fn is_worth_prefetching(run: &[Step<'_>]) -> bool {
+fn is_worth_prefetching(run: &[Repeated<'_>]) -> bool {
     if run.len() == 1 || !run[0].0.iter().all(|item| item.layout().is_short) {
         return false;
     }

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 pub(super) use self::command::{command, is_repeat};
 pub(super) use self::reply::{BatchReply, Lack, Reply, StepResult};
 use super::keys::{UserBytes, UserKey};
-use super::rules::{Layout, Rules};
+use super::rules::{Layout, RedisRules};
 
 const SOURCE: &str = concat!(
     include_str!("common.lua"),
@@ -35,7 +35,7 @@ pub(super) const MAX_JOINED: usize = 64;
 
 /// What to do with a key. The numbers are those of common.lua.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum Operation {
     Peek = 0,
     /// A peek that also converts the stored state to the present policy.
     Convert = 1,
@@ -65,7 +65,7 @@ pub(super) struct Instruction {
 }
 
 pub(super) struct Part {
-    pub(super) rules: Arc<Rules>,
+    pub(super) rules: Arc<RedisRules>,
     pub(super) instruction: Instruction,
 }
 
@@ -84,7 +84,7 @@ pub(super) enum Introduction {
 pub(super) struct Item {
     pub(super) shard: usize,
     pub(super) user: UserBytes,
-    pub(super) action: Action,
+    pub(super) action: Operation,
     /// The caller's time, if the server's is not to be used.
     pub(super) at: Option<u64>,
     /// At least one. They have one layout, and are in the order of their slots.
@@ -98,9 +98,9 @@ pub(super) type Items = SmallVec<[Item; 1]>;
 impl Item {
     pub(super) fn new(
         key: &UserKey,
-        action: Action,
+        action: Operation,
         at: Option<u64>,
-        rules: Arc<Rules>,
+        rules: Arc<RedisRules>,
         instruction: Instruction,
     ) -> Self {
         Self {

@@ -5,11 +5,11 @@ use percent_encoding::percent_decode;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Pattern {
     pub(super) text: String,
-    pub(super) segments: Vec<Segment>,
+    pub(super) segments: Vec<PathSegment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Segment {
+pub(super) enum PathSegment {
     Literal(Vec<u8>),
     /// `prefix{name}suffix`: at least one byte between the two, within one segment.
     Parameter {
@@ -29,13 +29,13 @@ impl Pattern {
         if path.contains(['?', '#']) {
             return Err(fault("a path has no query or fragment"));
         }
-        let segments: Vec<_> = (path.split('/').map(Segment::parse))
+        let segments: Vec<_> = (path.split('/').map(PathSegment::parse))
             .collect::<Result<_, _>>()
             .map_err(fault)?;
         for segment in &segments[..segments.len() - 1] {
             match segment {
-                Segment::Rest { .. } => return Err(fault("{*name} must come last")),
-                Segment::Literal(name) if name.is_empty() => {
+                PathSegment::Rest { .. } => return Err(fault("{*name} must come last")),
+                PathSegment::Literal(name) if name.is_empty() => {
                     return Err(fault("it has a doubled slash"));
                 }
                 _ => {}
@@ -49,12 +49,14 @@ impl Pattern {
     pub(super) fn normalized(&self) -> Self {
         let plain = |text: &Vec<u8>| lower_case(&Vec::from_iter(percent_decode(text)));
         let segments = self.segments.iter().filter_map(|segment| match segment {
-            Segment::Literal(name) => (!name.is_empty()).then(|| Segment::Literal(plain(name))),
-            Segment::Parameter { prefix, suffix } => Some(Segment::Parameter {
+            PathSegment::Literal(name) => {
+                (!name.is_empty()).then(|| PathSegment::Literal(plain(name)))
+            }
+            PathSegment::Parameter { prefix, suffix } => Some(PathSegment::Parameter {
                 prefix: plain(prefix),
                 suffix: plain(suffix),
             }),
-            Segment::Rest { prefix } => Some(Segment::Rest {
+            PathSegment::Rest { prefix } => Some(PathSegment::Rest {
                 prefix: plain(prefix),
             }),
         });
@@ -85,11 +87,11 @@ impl Pattern {
             let text;
             (text, path) = rest.split_at(
                 slash
-                    .filter(|_| !matches!(segment, Segment::Rest { .. }))
+                    .filter(|_| !matches!(segment, PathSegment::Rest { .. }))
                     .unwrap_or(rest.len()),
             );
             match (segment, segment.ends()) {
-                (Segment::Literal(name), _) => (name == text).then_some(())?,
+                (PathSegment::Literal(name), _) => (name == text).then_some(())?,
                 (_, (prefix, suffix)) => {
                     let value = text
                         .strip_prefix(prefix)?
@@ -110,9 +112,9 @@ impl Pattern {
     pub(super) fn covers(&self, other: &Self) -> bool {
         for (own, theirs) in self.segments.iter().zip(&other.segments) {
             match (own, theirs) {
-                (Segment::Rest { prefix }, _) => return theirs.ends().0.starts_with(prefix),
-                (_, Segment::Rest { .. }) => return false,
-                (Segment::Literal(_), _) if own != theirs => return false,
+                (PathSegment::Rest { prefix }, _) => return theirs.ends().0.starts_with(prefix),
+                (_, PathSegment::Rest { .. }) => return false,
+                (PathSegment::Literal(_), _) if own != theirs => return false,
                 _ => {}
             }
             let ((prefix, suffix), (start, end)) = (own.ends(), theirs.ends());
@@ -130,8 +132,12 @@ impl Pattern {
             let starts_agree = start.starts_with(prefix) || prefix.starts_with(start);
             let ends_agree = end.ends_with(suffix) || suffix.ends_with(end);
             match pair {
-                (Segment::Rest { .. }, _) | (_, Segment::Rest { .. }) => return starts_agree,
-                (Segment::Literal(_), Segment::Literal(_)) if own != theirs => return false,
+                (PathSegment::Rest { .. }, _) | (_, PathSegment::Rest { .. }) => {
+                    return starts_agree;
+                }
+                (PathSegment::Literal(_), PathSegment::Literal(_)) if own != theirs => {
+                    return false;
+                }
                 _ if !(starts_agree && ends_agree) => return false,
                 _ => {}
             }
@@ -140,7 +146,7 @@ impl Pattern {
     }
 }
 
-impl Segment {
+impl PathSegment {
     fn parse(text: &str) -> Result<Self, &'static str> {
         if text.starts_with([':', '*']) || (text.ends_with('*') && !text.contains('{')) {
             return Err("write {name} for one segment, or {*name} for the rest of the path");

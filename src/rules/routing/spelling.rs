@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::pattern::lower_case;
 
-type Step = fn(&[u8]) -> Vec<u8>;
+type Respelling = fn(&[u8]) -> Vec<u8>;
 
-const STEPS: [Step; 8] = [
+const STEPS: [Respelling; 8] = [
     // Routers split a path before they decode its segments, and file servers afterwards.
     decode_within_segments,
     |path| percent_decode(path).collect(),

@@ -4,24 +4,24 @@
 
 use hashbrown::HashTable;
 
-use super::pattern::{Pattern, Segment};
+use super::pattern::{PathSegment, Pattern};
 
 /// Each pattern has a number, which several may share.
 #[derive(Default)]
 pub(super) struct Trie {
-    root: Node,
+    root: Branch,
     hasher: ahash::RandomState,
 }
 
 #[derive(Default)]
-struct Node {
+struct Branch {
     /// The patterns that end here.
     ends: Vec<usize>,
     /// The patterns that take the rest of the path from here, each with its prefix.
     rests: Vec<(Vec<u8>, usize)>,
-    literals: HashTable<(Vec<u8>, Box<Node>)>,
+    literals: HashTable<(Vec<u8>, Box<Branch>)>,
     /// By prefix and suffix.
-    parameters: Vec<([Vec<u8>; 2], Node)>,
+    parameters: Vec<([Vec<u8>; 2], Branch)>,
 }
 
 impl Trie {
@@ -29,8 +29,8 @@ impl Trie {
         let (mut node, hash) = (&mut self.root, |name: &[u8]| self.hasher.hash_one(name));
         for segment in &pattern.segments {
             node = match segment.clone() {
-                Segment::Rest { prefix } => return node.rests.push((prefix, number)),
-                Segment::Literal(name) => {
+                PathSegment::Rest { prefix } => return node.rests.push((prefix, number)),
+                PathSegment::Literal(name) => {
                     let entry = (node.literals).entry(
                         hash(&name),
                         |(own, _)| *own == name,
@@ -38,11 +38,11 @@ impl Trie {
                     );
                     &mut entry.or_insert((name, Box::default())).into_mut().1
                 }
-                Segment::Parameter { prefix, suffix } => {
+                PathSegment::Parameter { prefix, suffix } => {
                     let (ends, parameters) = ([prefix, suffix], &mut node.parameters);
                     match parameters.iter().position(|(own, _)| *own == ends) {
                         Some(index) => &mut parameters[index].1,
-                        None => &mut parameters.push_mut((ends, Node::default())).1,
+                        None => &mut parameters.push_mut((ends, Branch::default())).1,
                     }
                 }
             };
@@ -62,7 +62,7 @@ impl Trie {
         is_found
     }
 
-    fn find_under(&self, mut node: &Node, mut path: &[u8], found: &mut impl FnMut(usize)) {
+    fn find_under(&self, mut node: &Branch, mut path: &[u8], found: &mut impl FnMut(usize)) {
         while let Some(rest) = path.strip_prefix(b"/") {
             for (prefix, number) in &node.rests {
                 if has_room(rest, prefix, &[]) {

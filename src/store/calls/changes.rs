@@ -8,7 +8,7 @@ use crate::model::time::When;
 use crate::store::Store;
 use crate::store::shards::eviction::Cutoff;
 use crate::store::shards::shard::Locked;
-use crate::store::state::plan::{Plan, PlanList, Plans};
+use crate::store::state::plan::{PlanList, Plans, PreparedPlan};
 use crate::store::state::rules::{Handover, Rules};
 use crate::store::tables::directory::Position;
 use crate::store::tables::entry::Entry;
@@ -56,7 +56,7 @@ impl Store {
 
     /// Prepares a [plan](crate::store::state::plan) of a built-in strategy. If the states have no room
     /// for it, that is an update to the same policy. One with another window applies from an update to that.
-    pub(crate) fn plan(&self, policy: Policy) -> Arc<Plan> {
+    pub(crate) fn plan(&self, policy: Policy) -> Arc<PreparedPlan> {
         let (mut change, own) = (self.begin_change(), self.policy());
         if !policy.counts_like(&own) {
             let present = change.plans.one_suiting(&policy);

@@ -11,18 +11,9 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::store::path;
 use crate::store::state::rules::{Algorithm, Rules};
 use crate::sync::{ArcSwap, AtomicPtr, Guard, pinned};
-
-/// The algorithms that have a fast path. They are integers so that code can be generic over them.
-pub(crate) mod path {
-    pub(crate) const GENERAL: usize = 0;
-    pub(crate) const FIXED_WINDOW: usize = 1;
-    pub(crate) const TOKEN_BUCKET: usize = 2;
-    pub(crate) const SLIDING_LOG: usize = 3;
-    pub(crate) const CALENDAR: usize = 4;
-    pub(super) const MASK: usize = 0b111;
-}
 
 pub(crate) struct Current {
     /// Keeps the newest rules alive. During an update it may briefly lag behind them.

@@ -15,7 +15,7 @@ use crate::clock;
 use crate::model::decision::Decision;
 use crate::model::key::KeyRef;
 use crate::model::time::{Now, When};
-use crate::store::state::plan::Plan;
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Charged, Decided, Provisional, Receipt, Ticket};
 use crate::store::tables::entry::Entry;
 use crate::store::words::frame::Effort;
@@ -34,7 +34,7 @@ pub(crate) struct Claim<'a> {
     pub(crate) key: KeyRef<'a>,
     pub(crate) cost: u32,
     pub(crate) when: When,
-    pub(crate) plan: Option<&'a Plan>,
+    pub(crate) plan: Option<&'a PreparedPlan>,
     /// Whether a denial may start a lockout.
     pub(crate) may_lock: bool,
     /// Whether the caller wants a ticket for the charge.

@@ -10,7 +10,8 @@ use crate::clock;
 use crate::model::error::Error;
 use crate::model::time::{Now, When};
 use crate::store::Pinned;
-use crate::store::state::plan::{Judge, Plan};
+use crate::store::state::judge::Judge;
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Charged, Decided, Receipt};
 use crate::store::state::timeline::Timeline;
 use crate::store::tables::entry::{Entry, View};
@@ -46,7 +47,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn try_decide<const PATH: usize, R: Receipt>(
         self,
         mut entry: Entry<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
     ) -> Option<Decided<R>> {
@@ -69,7 +70,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn try_quickly<const PATH: usize, R: Receipt>(
         self,
         entry: Entry<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
     ) -> Result<Decided<R>, RetryReason> {
@@ -88,7 +89,7 @@ impl<'g> Pinned<'g> {
         self,
         effort: Effort,
         view: View<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
         commit: impl Commit<'g>,
@@ -126,7 +127,7 @@ impl<'g> Pinned<'g> {
         self,
         key: &HashedKey,
         found: Option<Entry<'g>>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {
@@ -149,7 +150,7 @@ impl<'g> Pinned<'g> {
 
     /// The units that count for a key, rounded up. It takes no lock and changes nothing.
     #[cfg(any(feature = "http", feature = "redis"))]
-    pub(crate) fn used(self, key: &HashedKey, plan: Option<&Plan>, when: When) -> u64 {
+    pub(crate) fn used(self, key: &HashedKey, plan: Option<&PreparedPlan>, when: When) -> u64 {
         self.find(key)
             .and_then(|entry| entry.view())
             .map_or(0, |view| {
@@ -164,7 +165,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn refund(
         self,
         entry: Option<Entry<'g>>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         charged: &Charged,
         units: u32,
         when: When,

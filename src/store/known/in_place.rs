@@ -2,8 +2,9 @@
 
 use crate::model::time::Now;
 use crate::store::path;
+use crate::store::state::judge::{Judge, with_counter};
 use crate::store::state::lockout::Lockout;
-use crate::store::state::plan::{Judge, Plan, with_counter};
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Charged, Decided, Receipt};
 use crate::store::state::rules::Algorithm;
 use crate::store::tables::entry::View;
@@ -20,7 +21,7 @@ impl<'g> View<'g> {
     #[inline(always)]
     pub(crate) fn attempt<R: Receipt>(
         self,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
     ) -> Result<Decided<R>, RetryReason> {
@@ -49,7 +50,7 @@ impl<'g> View<'g> {
     #[inline(always)]
     pub(crate) fn attempt_refund(
         self,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         charged: &Charged,
         units: u32,
         now: Now,

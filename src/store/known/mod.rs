@@ -3,4 +3,5 @@
 pub(crate) mod encode;
 mod growth;
 pub(crate) mod in_place;
+pub(crate) mod path;
 pub(crate) mod rewrite;

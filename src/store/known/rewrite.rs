@@ -17,9 +17,10 @@ use super::encode::{Destination, Encoded};
 use crate::model::error::Error;
 use crate::model::time::Now;
 use crate::store::Pinned;
+use crate::store::state::judge::Judge;
 use crate::store::state::lineage::Lineage;
 use crate::store::state::lockout::shortfall;
-use crate::store::state::plan::{Judge, Plan};
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Charged, Decided, Receipt};
 use crate::store::state::rules::{Algorithm, Handover, Rules};
 use crate::store::state::timeline::Timeline;
@@ -48,7 +49,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn decide_known<R: Receipt>(
         self,
         mut entry: Entry<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         mut now: Now,
     ) -> Option<Decided<R>> {
@@ -84,7 +85,7 @@ impl<'g> Pinned<'g> {
     fn decide_on_copy<R: Receipt>(
         self,
         view: View<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
     ) -> Option<Decided<R>> {
@@ -112,7 +113,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn refund_known(
         self,
         entry: Entry<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         charged: &Charged,
         units: u32,
         now: Now,
@@ -130,7 +131,7 @@ impl<'g> Pinned<'g> {
     fn refund_on_copy(
         self,
         entry: Entry<'g>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         charged: &Charged,
         units: u32,
         now: Now,
@@ -245,7 +246,7 @@ impl<'g> View<'g> {
     fn must_record<R: Receipt>(
         self,
         Decided { decision, .. }: &Decided<R>,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
     ) -> bool {

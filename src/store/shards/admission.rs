@@ -9,7 +9,7 @@ use crate::clock;
 use crate::model::decision::Denial;
 use crate::model::time::When;
 use crate::store::Pinned;
-use crate::store::state::plan::Plan;
+use crate::store::state::plan::PreparedPlan;
 use crate::store::state::receipt::{Decided, Receipt};
 use crate::store::state::timeline::Timeline;
 use crate::store::state::usage::Usage;
@@ -34,7 +34,7 @@ impl<'g> Pinned<'g> {
     pub(crate) fn decide_absent<R: Receipt>(
         self,
         key: &HashedKey,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         when: When,
     ) -> (Decided<R>, Option<Entry<'g>>) {

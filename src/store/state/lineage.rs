@@ -7,7 +7,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::rules::{Rules, unique_id};
+use super::rules::Rules;
+use crate::model::id::unique_id;
 use crate::model::time::Now;
 use crate::strategies::counter::Counter;
 use crate::sync::AtomicU64;

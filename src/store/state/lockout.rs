@@ -1,8 +1,8 @@
 //! A time during which a key is denied whatever its usage, from the first denial that its settled
 //! usage alone would cause.
 
+use super::judge::Judge;
 use super::lineage::Lineage;
-use super::plan::Judge;
 use super::rules::Rules;
 use crate::model::decision::Denial;
 use crate::model::time::Now;

@@ -1,6 +1,7 @@
 //! A state as a plain value, the rules that it is under, and what changes it.
 
-mod leap;
+mod catch_up;
+pub(crate) mod judge;
 pub(crate) mod lineage;
 pub(crate) mod lockout;
 pub(crate) mod plan;

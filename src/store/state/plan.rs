@@ -6,27 +6,27 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use super::rules::{Rules, unique_id};
 use crate::model::decision::PolicyInfo;
+use crate::model::id::unique_id;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::strategies::Allowance;
 use crate::strategies::envelope::Envelope;
 
 /// Its store lays states out for it, as long as it is alive.
-pub(crate) struct Plan {
+pub(crate) struct PreparedPlan {
     /// Names the strategy and the window, within one store. Rules that take this plan have the same.
     pub(crate) meter: u64,
-    allowance: Allowance,
-    info: PolicyInfo,
-    lockout_millis: u64,
+    pub(super) allowance: Allowance,
+    pub(super) info: PolicyInfo,
+    pub(super) lockout_millis: u64,
     pub(crate) policy: Policy,
     /// The plan that stands for this one once the store has another window. A request that is under
     /// way during a reload is then not judged by the store's own limit.
-    pub(crate) successor: OnceLock<Arc<Plan>>,
-    own: Weak<Plan>,
+    pub(crate) successor: OnceLock<Arc<PreparedPlan>>,
+    own: Weak<PreparedPlan>,
 }
 
-impl Plan {
+impl PreparedPlan {
     /// A handle to it, if a settlement needs one: a bucket refills at its rate until then.
     #[inline]
     pub(crate) fn for_settling(&self) -> Option<Arc<Self>> {
@@ -34,14 +34,14 @@ impl Plan {
     }
 
     #[cold]
-    fn successor_under(&self, rules: &Rules) -> Option<&Self> {
+    pub(super) fn successor_on(&self, meter: u64) -> Option<&Self> {
         std::iter::successors(Some(self), |plan| plan.successor.get().map(|next| &**next))
-            .find(|plan| rules.takes(plan))
+            .find(|plan| plan.meter == meter)
     }
 }
 
 /// A long request can keep a successor from each reload alive. Recursion over those could overflow the stack.
-impl Drop for Plan {
+impl Drop for PreparedPlan {
     fn drop(&mut self) {
         let mut next = self.successor.take();
         while let Some(mut plan) = next.and_then(Arc::into_inner) {
@@ -59,11 +59,15 @@ pub(crate) struct Plans {
 
 /// The plans that have been prepared for one store.
 #[derive(Default)]
-pub(crate) struct PlanList(Vec<Weak<Plan>>);
+pub(crate) struct PlanList(Vec<Weak<PreparedPlan>>);
 
 impl PlanList {
     /// Adds a plan for rules that take `present`, and also gives the plans that they must take now.
-    pub(crate) fn add(&mut self, policy: Policy, present: Option<Plans>) -> (Arc<Plan>, Plans) {
+    pub(crate) fn add(
+        &mut self,
+        policy: Policy,
+        present: Option<Plans>,
+    ) -> (Arc<PreparedPlan>, Plans) {
         let own = Envelope::of(&policy);
         let plans = Plans {
             meter: present.map_or_else(|| unique_id() + 1, |plans| plans.meter),
@@ -73,7 +77,7 @@ impl PlanList {
             self.0.retain(|plan| plan.strong_count() != 0);
             self.0.reserve(self.0.len());
         }
-        let prepared = Arc::new_cyclic(|own| Plan {
+        let prepared = Arc::new_cyclic(|own| PreparedPlan {
             meter: plans.meter,
             allowance: Allowance::of(&policy),
             info: PolicyInfo::of(&policy),
@@ -108,65 +112,3 @@ impl PlanList {
             })
     }
 }
-
-/// Rules, with the request's plan if they take it.
-#[derive(Clone, Copy)]
-pub(crate) struct Judge<'a> {
-    pub(crate) rules: &'a Rules,
-    plan: Option<&'a Plan>,
-}
-
-impl<'a> Judge<'a> {
-    /// The rules of an override take no plan, so a key's override wins.
-    #[inline(always)]
-    pub(crate) fn new(rules: &'a Rules, plan: Option<&'a Plan>) -> Self {
-        let plan = plan.and_then(|plan| {
-            if rules.takes(plan) {
-                Some(plan)
-            } else {
-                plan.successor_under(rules)
-            }
-        });
-        Self { rules, plan }
-    }
-
-    #[inline(always)]
-    pub(crate) fn allowance(self) -> Option<&'a Allowance> {
-        self.plan.map(|plan| &plan.allowance)
-    }
-
-    #[inline(always)]
-    pub(crate) fn info(self) -> PolicyInfo {
-        self.plan.map_or(self.rules.info, |plan| plan.info)
-    }
-
-    /// The length of a lockout, or 0 if there is none.
-    #[inline(always)]
-    pub(crate) fn lockout_millis(self) -> u64 {
-        (self.plan).map_or(self.rules.lockout_millis, |plan| plan.lockout_millis)
-    }
-}
-
-/// Evaluates an expression with the judge's counter, or `$otherwise` if it has none. Each counter
-/// gets code of its own, with no dynamic call.
-macro_rules! with_counter {
-    ($judge:expr, $counter:ident => $expression:expr, _ => $otherwise:expr) => {{
-        use $crate::store::state::rules::Algorithm;
-        match &$judge.rules.algorithm {
-            Algorithm::FixedWindow(counter) => {
-                let $counter = &counter.under($judge.allowance());
-                $expression
-            }
-            Algorithm::TokenBucket(counter) => {
-                let $counter = &counter.under($judge.allowance());
-                $expression
-            }
-            Algorithm::Calendar(counter) => {
-                let $counter = &counter.under($judge.allowance());
-                $expression
-            }
-            _ => $otherwise,
-        }
-    }};
-}
-pub(crate) use with_counter;

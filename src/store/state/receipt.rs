@@ -1,8 +1,8 @@
 //! What it takes to give a charge back without creating quota.
 
+use super::judge::Judge;
 use super::lineage::{Hold, Lineage};
 use super::lockout::LockoutLeft;
-use super::plan::Judge;
 use super::rules::Rules;
 use crate::model::decision::Decision;
 use crate::model::time::Now;

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use super::judge::{Judge, with_counter};
 use super::lineage::Lineage;
 use super::lockout::{Lockout, shortfall};
-use super::plan::{Judge, Plan, with_counter};
+use super::plan::PreparedPlan;
 use super::receipt::{Charged, Decided, Receipt};
 use super::rules::{Algorithm, Handover, Rules};
 use super::timeline::Timeline;
 use crate::clock;
 use crate::model::error::Error;
 use crate::model::time::{Moment, Now};
-use crate::strategies::counter::{Counter, Tally};
+use crate::strategies::counter::{Counter, Tally, carry_tally};
 use crate::strategies::custom::CustomState;
 use crate::strategies::log::Log;
 use crate::strategies::sliding_log::{TICK_BITS, ticks};
@@ -114,7 +115,10 @@ impl<'a> Usage<'a> {
         match (&mut self.state, &self.rules.algorithm, &next.algorithm) {
             (State::Tally(tally), old, new) => {
                 if let (Some(old), Some(new)) = (old.counter(), new.counter()) {
-                    *tally = carry_tally(*tally, old, new, now, self.lineage.as_mut());
+                    *tally = carry_tally(*tally, old, new, now, |millis| {
+                        (self.lineage.iter_mut())
+                            .for_each(|lineage| lineage.hand_over(old, millis));
+                    });
                 }
             }
             (State::Log(entries), Algorithm::SlidingLog(old), _) => {
@@ -161,7 +165,7 @@ impl<'a> Usage<'a> {
 
     /// The units that count, rounded up. A custom strategy does not tell.
     #[cfg(any(feature = "http", feature = "redis", feature = "snapshot"))]
-    pub(crate) fn units(&self, plan: Option<&Plan>, now: Now) -> u64 {
+    pub(crate) fn units(&self, plan: Option<&PreparedPlan>, now: Now) -> u64 {
         match (&self.state, &self.rules.algorithm) {
             (State::Tally(tally), _) => with_counter!(
                 Judge::new(self.rules, plan),
@@ -177,7 +181,7 @@ impl<'a> Usage<'a> {
     #[inline(always)]
     pub(crate) fn decide<R: Receipt>(
         &mut self,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         demand: Demand,
         now: Now,
     ) -> Decided<R> {
@@ -247,7 +251,7 @@ impl<'a> Usage<'a> {
     /// Gives back up to `units` of a charge, and says how many whole units that came to.
     pub(crate) fn refund(
         &mut self,
-        plan: Option<&Plan>,
+        plan: Option<&PreparedPlan>,
         charged: &Charged,
         units: u32,
         now: Now,
@@ -300,26 +304,6 @@ impl<'a> Usage<'a> {
             State::Exempt => 0,
         }
     }
-}
-
-/// Takes a tally from one counter to another in an update at the time `now`.
-pub(super) fn carry_tally(
-    tally: Tally,
-    old: &dyn Counter,
-    new: &dyn Counter,
-    now: Now,
-    lineage: Option<&mut Lineage>,
-) -> Tally {
-    // After the wall clock has been set back, windows of different lengths read different times.
-    let (left, entered) = (old.time(now), new.time(now));
-    let mut tally = old.carry_over(tally, left, new);
-    if let Some(lineage) = lineage {
-        lineage.hand_over(old, tally.at.millis);
-    }
-    if entered > left {
-        tally.at = tally.at.max(entered);
-    }
-    tally
 }
 
 #[inline(always)]

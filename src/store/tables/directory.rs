@@ -136,7 +136,8 @@ impl Table {
     ) -> Option<Entry<'g>> {
         let segment = self.segment(Position::of(key.hash), guard)?;
         // SAFETY: as the caller promises.
-        unsafe { segment.find(key) }
+        let (slot, tag) = unsafe { segment.find(key) }?;
+        Some(Entry::new(segment, slot, tag))
     }
 
     /// Puts `segments`, of one depth, side by side in the range that holds `position`.

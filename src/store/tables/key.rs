@@ -4,9 +4,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::model::key::KeyRef;
-use crate::model::key::compound::{
-    Compound, MAX_VERBATIM, Words, read_tuple, string_digest, tuple_digest,
-};
+use crate::model::key::compound::{Compound, MAX_VERBATIM, Words, string_digest, tuple_digest};
+use crate::model::key::owned::read_tuple;
 use crate::model::key::owned::{OwnedKey, Repr};
 use crate::sync::SHARDS;
 

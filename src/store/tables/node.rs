@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::block::{Block, Pages};
 use super::slot::{Form, LOW_MASK};
-use crate::model::custom::AnyState;
+use crate::model::policy::custom::AnyState;
 use crate::store::state::lineage::Lineage;
 use crate::store::state::lockout::Lockout;
 use crate::store::state::rules::Rules;

@@ -12,7 +12,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64 as PlainU64};
 
 use super::block::{Block, Pages};
-use super::entry::Entry;
 use super::key::{HashedKey, NARROW, Width};
 use super::slot::{BARE_WORDS, Slot, Tag, tagged_words};
 use crate::clock;
@@ -173,11 +172,13 @@ impl<'g> Segment<'g> {
         unsafe { self.slot_unchecked(self.header().slot_words.into(), self.wrap(index)) }
     }
 
+    /// The key's slot, and its tag if it has one.
+    ///
     /// # Safety
     ///
     /// The key has this segment's width.
     #[inline(always)]
-    pub(crate) unsafe fn find(self, key: &HashedKey) -> Option<Entry<'g>> {
+    pub(crate) unsafe fn find(self, key: &HashedKey) -> Option<(Slot<'g>, Option<Tag>)> {
         // SAFETY: as the caller promises, these are the sizes of its slots.
         unsafe {
             if key.width == Width::Narrow && self.is_bare() {
@@ -191,7 +192,7 @@ impl<'g> Segment<'g> {
     ///
     /// `size` is that of this segment's slots.
     #[inline(always)]
-    unsafe fn find_in(self, size: usize, key: &HashedKey) -> Option<Entry<'g>> {
+    unsafe fn find_in(self, size: usize, key: &HashedKey) -> Option<(Slot<'g>, Option<Tag>)> {
         let mut index = self.home(key.hash);
         // Some slot is always empty.
         loop {
@@ -203,7 +204,7 @@ impl<'g> Segment<'g> {
                     Width::Narrow => slot.tag(),
                     _ => Some(Tag(published)),
                 };
-                return Some(Entry::new(self, slot, tag));
+                return Some((slot, tag));
             }
             if published == 0 {
                 return None;

@@ -13,7 +13,7 @@ pub struct Reading {
     pub clients: Clients,
 }
 
-pub struct Plan {
+pub struct KeyAndCost {
     key: usize,
     /// Set if the key is a client's address.
     client: Option<ClientFields>,
@@ -23,10 +23,10 @@ pub struct Plan {
 }
 
 impl Destination for Reading {
-    type Plan = Plan;
+    type Plan = KeyAndCost;
     type Batch = Batch;
 
-    fn plan(&self, chooser: &mut Chooser<'_>) -> Result<Chosen<Plan>, Problem> {
+    fn plan(&self, chooser: &mut Chooser<'_>) -> Result<Chosen<KeyAndCost>, Problem> {
         let cost = chooser.flagged(Role::Cost, &chooser.options.cost)?;
         let key = chooser.named_key(false)?;
         let time = chooser.time(&[key, cost])?;
@@ -53,7 +53,7 @@ impl Destination for Reading {
         ];
         let (comma, dash_is_blank) = (chooser.style.comma, chooser.format.is_log());
         Ok(Chosen {
-            plan: Plan {
+            plan: KeyAndCost {
                 key,
                 client,
                 cost,
@@ -73,7 +73,7 @@ impl Destination for Reading {
     #[inline(always)]
     fn push<'a>(
         &self,
-        plan: &Plan,
+        plan: &KeyAndCost,
         batch: &mut Batch,
         millis: u64,
         field: &impl Fn(usize) -> &'a [u8],

@@ -13,7 +13,7 @@ use super::lists::{spreadsheet_text, write_csv};
 use super::text::{percent, write_layouts, write_table};
 use crate::input::Source;
 use crate::printable::{counted, excerpt, grouped, printable};
-use crate::rules::{Counts, Outcome};
+use crate::rules::{Counts, RulesOutcome};
 
 #[derive(Serialize)]
 pub struct RulesSummary<'a> {
@@ -36,11 +36,11 @@ struct Resource<'a> {
     counts: Counts,
     users: usize,
     users_denied: usize,
-    most_denied: Vec<User>,
+    most_denied: Vec<UserRow>,
 }
 
 #[derive(Serialize)]
-struct User {
+struct UserRow {
     key: String,
     #[serde(flatten)]
     counts: Counts,
@@ -51,7 +51,7 @@ impl<'a> RulesSummary<'a> {
     pub fn new(
         inputs: &'a [Source],
         replay: &'a Replay,
-        outcome: &Outcome,
+        outcome: &RulesOutcome,
         top: Option<usize>,
     ) -> Self {
         let resources = replay.config().resources();
@@ -72,12 +72,12 @@ impl<'a> RulesSummary<'a> {
             let listed = users
                 .iter()
                 .filter(|(_, counts)| top.is_none() || is_denied(counts));
-            let mut most_denied = Vec::from_iter(listed.map(|(key, &counts)| User {
+            let mut most_denied = Vec::from_iter(listed.map(|(key, &counts)| UserRow {
                 key: name(key, replay),
                 counts,
             }));
             most_denied.sort_unstable_by(|a, b| {
-                let rank = |user: &User| Reverse((user.counts.denials(), user.counts.requests));
+                let rank = |user: &UserRow| Reverse((user.counts.denials(), user.counts.requests));
                 (rank(a), &a.key).cmp(&(rank(b), &b.key))
             });
             most_denied.truncate(top.unwrap_or(usize::MAX));

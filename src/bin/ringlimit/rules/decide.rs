@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use ringlimit::http::replay::LoggedCharge;
 use serde::Serialize;
 
-use super::reading::{Account, Reading, UNSETTLED};
+use super::reading::{Account, RulesReading, UNSETTLED};
 use crate::progress::Progress;
 
 /// How many requests are decided between two sweeps of idle keys, or more if there are more keys.
@@ -40,7 +40,7 @@ impl AddAssign for Counts {
     }
 }
 
-pub struct Outcome {
+pub struct RulesOutcome {
     pub accounts: Vec<Account>,
     /// For each account.
     pub counts: Vec<Counts>,
@@ -49,8 +49,8 @@ pub struct Outcome {
     pub span: Option<(u64, u64)>,
 }
 
-pub fn decide(reading: Reading<'_>, progress: &Progress) -> Outcome {
-    let Reading {
+pub fn decide(reading: RulesReading<'_>, progress: &Progress) -> RulesOutcome {
+    let RulesReading {
         replay,
         mut entries,
         accounts,
@@ -97,7 +97,7 @@ pub fn decide(reading: Reading<'_>, progress: &Progress) -> Outcome {
             progress.advance(std::mem::take(&mut since_sweep) as u64);
         }
     }
-    Outcome {
+    RulesOutcome {
         accounts,
         counts,
         allowed,

@@ -7,5 +7,5 @@ mod decide;
 mod needs;
 mod reading;
 
-pub use self::decide::{Counts, Outcome, decide};
-pub use self::reading::Reading;
+pub use self::decide::{Counts, RulesOutcome, decide};
+pub use self::reading::RulesReading;

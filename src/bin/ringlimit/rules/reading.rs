@@ -24,7 +24,7 @@ const CLIENT_LEFT: StatusCode = match StatusCode::from_u16(499) {
 /// One resource's part of one request.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed(4))]
-pub struct Entry {
+pub struct LoggedCharge {
     pub millis: u64,
     /// The request's number in input order.
     pub request: u32,
@@ -35,11 +35,11 @@ pub struct Entry {
 /// One key under some limits of one resource.
 pub type Account = (Route, OwnedKey);
 
-pub struct Reading<'a> {
+pub struct RulesReading<'a> {
     pub replay: &'a Replay,
     /// Pairs of a name and the field that `--field` gives it.
     flags: &'a [(String, String)],
-    pub entries: Vec<Entry>,
+    pub entries: Vec<LoggedCharge>,
     pub accounts: Vec<Account>,
     /// Positions in `accounts`.
     index: HashTable<u32>,
@@ -49,7 +49,7 @@ pub struct Reading<'a> {
     pub span: Option<(u64, u64)>,
 }
 
-pub struct Batch {
+pub struct ChargeBatch {
     /// Each request's time.
     times: Vec<u64>,
     /// Each charge, with the position of its request in `times` and its account's hash.
@@ -58,7 +58,7 @@ pub struct Batch {
     response: response::Parts,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> RulesReading<'a> {
     pub fn new(replay: &'a Replay, flags: &'a [(String, String)]) -> Self {
         Self {
             replay,
@@ -73,9 +73,9 @@ impl<'a> Reading<'a> {
     }
 }
 
-impl Destination for Reading<'_> {
+impl Destination for RulesReading<'_> {
     type Plan = Fields;
-    type Batch = Batch;
+    type Batch = ChargeBatch;
 
     fn plan(&self, chooser: &mut Chooser<'_>) -> Result<Chosen<Fields>, Problem> {
         let key = chooser
@@ -100,8 +100,8 @@ impl Destination for Reading<'_> {
         })
     }
 
-    fn new_batch(&self) -> Batch {
-        Batch {
+    fn new_batch(&self) -> ChargeBatch {
+        ChargeBatch {
             times: Vec::new(),
             charges: Vec::new(),
             request: Request::new(()).into_parts().0,
@@ -112,11 +112,11 @@ impl Destination for Reading<'_> {
     fn push<'f>(
         &self,
         plan: &Fields,
-        batch: &mut Batch,
+        batch: &mut ChargeBatch,
         millis: u64,
         field: &impl Fn(usize) -> &'f [u8],
     ) -> Result<(), Reason> {
-        let Batch {
+        let ChargeBatch {
             times,
             charges,
             request,
@@ -158,11 +158,11 @@ impl Destination for Reading<'_> {
         Ok(())
     }
 
-    fn append(&mut self, batches: &mut [&mut Batch]) {
+    fn append(&mut self, batches: &mut [&mut ChargeBatch]) {
         let Self {
             accounts, hasher, ..
         } = self;
-        for Batch { times, charges, .. } in batches {
+        for ChargeBatch { times, charges, .. } in batches {
             for (position, hash, account, settles_at) in charges.drain(..) {
                 let own = |&known: &u32| &accounts[known as usize];
                 let found = (self.index).entry(
@@ -175,7 +175,7 @@ impl Destination for Reading<'_> {
                     accounts.push(account);
                 }
                 let (millis, request) = (times[position as usize], self.requests + position);
-                self.entries.push(Entry {
+                self.entries.push(LoggedCharge {
                     millis,
                     request,
                     account: number,

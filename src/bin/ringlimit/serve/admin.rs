@@ -13,8 +13,8 @@ use ringlimit::metrics::Publisher;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::json::{JsonKey, Problem, body_of, parse, reply};
-use super::listener::{Connection, Role};
+use super::json::{JsonKey, Rejection, body_of, parse, reply};
+use super::listener::{Connection, Responder};
 use super::token::Token;
 
 const MAX_TOP: usize = 1_000;
@@ -44,11 +44,11 @@ struct Reset {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Override {
+struct OverrideRequest {
     resource: String,
     key: JsonKey,
     tier: Option<String>,
-    limits: Option<Limits>,
+    limits: Option<LimitTexts>,
     #[serde(default)]
     exempt: bool,
     #[serde(default)]
@@ -60,7 +60,7 @@ struct Override {
     untagged,
     expecting = r#"limits are a text such as "5/s", or a list of them"#
 )]
-enum Limits {
+enum LimitTexts {
     One(String),
     Several(Vec<String>),
 }
@@ -96,7 +96,7 @@ impl Admin {
             key,
             tier,
         }: Inspect,
-    ) -> Result<Value, Problem> {
+    ) -> Result<Value, Rejection> {
         Ok(describe(
             &self
                 .gate
@@ -106,25 +106,25 @@ impl Admin {
         ))
     }
 
-    async fn reset(&self, Reset { resource, key }: Reset) -> Result<Value, Problem> {
+    async fn reset(&self, Reset { resource, key }: Reset) -> Result<Value, Rejection> {
         Ok(json!({ "had_usage": self.gate.resource(&resource)?.reset(key.0).await? }))
     }
 
     /// The reply is where the key then stands.
-    async fn set(&self, wanted: Override) -> Result<Value, Problem> {
+    async fn set(&self, wanted: OverrideRequest) -> Result<Value, Rejection> {
         let (resource, key) = (self.gate.resource(&wanted.resource)?, &wanted.key.0);
         match (wanted.tier, wanted.limits, wanted.exempt, wanted.clear) {
             (Some(tier), None, false, false) => resource.set_tier(key, &tier).await,
-            (None, Some(Limits::One(limit)), false, false) => {
+            (None, Some(LimitTexts::One(limit)), false, false) => {
                 resource.set_limits(key, [limit]).await
             }
-            (None, Some(Limits::Several(limits)), false, false) => {
+            (None, Some(LimitTexts::Several(limits)), false, false) => {
                 resource.set_limits(key, limits).await
             }
             (None, None, true, false) => resource.exempt(key).await,
             (None, None, false, true) => resource.clear(key).await,
             _ => {
-                return Err(Problem::bad_request(
+                return Err(Rejection::bad_request(
                     "give exactly one of tier, limits, exempt and clear",
                 ));
             }
@@ -132,10 +132,10 @@ impl Admin {
         Ok(describe(&resource.inspect(key, None).await?))
     }
 
-    async fn top(&self, Heaviest { resource, count }: Heaviest) -> Result<Value, Problem> {
+    async fn top(&self, Heaviest { resource, count }: Heaviest) -> Result<Value, Rejection> {
         let count = Some(count.unwrap_or(10)).filter(|&count| count <= MAX_TOP);
         let count = count
-            .ok_or_else(|| Problem::bad_request(format_args!("count is at most {MAX_TOP}")))?;
+            .ok_or_else(|| Rejection::bad_request(format_args!("count is at most {MAX_TOP}")))?;
         let window = |top: &Top| {
             let keys = Vec::from_iter(
                 top.keys
@@ -149,12 +149,12 @@ impl Admin {
     }
 }
 
-impl Role for Admin {
+impl Responder for Admin {
     async fn respond(
         &self,
         request: Request<Incoming>,
         _: &Arc<Connection>,
-    ) -> Result<Response<Body>, Problem> {
+    ) -> Result<Response<Body>, Rejection> {
         let uri = request.uri().clone();
         match (request.method(), uri.path()) {
             (&Method::GET | &Method::HEAD, "/healthz") => return Ok(Response::new("ok\n".into())),
@@ -175,7 +175,7 @@ impl Role for Admin {
             "/v1/reset" => self.reset(parse(&body.await?)?).await,
             "/v1/override" => self.set(parse(&body.await?)?).await,
             "/v1/top" => self.top(parse(&body.await?)?).await,
-            _ => Err(Problem::new(
+            _ => Err(Rejection::new(
                 StatusCode::NOT_FOUND,
                 "this port has /v1/inspect, /v1/reset, /v1/override and /v1/top",
             )),

@@ -12,8 +12,8 @@ use ringlimit::http::standalone::Check;
 use serde::{Deserialize, Serialize};
 
 use super::denials::DenialLog;
-use super::json::{JsonKey, Problem, body_of, parse, reply};
-use super::listener::{Connection, Role};
+use super::json::{JsonKey, Rejection, body_of, parse, reply};
+use super::listener::{Connection, Responder};
 use super::token::Token;
 
 const MAX_CHECKS: usize = 100;
@@ -42,17 +42,17 @@ struct Answer {
     retry_after_ms: Option<u128>,
 }
 
-impl Role for Api {
+impl Responder for Api {
     async fn respond(
         &self,
         request: Request<Incoming>,
         _: &Arc<Connection>,
-    ) -> Result<Response<Body>, Problem> {
+    ) -> Result<Response<Body>, Rejection> {
         self.token
             .iter()
             .try_for_each(|token| token.check(request.headers()))?;
         if request.uri().path() != "/v1/check" {
-            return Err(Problem::new(
+            return Err(Rejection::new(
                 StatusCode::NOT_FOUND,
                 "this port has only POST /v1/check",
             ));
@@ -63,7 +63,7 @@ impl Role for Api {
             _ => vec![parse(&body)?],
         };
         if !(1..=MAX_CHECKS).contains(&asked.len()) {
-            return Err(Problem::bad_request(format_args!(
+            return Err(Rejection::bad_request(format_args!(
                 "a list has from 1 to {MAX_CHECKS} checks"
             )));
         }

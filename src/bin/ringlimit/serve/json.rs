@@ -19,9 +19,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// A reply that says what was wrong.
-pub struct Problem(StatusCode, String);
+pub struct Rejection(StatusCode, String);
 
-impl Problem {
+impl Rejection {
     pub fn new(status: StatusCode, cause: impl Display) -> Self {
         Self(status, cause.to_string())
     }
@@ -45,7 +45,7 @@ impl Problem {
     }
 }
 
-impl From<ResourceError> for Problem {
+impl From<ResourceError> for Rejection {
     fn from(error: ResourceError) -> Self {
         let status = match error {
             ResourceError::UnknownResource { .. } => StatusCode::NOT_FOUND,
@@ -69,12 +69,12 @@ pub fn reply(value: &impl Serialize) -> Response<Body> {
 }
 
 /// The body of a POST.
-pub async fn body_of(request: Request<Incoming>, timeout: Duration) -> Result<Bytes, Problem> {
+pub async fn body_of(request: Request<Incoming>, timeout: Duration) -> Result<Bytes, Rejection> {
     if request.method() != Method::POST {
-        return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"));
+        return Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"));
     }
     let too_large = || {
-        Problem::new(
+        Rejection::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format_args!("a body has at most {MAX_BODY_BYTES} bytes"),
         )
@@ -90,16 +90,16 @@ pub async fn body_of(request: Request<Incoming>, timeout: Duration) -> Result<By
     {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Problem::bad_request(error)),
-        Err(_) => Err(Problem::new(
+        Ok(Err(error)) => Err(Rejection::bad_request(error)),
+        Err(_) => Err(Rejection::new(
             StatusCode::REQUEST_TIMEOUT,
             "the body did not come in time",
         )),
     }
 }
 
-pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> {
-    serde_json::from_slice(body).map_err(Problem::bad_request)
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Rejection> {
+    serde_json::from_slice(body).map_err(Rejection::bad_request)
 }
 
 /// A string, or a list of them for a tuple. A whole number stands for its digits, as in a header.
@@ -107,7 +107,7 @@ pub struct JsonKey(pub OwnedKey);
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a part of a key is a string or a whole number")]
-enum Part<'a> {
+enum KeyField<'a> {
     Text(#[serde(borrow)] Cow<'a, str>),
     Number(u64),
 }
@@ -137,10 +137,10 @@ impl<'de> Visitor<'de> for KeyVisitor {
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<OwnedKey, A::Error> {
         let text = |part| match part {
-            Part::Text(text) => text,
-            Part::Number(number) => number.to_string().into(),
+            KeyField::Text(text) => text,
+            KeyField::Number(number) => number.to_string().into(),
         };
-        let parts = Vec::<Part<'_>>::deserialize(de::value::SeqAccessDeserializer::new(list))?;
+        let parts = Vec::<KeyField<'_>>::deserialize(de::value::SeqAccessDeserializer::new(list))?;
         Ok(key_of_parts(&Vec::from_iter(parts.into_iter().map(text))))
     }
 }

@@ -19,18 +19,18 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::json::Problem;
+use super::json::Rejection;
 
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 256;
 
 /// What a port does with its requests.
-pub trait Role: Send + Sync + 'static {
+pub trait Responder: Send + Sync + 'static {
     fn respond(
         &self,
         request: Request<Incoming>,
         from: &Arc<Connection>,
-    ) -> impl Future<Output = Result<Response<Body>, Problem>> + Send;
+    ) -> impl Future<Output = Result<Response<Body>, Rejection>> + Send;
 }
 
 /// It counts against the limit, and holds up a shutdown, until this is dropped.
@@ -79,7 +79,7 @@ impl Listener {
     }
 
     /// Serves in a task until it is told to stop.
-    pub fn serve(mut self, role: impl Role) {
+    pub fn serve(mut self, role: impl Responder) {
         let mut http = Builder::new(TokioExecutor::new());
         http.http1()
             .timer(TokioTimer::new())
@@ -126,7 +126,7 @@ impl Listener {
 async fn converse(
     stream: TcpStream,
     connection: Arc<Connection>,
-    shared: Arc<(Builder<TokioExecutor>, impl Role)>,
+    shared: Arc<(Builder<TokioExecutor>, impl Responder)>,
     timeout: Duration,
 ) {
     // These fail only if the client has gone already.
@@ -150,7 +150,7 @@ async fn converse(
                     .1
                     .respond(request, &connection)
                     .await
-                    .unwrap_or_else(Problem::into_response),
+                    .unwrap_or_else(Rejection::into_response),
             )
         }
     });

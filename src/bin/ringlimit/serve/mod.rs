@@ -48,7 +48,7 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub fn run(args: &ServeArgs) -> Result<(), Error> {
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("ringlimit=info"))
         .format(|_, record| {
-            crate::tell(
+            crate::printable::tell(
                 &record.level().as_str().to_lowercase(),
                 &record.args().to_string(),
             );

@@ -26,8 +26,8 @@ use ringlimit::http::{Client, Gate, GateService};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::json::Problem;
-use super::listener::{Connection, Role};
+use super::json::Rejection;
+use super::listener::{Connection, Responder};
 use super::questions::FORWARDED_FOR;
 
 pub struct Proxy {
@@ -71,14 +71,14 @@ impl Proxy {
     }
 }
 
-impl Role for Proxy {
+impl Responder for Proxy {
     async fn respond(
         &self,
         mut request: Request<Incoming>,
         from: &Arc<Connection>,
-    ) -> Result<Response<Body>, Problem> {
+    ) -> Result<Response<Body>, Rejection> {
         if request.method() == Method::CONNECT {
-            return Err(Problem::new(
+            return Err(Rejection::new(
                 StatusCode::NOT_IMPLEMENTED,
                 "this is no forward proxy",
             ));
@@ -110,13 +110,13 @@ impl Service<Request<Incoming>> for Forward {
             Ok(upstream
                 .forward(request)
                 .await
-                .unwrap_or_else(Problem::into_response))
+                .unwrap_or_else(Rejection::into_response))
         })
     }
 }
 
 impl Upstream {
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Rejection> {
         let (mut head, body) = request.into_parts();
         let (mut extensions, is_grpc) = (std::mem::take(&mut head.extensions), is_grpc(&head));
         let connection = extensions.remove::<Arc<Connection>>();
@@ -129,7 +129,7 @@ impl Upstream {
             .as_ref()
             .map(|connection| connection.peer.ip().to_canonical());
         self.readdress(&mut head, peer, is_grpc)
-            .map_err(Problem::bad_request)?;
+            .map_err(Rejection::bad_request)?;
 
         let pool = if is_grpc { &self.http2 } else { &self.http1 };
         let mut response =
@@ -203,7 +203,7 @@ impl Upstream {
         Ok(())
     }
 
-    fn failure(&self, status: StatusCode, what: &str, error: &dyn std::error::Error) -> Problem {
+    fn failure(&self, status: StatusCode, what: &str, error: &dyn std::error::Error) -> Rejection {
         if self
             .warnings
             .as_ref()
@@ -214,7 +214,7 @@ impl Upstream {
                 .unwrap_or(error);
             log::warn!("{what} at {}: {root}", self.address);
         }
-        Problem::new(status, what)
+        Rejection::new(status, what)
     }
 }
 

@@ -11,8 +11,8 @@ use hyper::body::Incoming;
 use ringlimit::http::Gate;
 
 use super::args::Asker;
-use super::json::Problem;
-use super::listener::{Connection, Role};
+use super::json::Rejection;
+use super::listener::{Connection, Responder};
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
@@ -24,17 +24,17 @@ pub struct Questions {
     pub asker: Asker,
 }
 
-impl Role for Questions {
+impl Responder for Questions {
     async fn respond(
         &self,
         request: Request<Incoming>,
         from: &Arc<Connection>,
-    ) -> Result<Response<Body>, Problem> {
+    ) -> Result<Response<Body>, Rejection> {
         let peer = from.peer.ip().to_canonical();
         if !peer.is_loopback() && !self.gate.trusts(peer) {
             // Not a 403, which nginx would pass off as a limit that is reached.
             let cause = format_args!("{peer} may not ask: add it to trusted_proxies");
-            return Err(Problem::new(StatusCode::MISDIRECTED_REQUEST, cause));
+            return Err(Rejection::new(StatusCode::MISDIRECTED_REQUEST, cause));
         }
         let (mut head, _) = request.into_parts();
         if self.asker != Asker::Envoy {
@@ -63,7 +63,7 @@ impl Role for Questions {
 }
 
 /// Gives the head the method, the path and the host of the request in question.
-fn read_request_line(head: &mut Parts) -> Result<(), Problem> {
+fn read_request_line(head: &mut Parts) -> Result<(), Rejection> {
     let take = |name: HeaderName| {
         let mut lines = head.headers.get_all(&name).iter();
         let only = lines.next().filter(|_| lines.next().is_none()).cloned();
@@ -82,7 +82,7 @@ fn read_request_line(head: &mut Parts) -> Result<(), Problem> {
 }
 
 /// The address that the proxy saw, which it wrote last. The gate believes earlier hops only if it trusts that one.
-fn take_last_hop(headers: &mut HeaderMap) -> Result<IpAddr, Problem> {
+fn take_last_hop(headers: &mut HeaderMap) -> Result<IpAddr, Rejection> {
     let Entry::Occupied(entry) = headers.entry(FORWARDED_FOR) else {
         return Err(unreadable(&FORWARDED_FOR));
     };
@@ -99,6 +99,6 @@ fn take_last_hop(headers: &mut HeaderMap) -> Result<IpAddr, Problem> {
     last.ok_or_else(|| unreadable(&FORWARDED_FOR))
 }
 
-fn unreadable(name: &HeaderName) -> Problem {
-    Problem::bad_request(format_args!("the proxy must send one valid {name}"))
+fn unreadable(name: &HeaderName) -> Rejection {
+    Rejection::bad_request(format_args!("the proxy must send one valid {name}"))
 }

@@ -5,7 +5,7 @@ use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::json::Problem;
+use super::json::Rejection;
 
 /// Its digest, so that a comparison does not even tell its length.
 pub struct Token([u8; 32]);
@@ -22,13 +22,13 @@ impl Token {
         Self::optional(variable).ok_or_else(|| format!("{needed_by} needs a token: set {variable}"))
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Problem> {
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), Rejection> {
         let is_right = (headers.get(AUTHORIZATION))
             .and_then(|line| line.as_bytes().split_at_checked("Bearer ".len()))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
             .is_some_and(|(_, given)| Sha256::digest(given.trim_ascii())[..].ct_eq(&self.0).into());
         is_right.then_some(()).ok_or_else(|| {
-            Problem::new(
+            Rejection::new(
                 http::StatusCode::UNAUTHORIZED,
                 "send the token in Authorization: Bearer",
             )

@@ -19,23 +19,23 @@ use crate::input::text::address::{has_port, is_address};
 /// No date is longer, which bounds the search for a closing bracket.
 const MAX_DATE_BYTES: usize = 48;
 
-const NAMED: [(&str, Place); 12] = [
-    ("client", Place::Client),
-    ("vhost", Place::VirtualHost),
-    ("user", Place::User),
-    ("time", Place::Time),
-    ("request", Place::Request(RequestPart::Whole)),
-    ("method", Place::Request(RequestPart::Method)),
-    ("path", Place::Request(RequestPart::Path)),
-    ("status", Place::AfterTime(1)),
-    ("bytes", Place::AfterTime(2)),
-    ("referer", Place::AfterTime(3)),
-    ("agent", Place::AfterTime(4)),
-    ("forwarded-for", Place::Forwarded),
+const NAMED: [(&str, Item); 12] = [
+    ("client", Item::Client),
+    ("vhost", Item::VirtualHost),
+    ("user", Item::User),
+    ("time", Item::Time),
+    ("request", Item::Request(RequestPart::Whole)),
+    ("method", Item::Request(RequestPart::Method)),
+    ("path", Item::Request(RequestPart::Path)),
+    ("status", Item::AfterTime(1)),
+    ("bytes", Item::AfterTime(2)),
+    ("referer", Item::AfterTime(3)),
+    ("agent", Item::AfterTime(4)),
+    ("forwarded-for", Item::Forwarded),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Item {
     Client,
     Forwarded,
     VirtualHost,
@@ -56,7 +56,7 @@ pub struct AccessLog {
 }
 
 /// A line, split at its time.
-struct Entry<'a> {
+struct SplitLine<'a> {
     line: &'a [u8],
     before: &'a [u8],
     time: &'a [u8],
@@ -65,7 +65,7 @@ struct Entry<'a> {
 
 impl AccessLog {
     pub fn is_entry(line: &[u8], options: &Options) -> bool {
-        Entry::split(line).is_some_and(|entry| {
+        SplitLine::split(line).is_some_and(|entry| {
             // Error logs have dates in brackets too, but no request after them.
             let is_request = entry.after.trim_ascii_start().starts_with(b"\"")
                 || items(entry.before).any(|(item, _)| is_address(item))
@@ -80,7 +80,7 @@ impl AccessLog {
         let entries = lines(head).filter(|(_, line)| Self::is_entry(line, options));
         for entry in entries
             .take(SAMPLE_RECORDS)
-            .filter_map(|(_, line)| Entry::split(line))
+            .filter_map(|(_, line)| SplitLine::split(line))
         {
             let found = Vec::from_iter(items(entry.before).take(NUMBERED));
             columns.resize_with(columns.len().max(found.len()), || (Field::new(None), false));
@@ -130,20 +130,20 @@ impl AccessLog {
     /// Those that it lacks have no name.
     pub fn names(&self) -> impl Iterator<Item = Option<&'static str>> {
         NAMED.iter().map(|&(name, place)| match place {
-            Place::Client => self.client.map(|_| name),
-            Place::VirtualHost => self.virtual_host.map(|_| name),
+            Item::Client => self.client.map(|_| name),
+            Item::VirtualHost => self.virtual_host.map(|_| name),
             _ => Some(name),
         })
     }
 
     pub fn read(&self, block: &[u8], records: &mut impl Records) {
         for (offset, line) in lines(block) {
-            match Entry::split(line) {
+            match SplitLine::split(line) {
                 Some(entry) => records.take(
                     offset,
                     #[inline(always)]
                     |field| match field.checked_sub(NUMBERED).map(|named| NAMED[named].1) {
-                        Some(Place::Time) => entry.time,
+                        Some(Item::Time) => entry.time,
                         place => self.get(&entry, place, field).unwrap_or_default(),
                     },
                 ),
@@ -153,28 +153,33 @@ impl AccessLog {
     }
 
     /// With no place, `field` is the number of a word.
-    fn get<'a>(&self, entry: &Entry<'a>, place: Option<Place>, field: usize) -> Option<&'a [u8]> {
+    fn get<'a>(
+        &self,
+        entry: &SplitLine<'a>,
+        place: Option<Item>,
+        field: usize,
+    ) -> Option<&'a [u8]> {
         let before = |at: Option<usize>| Some(items(entry.before).nth(at?)?.0);
         let word = |text, at| Some(words(text).nth(at)?.text);
         match place {
-            Some(Place::Client) => before(self.client),
-            Some(Place::Forwarded) if self.forwarded.is_some() => before(self.forwarded),
-            Some(Place::Forwarded) => word(entry.after, 5),
-            Some(Place::VirtualHost) => before(self.virtual_host),
-            Some(Place::User) => {
+            Some(Item::Client) => before(self.client),
+            Some(Item::Forwarded) if self.forwarded.is_some() => before(self.forwarded),
+            Some(Item::Forwarded) => word(entry.after, 5),
+            Some(Item::VirtualHost) => before(self.virtual_host),
+            Some(Item::User) => {
                 // The ident stands between the addresses and the user.
                 let first = before(Some(self.client.max(self.forwarded)? + 2))?;
                 Some(entry.before[entry.before.element_offset(first.first()?)?..].trim_ascii_end())
             }
-            Some(Place::Time) => Some(entry.time),
-            Some(Place::Request(part)) => Some(part.of(word(entry.after, 0)?)),
-            Some(Place::AfterTime(at)) => word(entry.after, at),
+            Some(Item::Time) => Some(entry.time),
+            Some(Item::Request(part)) => Some(part.of(word(entry.after, 0)?)),
+            Some(Item::AfterTime(at)) => word(entry.after, at),
             None => word(entry.line, field),
         }
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> SplitLine<'a> {
     /// The time is the first word in brackets that starts like a date.
     #[inline]
     fn split(line: &'a [u8]) -> Option<Self> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 
-use super::prefixes::Part;
+use super::prefixes::LinePart;
 
 #[derive(Deserialize)]
 struct Line<'a> {
@@ -16,11 +16,11 @@ struct Line<'a> {
 
 /// Adds the text to `output`. If it lacks its line end, it goes on in its stream's next line.
 #[inline]
-pub fn unwrap(line: &[u8], output: &mut Vec<u8>) -> Option<Part> {
+pub fn unwrap(line: &[u8], output: &mut Vec<u8>) -> Option<LinePart> {
     let Line { log, stream } = serde_json::from_slice(line).ok()?;
     let whole = log.strip_suffix(b"\n");
     output.extend_from_slice(whole.unwrap_or(&log));
-    Some(Part {
+    Some(LinePart {
         is_stderr: stream == "stderr",
         is_cut: whole.is_none(),
     })

@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use memchr::memchr_iter;
 
-use self::prefixes::Part;
+use self::prefixes::LinePart;
 use super::bytes::lines::{MAX_RECORD_BYTES, after_last_line, lines};
 
 /// How many lines are looked at to tell the wrapper.
@@ -68,7 +68,7 @@ impl Wrapper {
         Unwrapped {
             wrapper: self,
             text: BufReader::with_capacity(8 * PIECE_BYTES, text),
-            output: Output::default(),
+            output: Contents::default(),
             long_line: Vec::new(),
             sent: 0,
         }
@@ -76,8 +76,8 @@ impl Wrapper {
 
     /// Adds a line's contents to `output`, unless it is not wrapped in this way.
     #[inline]
-    fn unwrap(self, line: &[u8], output: &mut Vec<u8>) -> Option<Part> {
-        let whole = Part::default();
+    fn unwrap(self, line: &[u8], output: &mut Vec<u8>) -> Option<LinePart> {
+        let whole = LinePart::default();
         let (contents, part) = match self {
             Self::Docker => return docker::unwrap(line, output),
             Self::Kubernetes => prefixes::container_runtime(line)?,
@@ -100,7 +100,7 @@ impl Wrapper {
 pub struct Unwrapped<R> {
     wrapper: Wrapper,
     text: BufReader<R>,
-    output: Output,
+    output: Contents,
     /// One that does not lie whole in the reader's buffer.
     long_line: Vec<u8>,
     /// How much of the output has been read.
@@ -108,13 +108,13 @@ pub struct Unwrapped<R> {
 }
 
 #[derive(Default)]
-struct Output {
+struct Contents {
     bytes: Vec<u8>,
     /// For stdout and for stderr, the parts so far of a line that was cut.
     cut: [Vec<u8>; 2],
 }
 
-impl Output {
+impl Contents {
     /// Adds whole lines, and says how many bytes it has taken. Docker's JSON takes longer to parse
     /// than the log inside it, so that work is shared among the threads.
     fn add_lines(&mut self, wrapper: Wrapper, text: &[u8]) -> usize {
@@ -150,7 +150,7 @@ impl Output {
     fn add(&mut self, wrapper: Wrapper, line: &[u8]) {
         let (line, start) = (line.strip_suffix(b"\r").unwrap_or(line), self.bytes.len());
         match wrapper.unwrap(line, &mut self.bytes) {
-            Some(Part { is_stderr, is_cut }) => {
+            Some(LinePart { is_stderr, is_cut }) => {
                 let earlier = &mut self.cut[usize::from(is_stderr)];
                 // Past the limit, a line is passed on to be refused.
                 if is_cut && earlier.len() <= MAX_RECORD_BYTES {

@@ -7,7 +7,7 @@ const MONTHS: &[u8] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
 /// Which part of a container's output a line holds. Runtimes cut long lines, and the other stream's
 /// lines can come between the parts.
 #[derive(Clone, Copy, Default)]
-pub struct Part {
+pub struct LinePart {
     pub is_stderr: bool,
     pub is_cut: bool,
 }
@@ -32,13 +32,13 @@ pub fn timestamp(line: &[u8]) -> Option<&[u8]> {
 
 /// `TIME stdout F TEXT`, as under `/var/log/pods`. With `P` the text is cut.
 #[inline]
-pub fn container_runtime(line: &[u8]) -> Option<(&[u8], Part)> {
+pub fn container_runtime(line: &[u8]) -> Option<(&[u8], LinePart)> {
     let rest = timestamp(line)?;
     let (tags, text) = word(
         rest.strip_prefix(b"stdout ")
             .or_else(|| rest.strip_prefix(b"stderr "))?,
     );
-    let part = Part {
+    let part = LinePart {
         is_stderr: rest.starts_with(b"stderr"),
         is_cut: tags.starts_with(b"P"),
     };

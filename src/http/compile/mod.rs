@@ -1,17 +1,23 @@
 //! The one compiler: from a rule's description and its meters to the rule that requests meet.
 
+pub(crate) mod error;
+#[cfg(feature = "config")]
+pub(crate) mod file;
+#[cfg(feature = "config")]
+mod listing;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::closures::Closures;
 use crate::backend::{Engine, Meter};
-use crate::http::decision::settlement::Settlement;
+use crate::http::closures::Closures;
 use crate::http::request::address::Addresses;
 use crate::http::request::key::{KeySource, PartSource};
-use crate::http::request::plan::{DEFAULT, EXEMPT, Meters, OVERRIDE, Plan};
+use crate::http::request::plan::{DEFAULT, EXEMPT, GatePlan, Meters, OVERRIDE};
 use crate::http::request::rule::{EXEMPTION, KeyPlans, Rule};
+use crate::http::settlement::Settlement;
 use crate::model::pairing::share_a_meter;
-use crate::rules::description::{Cost, Description, Grant, Override, Settling, Target};
+use crate::rules::description::{Cost, Description, Grant, Settling, Target, TargetedGrant};
 use crate::rules::key_part::KeyPart;
 use crate::{InFlight, Key, Policy};
 
@@ -46,13 +52,13 @@ pub(crate) fn compile(
         .flat_map(|meters| &meters.all)
         .take(rule.base.policies.len());
     let mut plans = vec![
-        Plan {
+        GatePlan {
             name: DEFAULT.into(),
             // They go by the limiters' own policies, so that an update in code takes effect.
             limits: own.map(|meter| meter.engine.clone().into()).collect(),
             in_flight: rule.base.in_flight,
         },
-        Plan {
+        GatePlan {
             name: EXEMPT.into(),
             limits: Default::default(),
             in_flight: None,
@@ -72,7 +78,7 @@ pub(crate) fn compile(
     // Many overrides have the same limits, and share a plan.
     let mut known = HashMap::<String, usize>::new();
     let (mut keys, mut networks) = (KeyPlans::default(), Vec::new());
-    for Override { target, grant, .. } in &rule.overrides {
+    for TargetedGrant { target, grant, .. } in &rule.overrides {
         let plan = match grant {
             Grant::Exempt => EXEMPTION,
             Grant::Tier(name) => tiers[tiers.partition_point(|(own, _)| own < name)].1,

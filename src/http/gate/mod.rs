@@ -3,6 +3,8 @@
 //! There are two paths. [`Gate::decide`] finishes at once, if all the request's limits are in this
 //! process and none holds it. [`Gate::decide_later`] takes the rest.
 
+mod waiting;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,7 +17,6 @@ use http::request::Parts;
 use super::decision::attempt::{Attempt, LimitDecision, charge_alone, has_remote_limit};
 use super::decision::delay::queue_ahead;
 use super::decision::outcome::Outcome;
-use super::decision::settlement::{Clock, OpenCharge, Unsettled};
 use super::request::address::{AddressCounts, AddressStats};
 use super::request::head::RequestHead;
 use super::request::key::Fault;
@@ -23,6 +24,7 @@ use super::request::rule_set::RuleSet;
 use super::response::client::Client;
 use super::response::quota::Quota;
 use super::response::reply::{Refusal, ReplySettings};
+use super::settlement::{Clock, OpenCharge, Unsettled};
 use crate::rules::routing::ip::Ip;
 
 type Observer = dyn Fn(&Parts, &Outcome<'_>) + Send + Sync;
@@ -36,17 +38,17 @@ type Observer = dyn Fn(&Parts, &Outcome<'_>) + Send + Sync;
 pub struct Gate(pub(crate) Arc<GateState>);
 
 pub(crate) struct GateState {
-    pub(crate) rules: Published,
+    pub(crate) rules: RuleSource,
     pub(crate) settings: Settings,
     pub(crate) has_closure: bool,
     pub(crate) counts: AddressCounts,
 }
 
 /// Where a gate's present rules are.
-pub(crate) enum Published {
+pub(crate) enum RuleSource {
     Fixed(Arc<RuleSet>),
     #[cfg(feature = "config")]
-    File(Box<super::build::file::File>),
+    File(Box<super::compile::file::File>),
 }
 
 pub(crate) enum Loaded<'a> {
@@ -55,7 +57,7 @@ pub(crate) enum Loaded<'a> {
     File(arc_swap::Guard<Arc<RuleSet>>),
 }
 
-impl Published {
+impl RuleSource {
     #[inline(always)]
     pub(crate) fn load(&self) -> Loaded<'_> {
         match self {

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
 
-use crate::http::build::closures::FindTrueCost;
+use crate::http::closures::FindTrueCost;
 use crate::rules::description::Settling;
 use crate::{RateLimiter, Reservation};
 

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use http::Response;
 use smallvec::SmallVec;
 
-use super::attempt::{Attempt, has_remote_limit};
-use super::delay::queue_ahead;
 use crate::Key;
 use crate::backend::Engine;
+use crate::http::decision::attempt::{Attempt, has_remote_limit};
+use crate::http::decision::delay::queue_ahead;
 use crate::http::gate::Gate;
 use crate::http::request::head::RequestHead;
 use crate::http::request::key::RequestKey;
@@ -31,16 +31,16 @@ struct Progress {
 }
 
 /// The queue that a request is to wait in.
-struct Held {
+struct Queued {
     limiter: Engine,
     key: RequestKey<'static>,
     pause: Duration,
     timeout: Duration,
 }
 
-enum Step {
+enum Next {
     Passed(Quota, Client),
-    Held(Held),
+    Queued(Queued),
 }
 
 impl<'a> Attempt<'a> {
@@ -62,14 +62,14 @@ impl Gate {
         let mut progress = Progress::default();
         let mut step = self.attempt(&*head, address, &mut progress).await?;
         loop {
-            let Held {
+            let Queued {
                 limiter,
                 key,
                 mut pause,
                 mut timeout,
             } = match step {
-                Step::Held(held) => held,
-                Step::Passed(quota, client) => {
+                Next::Queued(held) => held,
+                Next::Passed(quota, client) => {
                     self.0.insert_client(head, client);
                     return Ok(quota);
                 }
@@ -90,7 +90,7 @@ impl Gate {
                     progress.turns.push(limiter.id());
                 }
                 match Box::pin(self.attempt(&*head, address, &mut progress)).await? {
-                    Step::Held(next) if next.limiter.id() == limiter.id() => {
+                    Next::Queued(next) if next.limiter.id() == limiter.id() => {
                         (pause, timeout) = (next.pause, next.timeout)
                     }
                     step => break step,
@@ -104,7 +104,7 @@ impl Gate {
         request: &impl RequestHead,
         address: Option<Ip>,
         progress: &mut Progress,
-    ) -> Result<Step, Box<Response<Bytes>>> {
+    ) -> Result<Next, Box<Response<Bytes>>> {
         let shared = &*self.0;
         let rules = Arc::clone(shared.rules.load().get());
         rules.overrides_are_read().await;
@@ -131,7 +131,7 @@ impl Gate {
                 .hold(progress.slept)
                 .filter(|_| !progress.found_queue_full && !is_last)
             {
-                return Ok(Step::Held(Held {
+                return Ok(Next::Queued(Queued {
                     limiter: hold.matched.main().clone(),
                     key: RequestKey::owned(hold.matched.key.as_key()),
                     pause: hold.pause,
@@ -146,7 +146,7 @@ impl Gate {
             shared.keep(&mut attempt, &rules, now, &mut quota);
             shared.finish(&rules, request, &attempt.decisions, now, &mut quota)?;
             let client = Client::new(address, &attempt.decisions, &quota);
-            return Ok(Step::Passed(quota, client));
+            return Ok(Next::Passed(quota, client));
         }
     }
 }

@@ -6,11 +6,14 @@
 //! change takes effect for all keys; their states are converted afterwards. Rules are freed when
 //! the last segment and node have left them.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+pub(super) mod leap;
 
-use super::leap::Leap;
-use super::plan::{Plan, Plans};
+use std::sync::Arc;
+
+use crate::model::id::unique_id;
+
+use self::leap::Leap;
+use super::plan::{Plans, PreparedPlan};
 use crate::model::decision::PolicyInfo;
 use crate::model::policy::{Policy, StrategyKind};
 use crate::model::time::Now;
@@ -94,7 +97,7 @@ pub(crate) struct Rules {
     pub(crate) ring_split: Split,
     pub(crate) deadlines: Deadlines,
     successor: OnceLock<(Arc<Rules>, Handover)>,
-    pub(super) leap: Published<Leap>,
+    leap: Published<Leap>,
     /// The width of the value in a state of one word.
     pub(crate) value_bits: u32,
     /// The low bits of a tick that a log's ring has no room for.
@@ -168,7 +171,7 @@ impl Rules {
     }
 
     #[inline(always)]
-    pub(crate) fn takes(&self, plan: &Plan) -> bool {
+    pub(crate) fn takes(&self, plan: &PreparedPlan) -> bool {
         self.meter == plan.meter
     }
 
@@ -240,10 +243,4 @@ impl Drop for Rules {
             link = next.successor.take();
         }
     }
-}
-
-/// A number that the process gives out once.
-pub(crate) fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }

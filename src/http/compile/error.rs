@@ -58,10 +58,12 @@ pub(crate) fn header_name(name: &str) -> Result<http::HeaderName, BuildError> {
 
 impl From<crate::rules::check::Mistake> for BuildError {
     fn from(mistake: crate::rules::check::Mistake) -> Self {
-        use crate::rules::{check::Cause, key_part::KeyPart};
+        use crate::rules::{check::MistakeKind, key_part::KeyPart};
 
         match mistake.cause {
-            Cause::Unguarded(KeyPart::Header(name)) => Self::UnguardedHeader(name.to_string()),
+            MistakeKind::Unguarded(KeyPart::Header(name)) => {
+                Self::UnguardedHeader(name.to_string())
+            }
             cause => Self::InvalidRule(cause.to_string()),
         }
     }

@@ -11,12 +11,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
 
-use super::closures::Closures;
-use super::compile::{compile, meter};
 use super::error::BuildError;
 use super::listing::{Change, Listed};
+use super::{compile, meter};
 use crate::backend::{Backend, Overrides, Prepared};
 use crate::config::{Config, ConfigError};
+use crate::http::closures::Closures;
 use crate::http::request::plan::Meters;
 use crate::http::request::rule::Rule;
 use crate::http::request::rule_set::{Options, RuleSet};

@@ -1,12 +1,14 @@
 //! A validated strategy, limit and window.
 
+pub(crate) mod custom;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::custom::CustomStrategy;
 use super::calendar::{Calendar, DAY_MILLIS};
-use super::custom::CustomStrategy;
 use super::error::Error;
 use super::rate::{self, Rate, Span};
 use super::time::MAX_WINDOW_MILLIS;

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::error::Error;
-use super::policy::Policy;
+use super::Policy;
+use crate::model::error::Error;
 
 /// A rate-limiting algorithm, as a pure transition on one key's state.
 ///

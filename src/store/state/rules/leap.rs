@@ -6,14 +6,11 @@
 
 use std::sync::Arc;
 
-use super::lockout::Lockout;
-use super::rules::{Algorithm, Handover, Rules};
-use super::timeline::Timeline;
-use super::usage::{State, Usage, carry_tally};
+use super::{Algorithm, Handover, Rules};
 use crate::model::rate::gcd;
-use crate::model::time::{Moment, Now};
-use crate::strategies::counter::{Counter, Tally};
-use crate::strategies::sliding_log::{SlidingLog, TICK_BITS, ticks};
+use crate::model::time::Now;
+use crate::strategies::counter::{Counter, Tally, carry_tally};
+use crate::strategies::sliding_log::{SlidingLog, ticks};
 use crate::sync::{Guard, MIN_LEAP};
 
 /// The most parts into which a leap divides a token.
@@ -21,16 +18,16 @@ const MAX_PARTS: u64 = 1 << 62;
 
 #[derive(Clone)]
 pub(crate) struct Leap {
-    pub(super) to: Arc<Rules>,
+    pub(crate) to: Arc<Rules>,
     /// The time of the last update.
-    at: Now,
-    ends_lockouts: bool,
-    effect: Effect,
+    pub(crate) at: Now,
+    pub(crate) ends_lockouts: bool,
+    pub(crate) effect: Effect,
 }
 
 /// What the updates do to usage.
 #[derive(Clone, Copy)]
-enum Effect {
+pub(crate) enum Effect {
     Log {
         /// Under it, the most entries have expired at the key's own time.
         shortest: SlidingLog,
@@ -51,7 +48,12 @@ enum Effect {
 impl Leap {
     /// The leap from the successor of `rules`, which took over at the time `at`, towards the rules
     /// with the serial number `goal`. It may end before those or after them.
-    fn after<'g>(rules: &'g Rules, at: Now, goal: u64, guard: &'g Guard) -> Option<&'g Self> {
+    pub(crate) fn after<'g>(
+        rules: &'g Rules,
+        at: Now,
+        goal: u64,
+        guard: &'g Guard,
+    ) -> Option<&'g Self> {
         let (first, _) = rules.successor()?;
         let cached = rules.leap.load(guard);
         let reached = cached.map_or(first.serial, |leap| leap.to.serial);
@@ -141,89 +143,17 @@ impl Leap {
                     parts,
                 }
             }
-            (Effect::Window(unit), old, new) => {
-                Effect::Window(carry_tally(unit, old.counter()?, new.counter()?, now, None))
-            }
+            (Effect::Window(unit), old, new) => Effect::Window(carry_tally(
+                unit,
+                old.counter()?,
+                new.counter()?,
+                now,
+                |_| (),
+            )),
             _ => return None,
         };
         self.ends_lockouts |= !new.envelope.has_lockout;
         (self.at, self.to) = (now, Arc::clone(new));
         Some(())
-    }
-}
-
-impl<'a> Usage<'a> {
-    /// Takes the leap that `previous` has, if it suits this usage, which has just left those rules in
-    /// an update at the time `at`.
-    pub(super) fn leap(&mut self, previous: &'a Rules, at: Now, goal: u64, guard: &'a Guard) {
-        // A live update reaches a key that has had a caller's times as of the key's own time.
-        let keeps_own_time = at.is_live && self.timeline != Timeline::Live;
-        let update_millis = match self.rules.algorithm.counter() {
-            Some(counter) => counter.round(counter.time(at)).millis,
-            None => at.steady.millis,
-        };
-        if !keeps_own_time && self.floor_millis() > update_millis {
-            return;
-        }
-        let Some(leap) = Leap::after(previous, at, goal, guard) else {
-            return;
-        };
-        let counters = (self.rules.algorithm.counter()).zip(leap.to.algorithm.counter());
-        match (&mut self.state, leap.effect, counters) {
-            (
-                State::Log(entries),
-                Effect::Log {
-                    shortest,
-                    strictest,
-                },
-                _,
-            ) => {
-                entries.drop_expired(&shortest, 0);
-                let mut since = entries.floor();
-                if !keeps_own_time {
-                    entries.drop_expired(&strictest.0, strictest.1);
-                    since = since.max(ticks(leap.at.steady));
-                }
-                if !at.is_live {
-                    entries.raise_floor(since);
-                }
-                (self.lineage.iter_mut()).for_each(|lineage| lineage.since = since >> TICK_BITS);
-            }
-            (State::Tally(tally), Effect::Window(unit), _) if !keeps_own_time => {
-                (tally.at, tally.used) = (unit.at, tally.used * unit.used);
-                if let Some(lineage) = &mut self.lineage {
-                    lineage.since = unit.at.millis;
-                    if unit.used == 0 {
-                        lineage.carried_from = unit.at.millis;
-                    }
-                }
-            }
-            (
-                State::Tally(tally),
-                Effect::Bucket {
-                    start,
-                    end,
-                    refill,
-                    parts,
-                },
-                Some((old, new)),
-            ) => {
-                let (mut at, mut owed) = (tally.at, u128::from(tally.used));
-                owed *= u128::from(parts / old.per_unit());
-                if !keeps_own_time {
-                    let millis = at.millis + (end - start);
-                    (at, owed) = (Moment { millis, ..at }, owed.saturating_sub(refill));
-                }
-                *tally = new.capped(
-                    new.round(at),
-                    owed.div_ceil((parts / new.per_unit()).into()),
-                );
-            }
-            _ => {}
-        }
-        if leap.ends_lockouts {
-            self.lockout = Lockout::NONE;
-        }
-        self.rules = &leap.to;
     }
 }

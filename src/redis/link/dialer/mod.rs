@@ -1,5 +1,7 @@
 //! Opening a connection to a primary, and proving that it can be written to.
 
+mod watch;
+
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -7,9 +9,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::{Pipeline, RedisConnectionInfo, Value};
 use tokio::time::Instant;
 
+pub(super) use self::watch::Watch;
 use super::connection::Connection;
 use super::health::Health;
-use super::sentinel::{Primaries, Sentinels, Watch};
+use super::sentinel::{Primaries, Sentinels};
 use super::tls::{Certificates, Tls};
 use super::topology::Topology;
 use super::url::{Address, Url, redirect_target};
