@@ -64,7 +64,7 @@ impl Prepared {
         Ok(meters.iter().map(prepared).collect())
     }
 
-    /// A limiter that keeps its place, whatever resource it is part of.
+    /// Wraps a limiter without laying it out anew, so it stays in whatever resource it is part of.
     pub(crate) fn as_it_is(engine: Engine, policy: Policy) -> Self {
         Self {
             engine,
@@ -164,8 +164,8 @@ impl Limiter {
         }
     }
 
-    /// Has requests that still come through this plan judged by `next`, if the limiter's window
-    /// changes first. On Redis they go on by this one.
+    /// If the limiter's window changes, `next` judges the requests that still come through this plan.
+    /// On Redis this plan goes on judging them.
     #[cfg(feature = "config")]
     pub(crate) fn precede(&self, next: &Self) {
         if let (Self::Local(_, Some(own)), Self::Local(_, Some(next))) = (self, next) {

@@ -24,7 +24,7 @@ pub(crate) enum Overrides {
 }
 
 impl Overrides {
-    /// Those of the resource whose main limiter is, or was until now, `main`.
+    /// The overrides of the resource whose main limiter is `main`, or was until this reload.
     pub(crate) fn of(main: &Engine, _resource: &str) -> Self {
         match &main.0 {
             EngineKind::Local(limiter) => {
@@ -45,7 +45,7 @@ impl Overrides {
         }
     }
 
-    /// Has a snapshot of `main` hold these overrides and `others`.
+    /// Attaches these overrides and `others` to `main`, so that a snapshot of `main` includes them.
     pub(crate) fn attach(&self, main: &Engine, others: &[Engine]) {
         if let (Self::Local(state), Some(main)) = (self, main.local()) {
             let others = Vec::from_iter(others.iter().filter_map(Engine::local).cloned());
@@ -75,7 +75,7 @@ impl Overrides {
         }
     }
 
-    /// False if there are too many.
+    /// Sets or clears a key's override. False if there are too many overrides.
     pub(crate) async fn set(
         &self,
         key: KeyRef<'_>,
@@ -90,7 +90,7 @@ impl Overrides {
         }
     }
 
-    /// Waits until this process has those that were set before it started.
+    /// Waits until this process has read the overrides that were set before it started.
     pub(crate) async fn are_read(&self) {
         #[cfg(feature = "redis")]
         if let Self::Redis(limiter, _) = self {

@@ -63,7 +63,8 @@ impl Backend {
         }
     }
 
-    /// Lists a limiter of a policy that it [accepts](Self::accepts). `prepare` runs before that.
+    /// Adds a limiter, whose policy the backend must [accept](Self::accepts). `prepare` runs before the
+    /// policy is in force.
     pub(crate) fn add(&self, id: &str, policy: Policy, prepare: impl FnOnce(&Engine)) {
         match self {
             Self::Local(registry) => {
@@ -107,7 +108,7 @@ impl Backend {
         }
     }
 
-    /// With `None`, a limiter meets an outage as its store does.
+    /// With `None`, the limiter uses its store's setting for an outage.
     #[cfg(feature = "http")]
     pub(crate) fn set_when_down(
         &self,
@@ -121,7 +122,7 @@ impl Backend {
     }
 }
 
-/// Their policies are those that the backend [accepts](Backend::accepts).
+/// These methods take only policies that the backend [accepts](Backend::accepts).
 impl Engine {
     pub(crate) fn update(&self, policy: Policy) {
         match &self.0 {

@@ -16,7 +16,7 @@ const MAX_SAMPLE_CYCLES: u64 = 4_000;
 /// as much, so that a count of cycles is never ahead of the system's clock.
 const TOLERANCE: u64 = 2_048;
 
-/// Milliseconds a cycle, as a fraction of 64 bits.
+/// Milliseconds per cycle, as a 64-bit fraction.
 #[derive(Clone, Copy)]
 pub(super) struct CycleRate(u64);
 

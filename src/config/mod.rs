@@ -64,7 +64,8 @@ pub struct Config {
     resources: Vec<Resource>,
 }
 
-/// The file that a configuration was read from. That is no part of what it says, so all are equal.
+/// The file that a configuration was read from. All origins compare equal, so that configurations
+/// compare by their contents alone.
 #[derive(Clone, Debug, Default, Eq)]
 struct Origin(Option<std::path::PathBuf>);
 
@@ -86,7 +87,8 @@ impl Config {
         Self::from_bytes(text.as_bytes(), registry, |_| ())?.checked_alone()
     }
 
-    /// Leaves it to a gate to check the resources against one another, as a limit in its code may guard one.
+    /// Reads a file but does not check its resources against one another. The gate does that, because a
+    /// limit given in code may guard one of the file's resources.
     pub(crate) fn read_for_gate(path: &Path, registry: &Registry) -> Result<Self, ConfigError> {
         Self::read_adapted(path, registry, |_| ())
     }
@@ -119,7 +121,8 @@ impl Config {
             .map_or(Ok(()), |error| Err(self.locate(error)))
     }
 
-    /// Checks the resources against one another, the rules that code gives and the closures that it names.
+    /// Checks the resources against one another, against the rules given in code, and against the
+    /// closures that code has named.
     pub(crate) fn check_beside(
         &self,
         in_code: &[&Description],

@@ -41,8 +41,8 @@ impl Resource {
         &self.rule.name
     }
 
-    /// The policy for keys with no override. Of several, the one with the longest window. If the
-    /// resource only limits requests in flight, it is one that no request exceeds.
+    /// The policy for keys with no override. If there are several, it is the one with the longest
+    /// window. If the resource only limits requests in flight, it is a policy that no request exceeds.
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -110,7 +110,7 @@ impl Resource {
             .collect()
     }
 
-    /// The first has the resource's id.
+    /// The limiters that a registry lists for this resource. The first has the resource's id.
     pub(super) fn listed(&self) -> Vec<WantedLimiter<'_>> {
         let rule = &*self.rule;
         let (id, policy, overrides) = (rule.name.clone(), &self.policy, Vec::new());
@@ -168,7 +168,7 @@ impl Resource {
     }
 }
 
-/// `None` for none.
+/// `None` if the count is 0.
 fn counted(count: usize, noun: &str) -> Option<String> {
     (count != 0).then(|| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
 }

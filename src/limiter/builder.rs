@@ -83,7 +83,7 @@ impl Builder {
         self
     }
 
-    /// A clock in place of the live one, for tests. Idle keys then go by [`RateLimiter::sweep`].
+    /// A clock in place of the live one, for tests. Call [`RateLimiter::sweep`] to evict idle keys then.
     pub fn clock(mut self, clock: ManualClock) -> Self {
         self.clock = Some(clock);
         self

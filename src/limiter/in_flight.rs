@@ -48,7 +48,7 @@ fn hash((holder, _): &(Holder, u32)) -> u64 {
     holder.key.hash
 }
 
-/// At most so many requests at once for each key, in this process.
+/// Limits how many requests of each key run at once, in this process.
 ///
 /// A key takes memory only while it holds a permit. Clones are handles to the same limit.
 ///
@@ -85,7 +85,7 @@ impl InFlight {
         }
     }
 
-    /// A slot, unless the key has all of its own. It does not wait for one.
+    /// Takes a slot, or returns `None` if the key is at its limit. It does not wait.
     #[inline]
     #[must_use = "dropping a permit frees its slot"]
     pub fn try_acquire(&self, key: impl Key) -> Option<Permit> {

@@ -163,7 +163,7 @@ impl RateLimiter {
     /// [refunded](Self::refund). More is recorded now, past the limit if need be, and the key is
     /// then denied until that has expired or refilled.
     ///
-    /// Besides the errors of a refund, it is one if a custom strategy denies the excess.
+    /// It returns the errors of a refund, and also an error if a custom strategy denies the excess.
     ///
     /// ```
     /// let tokens = ringlimit::RateLimiter::new(5_000, 60)?;
@@ -255,7 +255,7 @@ impl RateLimiter {
         Ok(())
     }
 
-    /// Evicts all idle keys now, and says how many. They also go by themselves as requests come.
+    /// Evicts all idle keys now, and says how many. Requests also evict idle keys as they come.
     ///
     /// A key that has been given times far from the real clock stays: only [`At::sweep`] can tell
     /// that it is idle.
@@ -265,7 +265,7 @@ impl RateLimiter {
 
     /// Each key that has usage or is locked out, with what [`peek`](Self::peek) says of it.
     ///
-    /// Requests go on meanwhile, and the order is arbitrary. A key that is held throughout comes at
+    /// Requests go on meanwhile, and the order is arbitrary. A key that is held throughout is listed at
     /// least once, and twice only if the table shrinks during the listing.
     pub fn usage(&self) -> impl Iterator<Item = (OwnedKey, Decision)> {
         self.shared.usage(When::Live)
@@ -302,7 +302,7 @@ impl RateLimiter {
         self.shared.counters.snapshot(&self.shared.store)
     }
 
-    /// The keys that are held, some at a time. One that is held throughout comes at least once.
+    /// The keys that are held, in batches. A key that is held throughout is listed at least once.
     #[cfg(any(feature = "http", feature = "redis"))]
     pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<crate::store::tables::key::HashedKey>> {
         self.shared.store.keys()
@@ -320,7 +320,7 @@ impl RateLimiter {
         self.shared.id
     }
 
-    /// Gives it another name, and returns its lease if it is a registry's.
+    /// Renames the limiter, and returns its lease if it belongs to a registry.
     #[cfg(all(feature = "config", feature = "http"))]
     pub(crate) fn rename(&self, name: &str) -> Option<Arc<Lease>> {
         self.shared.name.set(name);

@@ -100,7 +100,7 @@ impl Plan {
         &self.prepared.policy
     }
 
-    /// Names the plan that stands for this one once an update has changed the limiter's window.
+    /// Sets the plan that replaces this one once an update has changed the limiter's window.
     #[cfg(all(feature = "config", feature = "http"))]
     pub(crate) fn precede(&self, next: &Self) {
         if self.limiter.shared.id == next.limiter.shared.id {

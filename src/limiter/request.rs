@@ -179,7 +179,7 @@ impl LimiterCore {
         }
     }
 
-    /// Takes the fast path with all that a quick attempt leaves out.
+    /// Takes the fast path again, including the cases that a quick attempt leaves out.
     #[cold]
     #[inline(never)]
     fn try_again<'a, const PATH: usize>(

@@ -54,7 +54,7 @@ impl ReservationInfo {
         }
     }
 
-    /// Whether `limiter` may refund so many units.
+    /// Checks that `limiter` made this reservation, and that `units` is no more than was reserved.
     #[inline]
     pub(crate) fn check_refund(&self, limiter: u64, units: u32) -> Result<(), Error> {
         if self.limiter != limiter {
@@ -67,7 +67,7 @@ impl ReservationInfo {
         Ok(())
     }
 
-    /// What it takes for `limiter` to settle at `cost`.
+    /// The correction that settles this reservation at `cost`. `limiter` must have made the reservation.
     #[inline]
     pub(crate) fn correction(&self, limiter: u64, cost: u32) -> Result<Correction, Error> {
         self.check_refund(limiter, 0)?;

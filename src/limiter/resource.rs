@@ -1,5 +1,5 @@
-//! What a gate's resource keeps in process beside its main limiter. It hangs on that limiter, so that a
-//! snapshot of the limiter or its registry has all of it, even after the gate is gone.
+//! What a gate's resource keeps in process beside its main limiter. That limiter owns this state, so
+//! that a snapshot of the limiter or its registry includes it, even after the gate is gone.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -15,7 +15,7 @@ pub(crate) struct ResourceState {
     hasher: KeyHasher,
     /// What operators have set, as text that the gate reads.
     overrides: Map<HashedKey, Arc<str>>,
-    /// The resource's other meters. The lock also makes changes of overrides take turns.
+    /// The resource's other meters. The lock also serialises changes of overrides.
     meters: Mutex<Vec<RateLimiter>>,
 }
 
@@ -42,7 +42,7 @@ impl ResourceState {
         self.overrides.get_with(|| self.hasher.hash(&key))
     }
 
-    /// False if there are too many.
+    /// Sets or clears a key's override. False if a new override would exceed `MAX_OVERRIDES`.
     pub(crate) fn set_override(&self, key: impl Key, text: Option<&str>) -> bool {
         let (key, _turn) = (self.hasher.hash(&key.as_key()), self.meters());
         let has_room = text.is_none()

@@ -19,7 +19,7 @@ use crate::store::tables::key::{HashedKey, KeyHasher};
 /// Below this many requests, waking other threads costs more than it saves.
 const MIN_PARALLEL: usize = 16_384;
 
-/// Each worker hashes every key to find its own, so more than this gain little.
+/// Each worker hashes every key to find its own, so more workers than this gain little.
 const MAX_WORKERS: usize = 8;
 
 /// Requests whose decisions fill one word.
@@ -72,8 +72,8 @@ pub fn solution<K: Key + Sync>(
 
 /// The times of a user's last `limit` admitted requests, in a circle.
 ///
-/// With every cost 1 and only a verdict wanted, one comparison decides: whether the request that
-/// was admitted `limit` ago has expired. That is twice as fast as a log that counts its entries.
+/// With every cost 1 and only a verdict wanted, one comparison decides: whether the request that was
+/// admitted `limit` admissions ago has expired. That is twice as fast as a log that counts its entries.
 #[derive(Default)]
 struct Admitted {
     times: SmallVec<[u64; 2]>,

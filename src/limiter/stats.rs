@@ -36,7 +36,7 @@ pub struct Stats {
 /// Counts are allocated for this many threads at a time, when the first of them needs its own.
 const THREADS_PER_GROUP: usize = 8;
 
-/// So many groups give each thread counts of its own. All further threads share one more group, so
+/// In this many groups, each thread has counts of its own. All further threads share one more group, so
 /// that a limiter stays small however many threads use it.
 const OWN_GROUPS: usize = 8;
 
@@ -119,7 +119,7 @@ impl Counters {
         (start.id, start.totals) = (unique_id(), self.totals(store));
     }
 
-    /// `others`, with the requests that have been counted here.
+    /// `others`, with its allowed, denied and shadow-denied counts replaced by those counted here.
     pub(crate) fn with_outcomes(&self, others: Stats) -> Stats {
         let group = || self.groups.iter().filter_map(OnceBox::get).flatten();
         let total = |outcome: usize| group().map(|counts| counts.0[outcome].load(Relaxed)).sum();

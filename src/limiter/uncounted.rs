@@ -55,7 +55,7 @@ impl<'a> Uncounted<'a> {
             plan,
             ..Operation::uncounted(demand, when)
         };
-        // The fast path is compiled apart for the live clock, where it is some 5 ns shorter.
+        // The fast path is compiled separately for the live clock, where it is some 5 ns shorter.
         match when {
             When::Live => limiter.shared.decide(key, move || operation(When::Live)),
             When::At(_) => limiter.shared.decide(key.as_key(), move || operation(when)),

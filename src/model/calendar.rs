@@ -11,7 +11,8 @@ pub(crate) const DAY_MILLIS: u64 = 86_400_000;
 /// What a decision reports as the length of a month.
 pub(crate) const MONTH_MILLIS: u64 = 30 * DAY_MILLIS;
 
-/// So many days or months. They count from January 1970, and whole weeks from a Monday.
+/// A window of a whole number of days or months. Windows count from January 1970, or from a Monday if
+/// they are whole weeks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Calendar {
     pub(crate) is_in_months: bool,
@@ -40,7 +41,8 @@ impl Calendar {
         self.zone.name()
     }
 
-    /// The window that holds a Unix millisecond. Past the year 9999 there is one, which never ends.
+    /// The window that holds a Unix millisecond. Past the year 9999 there is a single window, which
+    /// never ends.
     pub(crate) fn window_of(&self, time: u64) -> Range<u64> {
         const LAST_WINDOW: Range<u64> = 250_000_000_000_000..2 * super::time::MAX_TIME_MILLIS;
         let window = (time < LAST_WINDOW.start)

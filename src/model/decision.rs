@@ -107,8 +107,8 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// For a request that must let earlier ones go first. Its wait is not known, so it is the
-    /// shortest that there is.
+    /// For a request that must let earlier ones go first. Its wait is not known, so it gets the
+    /// shortest possible: 1 ms.
     pub(crate) fn behind_others(self) -> Self {
         if self.would_deny() {
             return self;
@@ -120,13 +120,14 @@ impl Decision {
         }
     }
 
-    /// False under a shadow policy or an exemption, whose queue is about to empty if it has one.
+    /// Whether a request must wait behind its key's queue. False under a shadow policy or an exemption,
+    /// where any queue is about to empty.
     pub(crate) fn makes_wait(&self) -> bool {
         !self.is_shadow() && !self.is_exempt()
     }
 
-    /// The denial of a limit on requests in flight. That has no window, and no known wait, so it
-    /// names a second.
+    /// The denial from a limit on requests in flight. Such a limit has no window and no known wait, so
+    /// the wait is given as one second.
     #[cfg(feature = "http")]
     pub(crate) fn of_full_slots(limit: u32, is_shadow: bool) -> Self {
         let window_and_flags = if is_shadow { SHADOW } else { 0 };
@@ -144,7 +145,7 @@ impl Decision {
         Self { remaining, ..self }
     }
 
-    /// For a place that is written before it is read.
+    /// A filler for a variable that is overwritten before it is read.
     pub(crate) const PLACEHOLDER: Self = Self {
         wait_millis: 0,
         reset_millis: 0,
@@ -248,7 +249,7 @@ impl Decision {
         self
     }
 
-    /// This decision for a key with so many milliseconds of a lockout left.
+    /// This decision for a key whose lockout has `millis` milliseconds left.
     #[cfg(feature = "redis")]
     pub(crate) fn locked_out(self, millis: u64) -> Self {
         let waits_for_usage = self.denial() == Some(Denial::OverLimit) || self.remaining == 0;

@@ -33,7 +33,7 @@ pub struct ManualClock(Arc<ClockState>);
 #[derive(Default)]
 struct ClockState {
     millis: AtomicU64,
-    /// By an id of the sleeper's, with the time at which it is due.
+    /// Each sleeper's due time and waker, by the sleeper's id.
     sleepers: Mutex<HashMap<u64, (Duration, Waker)>>,
 }
 

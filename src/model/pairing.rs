@@ -11,8 +11,8 @@ pub(crate) fn share_a_meter(one: &Policy, other: &Policy) -> bool {
     }
 }
 
-/// For each new meter, the position of the old one whose usage it goes on with. That is the same
-/// meter if there is one. The rest are paired from the longest window down, within each strategy.
+/// For each new meter, the position of the old meter whose usage it takes over. A meter that is in both
+/// lists keeps its own. The rest are paired from the longest window down, within each strategy.
 #[cfg(all(feature = "http", any(feature = "config", feature = "snapshot")))]
 pub(crate) fn pair(old: &[Policy], new: &[Policy]) -> Vec<Option<usize>> {
     let longest_first = |policies: &[Policy]| {

@@ -68,7 +68,7 @@ impl FromStr for Rate {
     }
 }
 
-/// A rate, and whether its window stands for so many months of the calendar.
+/// A rate, and whether its window stands for a number of calendar months.
 pub(crate) fn read(text: &str) -> Result<(Rate, bool), Error> {
     parse(text).map_err(|cause| invalid(text, cause))
 }

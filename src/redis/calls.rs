@@ -1,5 +1,5 @@
-//! Seeing a call through. The script sends one back if the user has no value yet and the call lacks
-//! what it takes to start one.
+//! Running a call until it has a reply. The script returns a call unrun if the user has no value yet
+//! and the call lacks the data to create one. The call is then completed and sent again.
 
 use futures_util::future::try_join_all;
 use smallvec::smallvec;
@@ -19,7 +19,7 @@ impl Link {
     /// The reply to a call that has been sent.
     pub(super) async fn reply(&self, pending: Pending) -> Result<Reply, Failure> {
         let mut outcome = pending.reply(self.health()).await;
-        // Each round adds something that is never taken away, so there are at most two.
+        // Each round adds missing data to the call and removes none, so there are at most two rounds.
         while let Err(Failure { returned, .. }) = &mut outcome
             && let Some(returned) = returned.take()
         {

@@ -11,7 +11,7 @@ use super::shared::RedisCore;
 
 pub(super) enum Intent<'a> {
     Peek,
-    /// It has a record for each claim if any is reserved, which gets what a refund needs.
+    /// If any claim is reserved, the slice has a record for each claim, which receives what a refund needs.
     Charge(&'a mut [ChargeRecord]),
 }
 

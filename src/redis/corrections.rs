@@ -224,8 +224,8 @@ impl Corrections {
         let key = key.clone();
         let corrections = Arc::clone(self);
         Some(async move {
-            // A refund that may have run is not sent again, since a second one would create quota.
-            // A charge is, since a second one can only deny too much.
+            // A refund that may have run is not sent again, since a second refund would create quota. A
+            // charge is sent again, since a second charge can only deny too much.
             let mut unsent = Vec::new();
             for (pending, refund) in refunds {
                 unsent.extend(matches!(pending.await, CallResult::DidNotRun).then_some(refund));

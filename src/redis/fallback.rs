@@ -26,7 +26,7 @@ const MAX_LEAD: Duration = Duration::from_millis(500);
 pub(super) struct Fallback {
     pub(super) seen: LocalLimiter,
     pub(super) lockouts: Lockouts,
-    /// Its lock also keeps `replicas` and the policies of `seen` consistent with it.
+    /// Its lock also keeps `replicas` and the policies of `seen` consistent with these policies.
     whole: Mutex<FullPolicies>,
     replicas: AtomicU32,
 }
@@ -155,7 +155,8 @@ impl Fallback {
             {
                 return;
             }
-            // Older usage was in the way then, or another request took some of the units.
+            // The charge was denied, because of older usage at `recorded_at` or because another request
+            // took some of the units.
             if recorded_at == time && self.seen.peek(plan, key, time).remaining() >= left {
                 return;
             }

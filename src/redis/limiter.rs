@@ -68,7 +68,7 @@ impl RedisLimiter {
 
     /// Changes the policy of this limiter and its clones, and keeps usage as
     /// [`RateLimiter::update`](crate::RateLimiter::update) does. If the window or a bucket's rate
-    /// changes, a task has the server convert the keys that this limiter has seen. Any other key
+    /// changes, a task asks the server to convert the keys that this limiter has seen. Any other key
     /// converts at its next request. The errors are those of [`RedisStore::limiter`].
     pub fn update(&self, policy: Policy) -> Result<(), Error> {
         self.shared.update(policy, self.at)
@@ -103,8 +103,8 @@ impl RedisLimiter {
     /// A handle that works at the caller's time, floored to milliseconds, and not on the
     /// server's clock. It is meant for tests and replays, and remembers no denials.
     ///
-    /// Keys still expire in real time, so the caller's may fall behind it by a minute at most.
-    /// A time past 2^48 ms is an error.
+    /// Keys still expire in real time, so the caller's time may fall behind it by a minute at most. A
+    /// time past 2^48 ms is an error.
     pub fn at(&self, time: Duration) -> Result<Self, Error> {
         if time >= TIME_SPAN {
             return Err(Error::TimeOutOfRange(time));
@@ -125,7 +125,7 @@ impl RedisLimiter {
         &self.shared.name
     }
 
-    /// Caps what it keeps in process, ready for an outage.
+    /// Caps the keys and bytes that this limiter keeps in process for use in an outage.
     #[cfg(feature = "config")]
     pub(crate) fn set_caps(&self, keys: Option<(usize, crate::WhenFull)>, bytes: Option<usize>) {
         self.shared.set_caps(keys, bytes);

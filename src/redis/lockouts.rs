@@ -29,7 +29,7 @@ impl Lockouts {
         self.debts.get().map_or(0, debt).into()
     }
 
-    /// Notes that so many milliseconds are left, up to 49 days. 0 ends a lockout.
+    /// Notes that `millis` of a key's lockout are left, up to 49 days. 0 ends a lockout.
     #[inline]
     pub(super) fn set(&self, key: &UserKey, time: Time, millis: u64) {
         let known = self.left(key, time);

@@ -94,7 +94,8 @@ impl OldNames {
         }
     }
 
-    /// The seeds, after their number, for the value of each name. `None` if one cannot be read.
+    /// Encodes the count of seeds and then the seeds, given the value of each old name. `None` if a
+    /// value cannot be read.
     pub(super) fn seeds(
         &self,
         meters: &[Arc<Terms>],
@@ -161,8 +162,9 @@ impl OldNames {
     }
 }
 
-/// Also gives the meters that could have written it. On the last day of a month, that may be both
-/// the day and the month, which shared one count then. Buckets of one rate cannot be told apart either.
+/// Reads a counter's value, and also gives the meters that could have written it. On the last day of a
+/// month, that may be both the day and the month, which shared one count then. Buckets of one rate
+/// cannot be told apart either.
 fn read_tally<'a>(
     strategy: u64,
     value: &[u8],

@@ -32,8 +32,8 @@ impl RedisPlan {
 }
 
 impl RedisLimiter {
-    /// Lays limiters out as the meters of one resource. Each comes with its own policy and those of
-    /// its plans. Nothing changes until each [takes up](Self::take_up) what this gives for it.
+    /// Lays limiters out as the meters of one resource. Each comes with its own policy and those of its
+    /// plans. Nothing changes until each [takes up](Self::take_up) the plan that this returns for it.
     pub(crate) fn lay_out(
         resource: &str,
         meters: &[(&Self, &Policy, &[Policy])],
@@ -70,7 +70,7 @@ impl RedisLimiter {
         self.shared.policies.default.load().layout.meters.len() > 1
     }
 
-    /// From now on its open reservations stay as they were charged.
+    /// Marks this limiter as left out of its resource. Its open reservations then stay as they were charged.
     #[cfg(feature = "config")]
     pub(crate) fn drop_from_resource(&self) {
         self.shared.is_dropped.store(self.is_laid_out(), Relaxed);
@@ -82,7 +82,7 @@ impl RedisLimiter {
             .take_up(Arc::clone(&own.0), Time::given_or_now(self.at));
     }
 
-    /// Another limit on the meter that `own` is for, or on its present one.
+    /// Prepares a plan on the meter of `own` or, with `None`, on this limiter's present meter.
     pub(crate) fn plan(&self, own: Option<&RedisPlan>, policy: Policy) -> Result<RedisPlan, Error> {
         let own = own.map_or_else(
             || self.shared.policies.default.load_full(),
@@ -109,7 +109,7 @@ impl RedisLimiter {
         Ok(RedisPlan(rules.into()))
     }
 
-    /// Another limiter on the same connection, which meets an outage in the same way.
+    /// Another limiter on the same connection, with the same setting for an outage.
     pub(crate) fn sibling(&self, name: &str, policy: Policy) -> Result<Self, Error> {
         let store = super::RedisStore {
             store: Arc::clone(&self.shared.store),
@@ -141,8 +141,8 @@ impl RedisLimiter {
         let policies = &self.shared.policies;
         (policies.with_override(key, Clone::clone)).unwrap_or_else(|| {
             let own = policies.default.load();
-            // As in process, a plan applies only while the limiter has its window. But one that a reload
-            // has outdated still names its own meters, so its last requests go on by it.
+            // As in process, a plan applies only while the limiter has its window. But a plan that a
+            // reload has outdated still names its own meters, so it goes on judging its last requests.
             let is_outdated = |plan: &RedisPlan| {
                 own.layout.is_of_gate && !Arc::ptr_eq(&plan.0.layout, &own.layout)
             };

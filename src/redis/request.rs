@@ -99,7 +99,8 @@ async fn decide_limited(
     match store.link.reply(pending).await {
         Ok(reply) => {
             accept(key, &members, &reply, &mut intent, &mut decisions);
-            // The denial may start a lockout once the key's open reservations are settled.
+            // A denial is not cached if it may still start a lockout once the key's open reservations
+            // are settled.
             let is_final = |(member, report): (&RedisMember<'_>, &UsageReport)| {
                 report.passed != 0
                     || report.locked_for != 0

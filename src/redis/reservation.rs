@@ -172,7 +172,8 @@ impl RedisLimiter {
             if let Some(excess) = excess {
                 excess.await;
             }
-            // If only the closing fails, a lockout is put off at worst.
+            // With nothing to refund, the call only closes the reservation. If that fails, at worst a
+            // lockout starts later.
             refund
                 .await
                 .map(drop)

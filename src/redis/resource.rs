@@ -22,14 +22,14 @@ use crate::strategies::Demand;
 /// How many keys the server looks at in one step of a listing.
 const KEYS_AT_ONCE: usize = 256;
 
-/// Where a value has its label's length: after the header and three counts. A long value has a header
-/// of its own before that, which starts with this kind and the offset of the rest.
+/// The offset of the label's length in a value: after the header and three counts. A long value has an
+/// extra header before those, which starts with `LONG` and the offset of the rest.
 const LABEL_AT: usize = 18;
 const LONG: u8 = 3;
 
 impl RedisLimiter {
     /// The decision that a request of one unit would get, and the units that count. `None` for an
-    /// exempt key. Unlike a peek, it never answers in the server's place.
+    /// exempt key. Unlike a peek, it never falls back to a decision in process.
     pub(crate) async fn read(
         &self,
         plan: Option<&RedisPlan>,
@@ -77,7 +77,7 @@ impl RedisLimiter {
                     match reading {
                         Ok((_, used)) => heaviest.offer(used, || user),
                         Err(error) if link.is_down(user.0) => return Err(error),
-                        // A value that cannot be read spoils only its own line.
+                        // A value that cannot be read is left out, and does not fail the listing.
                         Err(_) => {}
                     }
                 }
@@ -111,7 +111,7 @@ impl RedisLimiter {
             .get(|| override_id(resource, key))
     }
 
-    /// False if there are too many.
+    /// Sets or clears an override for all processes. False if there are too many overrides.
     pub(crate) async fn set_shared_override(
         &self,
         resource: &str,

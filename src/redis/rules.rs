@@ -12,7 +12,7 @@ use crate::limiter::Plan;
 use crate::model::key::label::Secrets;
 use crate::model::policy::Policy;
 
-/// Up to this limit, reading a whole value costs less than a command of its own for its front.
+/// For a log up to this limit, reading the whole value costs less than a separate command to read its start.
 const MAX_SHORT_LOG: u32 = 2_000;
 
 /// The meters of one resource, which all lie in one value for each user.

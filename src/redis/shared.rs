@@ -120,7 +120,8 @@ impl RedisCore {
             if terms.meter == own.meter
                 || (own.layout.meters.len() > 1 && terms.strategy() == own.strategy())
             {
-                // One of a gate's meters keeps its place, which the gate's other limiters know it by.
+                // A gate's meter keeps its id and its place in the layout, because the gate's other
+                // limiters refer to it by those.
                 (terms.meter, terms.lowest_limit) = (own.meter, own.lowest_limit);
                 RedisRules::in_layout(terms.into(), &own.layout)
             } else if own.layout.meters.len() > 1 {
@@ -213,7 +214,7 @@ impl RedisCore {
         self.queues.wake(&self.hash(key));
     }
 
-    /// Has the server forget one meter of a key. The future says whether that had any state.
+    /// Asks the server to forget one meter of a key. The future says whether that meter had any state.
     pub(super) fn reset(
         &self,
         key: &UserKey,
@@ -221,7 +222,7 @@ impl RedisCore {
         at: Option<u64>,
     ) -> impl Future<Output = Result<bool, Error>> + use<> {
         let link = Arc::clone(&self.store.link);
-        // With only a label, the script does not look for state of version 1, which is to go anyway.
+        // With only a label, the script does not look for state of version 1, which the reset removes anyway.
         let item = || Item {
             introduction: Introduction::Label,
             ..Item::new(
@@ -264,7 +265,7 @@ impl RedisCore {
     }
 }
 
-/// Has the server convert each key that this process has seen. Otherwise a key that gets no request
+/// Asks the server to convert each key that this process has seen. Otherwise a key that gets no request
 /// would expire when its old policy said.
 async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>) {
     let convert = |key: UserKey| {

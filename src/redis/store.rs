@@ -48,7 +48,7 @@ impl RedisStore {
         }
     }
 
-    /// A handle to the same connection, whose new limiters meet an outage in another way.
+    /// A handle to the same connection, whose new limiters follow `when_down` in an outage.
     #[must_use]
     pub fn when_down(&self, when_down: WhenDown) -> Self {
         Self {
@@ -144,23 +144,24 @@ impl Builder {
         self
     }
 
-    /// The least number of processes to reckon with, 1 by default. Stores with the same prefix
-    /// count one another on the server, so this matters only before a first count. During an outage
-    /// each enforces the limit and the burst divided by the count, rounded down but at least 1.
+    /// The least number of processes to assume, 1 by default. Stores with the same prefix count one
+    /// another on the server, so this matters only before a first count. During an outage each enforces
+    /// the limit and the burst divided by the count, rounded down but at least 1.
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.replicas = replicas;
         self
     }
 
-    /// The most keys whose usage each limiter follows in process against an outage.
-    /// See [`crate::Builder::max_keys`], which has the same default.
+    /// The most keys whose usage each limiter tracks in process, for use in an outage. See
+    /// [`crate::Builder::max_keys`], which has the same default.
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.max_keys = max_keys;
         self
     }
 
-    /// The most memory that each limiter takes for that, and for what it has yet to write back after
-    /// an outage. See [`crate::Builder::max_bytes`], which has the same default.
+    /// The most memory that each limiter takes for the usage that it tracks in process, and for what it
+    /// has yet to write back after an outage. See [`crate::Builder::max_bytes`], which has the same
+    /// default.
     pub fn max_bytes(mut self, max_bytes: usize) -> Self {
         self.max_bytes = max_bytes;
         self
@@ -189,9 +190,10 @@ impl Builder {
         self
     }
 
-    /// Connects now, and tries a write on every primary. So a wrong address, password, certificate
-    /// or permission is an error, as is a read-only replica or a round trip over the timeout. If other stores use the server, it
-    /// then waits about a quarter of a second, in which they hear of this one.
+    /// Connects now, and tries a write on every primary. So a wrong address, password, certificate or
+    /// permission is an error, as is a read-only replica or a round trip over the timeout. If other
+    /// stores use the server, it then waits about a quarter of a second, so that they learn of this
+    /// store.
     ///
     /// The connection runs as a task of the current Tokio runtime, and recovers by itself.
     pub async fn connect(self) -> Result<RedisStore, Error> {

@@ -15,8 +15,8 @@ impl RedisLimiter {
     /// Sleeps until a request of `cost` units is admitted, for at most `timeout`, as
     /// [`RateLimiter::wait`](crate::RateLimiter::wait) does.
     ///
-    /// The queue is this process's. Waiters in others compete with its first, and a refund or a
-    /// reset there does not wake it early.
+    /// Each process has its own queue. Waiters in other processes compete with the first waiter here,
+    /// and a refund or a reset in another process does not wake that waiter early.
     pub async fn wait(&self, key: impl Key, cost: u32, timeout: Duration) -> Decision {
         let key = UserKey::new(key.as_key());
         let queue = self.queue(&key);

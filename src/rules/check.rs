@@ -8,7 +8,7 @@ use super::routing::scope::{List, Scope};
 use crate::model::key::owned::Repr;
 use crate::{Key, KeyRef, OwnedKey, Policy};
 
-/// The most that Redis decides in one call, and keeps in one value.
+/// The most meters that Redis decides in one call, and keeps in one value.
 const MAX_METERS: usize = 64;
 
 const MAX_KEY_PARTS: usize = 4;
@@ -23,7 +23,7 @@ pub(crate) struct Mistake {
 }
 
 pub(crate) enum MistakeKind {
-    /// A client can invent this part of the key, and no limit by address bounds the inventing.
+    /// A client can invent this part of the key, and no limit by address bounds how many keys it invents.
     Unguarded(KeyPart),
     Other(String),
 }
@@ -194,7 +194,7 @@ pub(crate) fn check_windows(policies: &[Policy]) -> Result<(), String> {
 }
 
 /// A key in the form that requests give it, or why no request can have it. A request that lacks its key
-/// goes by its address, so an address always stands.
+/// is keyed by its address, so an address is always accepted.
 pub(crate) fn as_requests_have_it(
     key: KeyRef<'_>,
     parts: &[KeyPart],
@@ -246,7 +246,8 @@ fn check_key(rule: &Description) -> Result<(), String> {
     Ok(())
 }
 
-/// The rule's own limits may be code's limiters, any number of which can have one window.
+/// Windows are not checked for the rule's own limits. Those may be limiters given in code, which may
+/// share a window.
 fn check_limits(limits: &Limits, is_base: bool) -> Result<(), String> {
     match limits.in_flight {
         Some(0) => Err(format!("in_flight must be from 1 to {}, not 0", u32::MAX)),
@@ -270,7 +271,7 @@ fn check_costs(rule: &Description) -> Result<(), Mistake> {
         return never(rule.lines.cost, cost, policy);
     }
     for (place, (scope, cost, line)) in rule.costs.iter().enumerate() {
-        // A dear request may be meant for some plans only.
+        // A costly request may be meant for some plans only, so it is a mistake only if every plan blocks it.
         let blocked = Option::<Vec<_>>::from_iter(
             rule.plans()
                 .map(|limits| limits.policies.iter().find(blocks(*cost))),

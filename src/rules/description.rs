@@ -1,5 +1,5 @@
-//! One rule as plain data. A file and a `Limit` both make this, and nothing else reaches the compiler
-//! but code's limiters and closures.
+//! One rule as plain data. A file and a `Limit` both produce this. A rule is compiled from it alone,
+//! plus any limiters and closures given in code.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,13 +17,13 @@ use crate::{OwnedKey, Policy, WhenFull};
 pub(crate) struct Description {
     pub(crate) name: String,
     pub(crate) scope: Scope,
-    /// One part, or those of a tuple. None means the client's address.
+    /// One part, or the parts of a tuple. An empty list means the client's address.
     pub(crate) key: Vec<KeyPart>,
     pub(crate) is_authenticated: bool,
-    /// `None` leaves it to the kind of each part.
+    /// With `None`, the kind of each part decides whether it is a secret.
     pub(crate) is_secret: Option<bool>,
     pub(crate) cost: Option<Cost>,
-    /// The first of these that has the request comes before `cost`.
+    /// The first of these whose scope matches the request applies in place of `cost`.
     pub(crate) costs: Vec<(Scope, u32, Line)>,
     pub(crate) base: Limits,
     pub(crate) tiers: BTreeMap<String, Limits>,
@@ -38,8 +38,8 @@ pub(crate) struct Description {
     pub(crate) lines: Lines,
 }
 
-/// A line of a file, if the rule is from one. Where a thing stands is no part of what it says, so
-/// all lines are equal.
+/// A line of a file, if the rule is from one. All lines compare equal, so that moving a rule within its
+/// file does not count as a change.
 #[derive(Clone, Copy, Debug, Default, Eq)]
 pub(crate) struct Line(pub(crate) Option<usize>);
 
@@ -73,7 +73,7 @@ pub(crate) enum Cost {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Limits {
     pub(crate) policies: Vec<Policy>,
-    /// `None` in a tier or an override means that of the rule.
+    /// In a tier or an override, `None` means the rule's own `in_flight`.
     pub(crate) in_flight: Option<u32>,
     pub(crate) line: Line,
 }

@@ -63,8 +63,8 @@ impl KeyPart {
         !matches!(self, Self::Address | Self::Code(_) | Self::Constant(_))
     }
 
-    /// Whether its text is taken for a secret, unless the rule says otherwise. Nothing tells what a
-    /// rule's own closure returns.
+    /// Whether its text is taken for a secret, unless the rule says otherwise. A rule's own closure
+    /// could return anything, so it counts as a secret.
     #[cfg(feature = "http")]
     pub(crate) fn may_be_secret(&self) -> bool {
         match self {
@@ -73,7 +73,8 @@ impl KeyPart {
         }
     }
 
-    /// If this part is the address, makes text that reads as an address that address.
+    /// If this part is the address and `value` is text that parses as an address, converts it to that
+    /// address.
     pub(crate) fn read_address(&self, value: &mut crate::OwnedKey) {
         if let (Self::Address, crate::model::key::owned::Repr::Bytes(text)) = (self, &value.0)
             && let Some(address) = str::from_utf8(text)
@@ -95,7 +96,7 @@ impl KeyPart {
     }
 }
 
-/// As a sentence names it.
+/// The part's name as it appears within a sentence.
 impl fmt::Display for KeyPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -11,7 +11,7 @@ use crate::model::rate::Span;
 pub(crate) struct MeterDescription {
     /// What a registry lists it as.
     pub(crate) name: String,
-    /// The rule's own limit on it or, if there is none, the first that a plan has.
+    /// The rule's own limit on this meter or, if there is none, the first limit that a plan has on it.
     pub(crate) policy: Policy,
 }
 

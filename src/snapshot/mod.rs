@@ -35,8 +35,8 @@ use crate::{Policy, RateLimiter, Registry};
 pub struct Report {
     /// The keys that it saved or applied.
     pub keys: usize,
-    /// The keys that it could not: under a custom strategy or a changed one, past the key cap, or
-    /// of a resource that is gone.
+    /// The keys that it could not save or apply: under a custom strategy or a changed one, past the key
+    /// cap, or of a resource that is gone.
     pub skipped: usize,
 }
 
@@ -87,7 +87,7 @@ impl crate::http::Gate {
     }
 
     /// As [`RateLimiter::restore`]. Usage goes to the meter of the same resource, strategy and window.
-    /// Windows that have gone and come since are paired, as a reload would pair them.
+    /// Windows that were removed since the save are paired with those that were added, as in a reload.
     pub fn restore(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
         restore(path.as_ref(), self.local_limiters())
     }
@@ -212,8 +212,9 @@ fn apply(contents: &Contents, targets: &Targets) -> Result<Report, Cause> {
             }
             Record::SlowestPlan(terms) => {
                 let slowest = terms.policy()?;
-                // The limiter's own plans may not be made yet. With this one it does not evict the
-                // keys by its own rate. It fails only if the window has changed.
+                // The limiter's own plans may not exist yet. Registering the slowest plan keeps it from
+                // evicting these keys at its own, faster rate. That fails only if the window has
+                // changed.
                 let _ = (targets.find(name, &slowest, None))
                     .map(|limiter| limiter.plan(slowest.clone()));
                 saved = Some((slowest.clone(), SavedRules::of_plan(slowest)));

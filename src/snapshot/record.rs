@@ -21,7 +21,7 @@ const STRATEGIES: [StrategyKind; 3] = [
     StrategyKind::TokenBucket,
 ];
 
-/// A limiter or a policy holds for the keys that follow it.
+/// A `Limiter` or a `Policy` record applies to the keys that follow it.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record<'a> {
     Limiter(&'a str),

@@ -10,7 +10,8 @@ use crate::{OwnedKey, Policy, RateLimiter};
 /// Each limiter of a file by its name, with a policy for each strategy and window that it has usage under.
 pub(super) type Sections<'a> = Vec<(&'a str, Vec<Policy>)>;
 
-/// Each limiter once, with those that gates have made beside them, and whether it is a gate's meter.
+/// Each limiter once, including the other meters that gates have made beside it. The flag says whether
+/// the limiter is a gate's meter.
 pub(super) fn with_their_meters(limiters: Vec<RateLimiter>) -> Vec<(RateLimiter, bool)> {
     let meters = Vec::from_iter(limiters.iter().flat_map(meters_of));
     let (ids, mut seen) = (

@@ -139,7 +139,7 @@ impl<'g> Pinned<'g> {
         unsafe { self.table(key).find(key, self.guard) }
     }
 
-    /// As [`find`](Self::find), with the search compiled apart for each width.
+    /// As [`find`](Self::find), with the search compiled separately for each width.
     #[inline(always)]
     pub(crate) fn find_key(self, key: &KeyRef<'_>) -> Option<Entry<'g>> {
         self.store.hasher.with_hashed(

@@ -41,7 +41,7 @@ pub(crate) trait Counter {
     /// The most that an admitted request leaves in [`Tally::used`], under any of these limits.
     fn max_used(&self, envelope: &Envelope) -> u64;
 
-    /// Whether time takes from a tally at a rate that is known only once a request names its plan.
+    /// Whether the rate at which a tally drains is known only once a request names its plan.
     fn drains_by_plan(&self) -> bool {
         false
     }
@@ -78,7 +78,8 @@ pub(crate) trait Counter {
         let (_, counts) = self.advance(*tally, now);
         let asked = u64::from(units).saturating_mul(self.per_unit());
         let returned = asked.min(counts);
-        // With plans all of the charge goes, or what has refilled at this rate would be owed under a slower one.
+        // With plans, take off all that was asked. Otherwise the part that has refilled at this plan's
+        // rate would be owed again under a slower plan.
         tally.used -= if self.drains_by_plan() && returned != 0 {
             asked.min(tally.used)
         } else {
@@ -94,8 +95,8 @@ pub(crate) trait Counter {
     }
 }
 
-/// Takes a tally from one counter to another in an update at the time `now`. `left_at` is given
-/// the millisecond at which it leaves the old one.
+/// Takes a tally from one counter to another in an update at the time `now`. `left_at` is given the
+/// millisecond at which it leaves the old counter.
 pub(crate) fn carry_tally(
     tally: Tally,
     old: &dyn Counter,

@@ -120,7 +120,7 @@ impl Log {
     pub(crate) fn coarsen(&mut self, log: &SlidingLog, most: usize) {
         self.drop_expired(log, 0);
         self.entries.drain(..std::mem::take(&mut self.dropped));
-        // A window overlaps one span more than it is long.
+        // A window that is `n` spans long can overlap `n + 1` spans.
         let spans = most.saturating_sub(1) as u64;
         let span_of = |entry: &LogEntry| match spans {
             0 => 0,

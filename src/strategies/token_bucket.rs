@@ -233,7 +233,7 @@ impl Counter for TokenBucket {
         self.fraction_bits
     }
 
-    /// Down by at most 4 µs. A bucket too large to keep a fraction rounds up, towards denying.
+    /// Rounds down by at most 4 µs. A bucket too large to keep a fraction rounds up, towards denying.
     #[inline(always)]
     fn round(&self, time: Moment) -> Moment {
         if self.fraction_bits == 0 {
@@ -256,7 +256,7 @@ impl Counter for TokenBucket {
         self.has_plans
     }
 
-    /// By the slowest plan, or evicting a key would refill it early.
+    /// Uses the slowest plan's rate, because evicting a key any sooner would refill it early.
     #[inline(always)]
     fn expires_at(&self, tally: Tally) -> u64 {
         tally.at.ceil_millis() + self.slowest.ceil(tally.used)

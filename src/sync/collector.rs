@@ -137,7 +137,7 @@ impl Collector {
         }
     }
 
-    /// Has a pinned thread flush when it leaves, if there is anything to free.
+    /// Makes a pinned thread flush when it unpins, if there is anything to free.
     pub(super) fn flush_on_leaving(&self, record: &ThreadRecord) {
         if self.has_garbage.load(Relaxed) != 0 {
             record.wants_flush.store(1, Relaxed);
@@ -262,8 +262,8 @@ fn take_bag(record: &ThreadRecord) -> Option<Box<Bag>> {
     (!bag.is_null()).then(|| unsafe { Box::from_raw(bag) })
 }
 
-/// The epoch in which a thread was pinned, or the last there is if it is not. If it holds back the
-/// bags of the epoch `waiting`, it is asked to collect as it leaves.
+/// The epoch in which a thread was pinned, or `u64::MAX` if it is not pinned. If the thread holds back
+/// the bags of the epoch `waiting`, it is asked to collect when it unpins.
 fn epoch_of(record: &ThreadRecord, waiting: u64) -> u64 {
     let word = record.word.fetch_add(0, AcqRel);
     if word == UNPINNED {

@@ -110,7 +110,7 @@ impl Guard {
         self.record.index
     }
 
-    /// Has `free(pointer, bytes)` called once all threads that are pinned now have left.
+    /// Schedules `free(pointer, bytes)` for when all threads that are pinned now have unpinned.
     ///
     /// # Safety
     ///
@@ -134,7 +134,7 @@ impl Guard {
         }
     }
 
-    /// Has this thread flush when it is no longer pinned, if there is anything to free.
+    /// Makes this thread flush when it unpins, if there is anything to free.
     pub(crate) fn flush_on_leaving(&self) {
         COLLECTOR.flush_on_leaving(self.record);
     }

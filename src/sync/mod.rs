@@ -21,7 +21,7 @@ pub(crate) use self::published::Published;
 
 pub(crate) const SHARDS: usize = 16;
 
-/// The sizes of a segment, as powers of two. The largest bounds the pause of a rebuild.
+/// The fewest and the most slots in a segment, both powers of two. The maximum bounds a rebuild's pause.
 pub(crate) const MIN_SLOTS: usize = 4;
 pub(crate) const MAX_SLOTS: usize = 2_048;
 

@@ -79,8 +79,6 @@ fn run_replay(args: &ReplayArgs, out: &mut impl Write) -> Result<(), Failure> {
         _ => Detail::EachUser,
     };
 
-    // This makes the process's first limiter, which registers with the kernel. That is free now, and
-    // takes 10 ms once there are threads.
     let (clients, traffic) = (Clients::new(args.gate())?, Traffic::new());
 
     let (progress, mut reading) = (Progress::new(), replay::Reading { traffic, clients });

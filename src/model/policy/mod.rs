@@ -227,9 +227,9 @@ impl Policy {
         Self { burst, ..self }.within_range()
     }
 
-    /// Denies a key for this long from its first denial over the limit that open reservations have
-    /// no part in. Requests meanwhile do not
-    /// lengthen that, and usage expires as usual. The range is that of a window.
+    /// Denies a key for this long after it goes over the limit. A denial that only open reservations
+    /// cause starts no lockout. Requests during a lockout do not lengthen it, and usage expires as
+    /// usual. The length has the same range as a window.
     ///
     /// ```
     /// use ringlimit::{Policy, RateLimiter};

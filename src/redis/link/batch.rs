@@ -67,7 +67,7 @@ impl Batch {
                 .last()
                 .is_some_and(|last| script::is_repeat(last, &call))
             {
-                // Each key may come with many old names, and Lua takes only so many at once.
+                // Each key may come with many old names, and Lua limits how many it can take at once.
                 let weight = |item: &script::Item| 1 + item.layout().old.names.len() / 16;
                 keys += call.as_ref().iter().map(weight).sum::<usize>().max(1);
             }

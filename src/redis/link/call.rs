@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::health::{Cause, Health};
 use crate::redis::script::{Item, Items, Lack, Reply};
 
-/// The most calls that wait for the router, and again for each server.
+/// The most calls that may wait for the router. Each server's queue has the same cap.
 pub(super) const MAX_WAITING: usize = 16_384;
 
 type Receiver = oneshot::Receiver<Result<Reply, Failure>>;
@@ -155,8 +155,8 @@ pub(super) struct Call {
     pub(super) deadline: Option<Instant>,
     /// Its caller has been told that it is late, so it is not to be sent again.
     is_late: bool,
-    /// It shares no run of the script: it is a command, or its Cluster slot is migrating, when the
-    /// keys of one script must all be on the same node.
+    /// The call is sent by itself. Either it is a plain command, or its Cluster slot is migrating, and
+    /// the keys of one run of the script must all be on the same node.
     pub(super) goes_alone: bool,
     /// The server answered `ASK`, so it must be sent after `ASKING`.
     pub(super) asks: bool,

@@ -68,7 +68,8 @@ impl Fleet {
         while let Some(calls) = router.upgrade() {
             let command = script::fleet(&self.keys[..keys]).arg(period).take();
             let reply = run_patiently::<(u32, u64, u64)>(calls, SHARD, command).await;
-            // A migrating slot takes no call on a key that does not exist, as the old count may not.
+            // A migrating slot refuses a call that names a missing key, and version 1's key may be
+            // missing. So after a failure, try once without that key.
             keys = if reply.is_none() && keys == 2 { 1 } else { 2 };
             if let Some((count, counted_in, alone_for)) = reply {
                 period = counted_in;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::clock;
 
-/// Each cause is logged this seldom, as it may come with every call.
+/// Each cause is logged at most once in this time, as it may come with every call.
 const WARNING_PAUSE_MILLIS: u64 = 10_000;
 
 /// Why a request was decided without the server.

@@ -1,7 +1,8 @@
 //! The overrides that operators have set, as a journal on the server of which each process keeps a copy.
 //!
 //! A request reads only the copy, so overrides cost no round trip and hold through an outage. A change
-//! is appended only if what its writer has not yet read cannot have filled the cap.
+//! is appended only if the records that its writer has not yet read are too few to have reached the cap
+//! on overrides.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -40,7 +41,7 @@ pub(in crate::redis) struct Journal {
     read: Mutex<Read>,
     /// True once the server has answered, or has failed to.
     has_been_asked: watch::Sender<bool>,
-    /// Makes this process's changes take turns.
+    /// Serialises this process's changes.
     changing: tokio::sync::Mutex<()>,
 }
 
@@ -56,7 +57,7 @@ struct Read {
 
 enum Write {
     Whole(Vec<u8>),
-    /// With how many bytes of other records may have come first.
+    /// A record, and the most bytes of unread records that may precede it.
     Append(Vec<u8>, usize),
 }
 
@@ -96,7 +97,8 @@ impl Journal {
         }
     }
 
-    /// Asks for what is new, after the write. It also gives the header that the question starts from.
+    /// The command that makes the write, if there is one, and then fetches the new records. Also
+    /// returns the header that the fetch starts from.
     fn command(&self, write: impl FnOnce(&Read) -> Option<Write>) -> (Vec<u8>, Cmd) {
         let (read, mut command) = (self.read(), script::journal(&self.key));
         command.arg(&read.header);
@@ -123,7 +125,7 @@ impl Journal {
         Write::Whole([header, records.concat()].concat())
     }
 
-    /// Brings the copy up to a reply. False if that has to be asked for again.
+    /// Applies a reply to the copy. False if the journal must be fetched again.
     fn take_in(&self, known: &[u8], (_, header, records): JournalReply) -> bool {
         let mut read = self.read();
         if read.header != known {

@@ -54,9 +54,9 @@ enum Job {
 /// What callers know of the servers, with a bit for each shard.
 #[derive(Default)]
 pub(super) struct ShardStatus {
-    /// The breaker: those whose server is down.
+    /// The breaker: the shards whose server is down.
     pub(super) down: AtomicU64,
-    /// The first of each server.
+    /// The first shard of each server.
     pub(super) firsts: AtomicU64,
 }
 
@@ -206,7 +206,7 @@ impl Router {
             let has_old_names =
                 (call.as_ref().iter()).any(|item| item.introduction == Introduction::OldNames);
             if code == "TRYAGAIN" && was_alone && has_old_names {
-                // Old names mostly do not exist, so they would hold it up for the whole migration.
+                // Most old names do not exist, so they would hold the call up for the whole migration.
                 call.send_back(Lack::Seeds);
             } else if is_stuck || call.redirections > MAX_REDIRECTIONS {
                 (self.nodes[node]).warn(Cause::Refused, format_args!("{code} {details}"));
@@ -314,8 +314,8 @@ impl Router {
         self.jobs.push(question.boxed());
     }
 
-    /// From the promotion of a replica on, what the old primary takes is lost. So it counts as down
-    /// from the start of a failover, and what is admitted meanwhile is written to the new one.
+    /// Once a replica is promoted, writes to the old primary are lost. So the old primary counts as
+    /// down from the start of a failover, and what is admitted meanwhile is written to the new one.
     fn follow_sentinels(&mut self, watch: Box<Watch>) {
         let node = &mut self.nodes[0];
         match self.dialer.sentinels.primaries() {

@@ -76,7 +76,7 @@ mod imp {
         }
     }
 
-    /// The system's store is read only if no others are given.
+    /// The system's certificates are read only if `pem` is `None`.
     fn roots(pem: Option<&[u8]>) -> Result<RootCertStore, Error> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match pem {

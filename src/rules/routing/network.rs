@@ -16,7 +16,8 @@ pub(crate) fn parse(text: &str) -> Option<IpNet> {
     Some(range)
 }
 
-/// As [`parse`], for an override, where an address with a short prefix could mean either.
+/// As [`parse`], for an override. It refuses text such as `10.0.0.7/24`, which could mean either the
+/// address or its network.
 pub(crate) fn parse_exact(text: &str) -> Result<IpNet, String> {
     match parse(text) {
         Some(range) if range == range.trunc() => Ok(range),

@@ -15,7 +15,7 @@ pub(crate) struct Scope {
     pub(super) except_paths: Vec<Pattern>,
     /// In upper case.
     pub(super) methods: Vec<Method>,
-    /// In lower case. A wildcard's starts with its dot.
+    /// In lower case. A wildcard host starts with its dot.
     pub(super) hosts: Vec<String>,
 }
 
@@ -81,7 +81,7 @@ impl Scope {
             && self.exceptions().all(is_harmless)
     }
 
-    /// Whether some request may have both its path and method, and those of `other`.
+    /// Whether some request could match the paths and methods of both this scope and `other`.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let has_method = |one: &Self, other: &Self| {
             (other.methods.iter()).any(|method| one.has_method(method.as_str().as_bytes()))
@@ -94,7 +94,7 @@ impl Scope {
             && (other.methods.is_empty() || has_method(self, other) || has_method(other, self))
     }
 
-    /// Whether it has only hosts that it names in full.
+    /// Whether it lists hosts, and none of them is a wildcard.
     pub(crate) fn names_each_host(&self) -> bool {
         !self.hosts.is_empty() && !self.hosts.iter().any(|host| host.starts_with('.'))
     }
@@ -128,7 +128,7 @@ impl Scope {
             .find_map(|(path, &position)| path.capture(reading, position))
     }
 
-    /// Whether it has one reading of a path.
+    /// Whether it matches this reading of a path.
     #[cfg(feature = "http")]
     pub(crate) fn has_reading(&self, reading: &[u8]) -> bool {
         self.has_path(|path| path.capture(reading, None).is_some())

@@ -31,11 +31,11 @@ impl Override {
     }
 }
 
-/// What only changes of policy use. Its lock makes them take turns.
+/// State that only changes of policy use. The lock around it serialises those changes.
 #[derive(Default)]
 pub(crate) struct Changes {
     plans: PlanList,
-    /// The keys that updates have converted ahead of their share.
+    /// How many keys earlier updates have converted beyond their `KEYS_PER_UPDATE` each.
     converted_ahead: usize,
 }
 
@@ -55,7 +55,8 @@ impl Store {
     }
 
     /// Prepares a [plan](crate::store::state::plan) of a built-in strategy. If the states have no room
-    /// for it, that is an update to the same policy. One with another window applies from an update to that.
+    /// for it, the store is updated to its own policy with a wider layout. A plan with another window
+    /// applies only once the store is updated to that window.
     pub(crate) fn plan(&self, policy: Policy) -> Arc<PreparedPlan> {
         let (mut change, own) = (self.begin_change(), self.policy());
         if !policy.counts_like(&own) {
@@ -91,7 +92,7 @@ impl Store {
         reclaim();
     }
 
-    /// Changes the policy and forgets all usage. The caller frees it, so that no request does.
+    /// Changes the policy and forgets all usage. This call frees the old states, so that no request has to.
     pub(crate) fn replace(&self, policy: &Policy) {
         let change = self.begin_change();
         self.supersede(

@@ -163,7 +163,7 @@ fn slowest_plan_of(bucket: &TokenBucket, policy: &Policy) -> Option<Policy> {
 }
 
 impl Store {
-    /// Whether its keys are exported [under plans](Export::UnderPlans).
+    /// Whether the store's keys are exported [under plans](Export::UnderPlans).
     pub(crate) fn is_a_bucket_with_plans(&self) -> bool {
         (self.rules().algorithm.counter()).is_some_and(Counter::drains_by_plan)
     }
@@ -234,8 +234,9 @@ impl<'g> Pinned<'g> {
         }
     }
 
-    /// Gives a key at least the usage that `rules` [admit](SavedRules::admits), under its present
-    /// policy. False if that has another strategy, or if there is no room for the key.
+    /// Raises a key's usage to at least the saved usage, which `rules` must
+    /// [admit](SavedRules::admits). False if the key's present policy has another strategy, or if there
+    /// is no room for the key.
     pub(crate) fn import(
         self,
         key: &HashedKey,
@@ -278,7 +279,7 @@ impl<'g> Pinned<'g> {
 }
 
 impl Usage<'_> {
-    /// Whether the live clock shows that nothing of it counts any more.
+    /// Whether the live clock shows that none of this usage counts any more.
     fn has_ended(&self, now: Now) -> bool {
         let is_empty = self.units(None, Now::at(0)) == 0 && self.lockout == Lockout::NONE;
         is_empty || (self.timeline == Timeline::Live && self.expires_at() <= self.rules.time(now))

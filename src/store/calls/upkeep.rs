@@ -28,12 +28,12 @@ const PAUSE_FACTOR: u64 = 24;
 /// The keys that a turn examines to see whether a segment is mostly idle.
 const SAMPLE: usize = 32;
 
-/// The most keys that a turn evicts, which bounds its pause. Memory on the heap takes longer to
-/// reach and to free, so every so many bytes of it count as one more key.
+/// The most keys that a turn evicts, which bounds its pause. Memory on the heap takes longer to reach
+/// and to free, so every `BYTES_PER_KEY` bytes of it count as one more key.
 const KEYS_PER_TURN: usize = 512;
 const BYTES_PER_KEY: usize = 24;
 
-/// A segment is rebuilt once its keys' temporary nodes have been used once for every so many keys,
+/// A segment is rebuilt once its temporary nodes have been used `keys / KEYS_PER_TEMPORARY_USE` times,
 /// plus `MIN_TEMPORARY_USES`. By then they have cost about as much as the rebuild will.
 const KEYS_PER_TEMPORARY_USE: usize = 8;
 const MIN_TEMPORARY_USES: usize = 4;

@@ -30,7 +30,7 @@ pub(crate) struct Destination<'a> {
     pub(crate) form: Form,
     /// The places of the ring that the key has now, or 0.
     pub(crate) places: usize,
-    /// If not, a log gets no list of refunds.
+    /// Whether the byte budget has room. If not, a log gets no list of refunds.
     pub(crate) has_spare_bytes: bool,
 }
 
@@ -223,8 +223,8 @@ fn ring_frame(log: &Log, rules: &Rules) -> (Frame, u64, bool) {
     (frame, floor, is_rounded)
 }
 
-/// The base that lets counters with these times share one frame and go on for a good while, if there
-/// is one. It is a round number, so that neighbouring segments mostly have the same.
+/// A base with which counters at these times fit one frame and have time left to run, if there is such
+/// a base. It is a round number, so that neighbouring segments mostly get the same base.
 pub(crate) fn shared_base(rules: &Rules, earliest: u64, latest: u64) -> Option<u64> {
     let is_counter = !matches!(rules.algorithm, Algorithm::SlidingLog(_)) && rules.allows_plain;
     let eighth = 1 << (u64::BITS - rules.slot_split.bits() - 3);

@@ -185,7 +185,7 @@ impl<'g> Node<'g> {
         } else {
             self.attempt_after_lockout(judge, demand, now)?
         };
-        // The receipt comes first, as its hold must be there before the charge is.
+        // The receipt is issued first, because its hold must exist before the charge takes effect.
         let decided = Decided::new(judge, self.lineage.as_ref(), assessment, demand);
         if let Some(swap) = prepared {
             require(
@@ -197,8 +197,8 @@ impl<'g> Node<'g> {
         Ok(decided.during(self.lockout.left(judge.rules, now)))
     }
 
-    /// It only ever denies. The first charge after a lockout is left to a rewrite, which forgets the
-    /// lockout.
+    /// Tries once on a key that has had a lockout, and never charges. The first charge after a lockout
+    /// is left to a rewrite, which forgets the lockout.
     #[cold]
     #[inline(never)]
     fn attempt_after_lockout(

@@ -98,7 +98,7 @@ impl<'g> Pinned<'g> {
             }
         }
         self.try_rewrite(view, |usage| {
-            // This is asked again after the seal, which no reservation can get past unseen.
+            // Check again after the seal, because by then every reservation in this state is visible.
             if (view.node()).is_some_and(|node| node.can_drop_lineage::<R>(demand, now)) {
                 usage.lineage = None;
             }

@@ -123,8 +123,8 @@ impl Budget {
 
     /// Whether a ring of `present` places, or 0 for none, may get `wanted` places.
     ///
-    /// A log with no ring can only merge all its requests into one entry. So first rings may go an
-    /// eighth past the cap, where a flood of keys that come once would otherwise leave them nothing.
+    /// A log with no ring can only merge all its requests into one entry. So a key's first ring may go
+    /// an eighth past the cap. Otherwise a flood of one-time keys would leave no bytes for any ring.
     #[inline]
     pub(crate) fn lets_a_ring_grow(&self, present: usize, wanted: usize) -> bool {
         let max_bytes = self.max_bytes.load(Relaxed);

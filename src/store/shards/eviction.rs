@@ -13,7 +13,7 @@ use crate::store::words::refunds::Refunds;
 use crate::strategies::counter::Counter;
 use crate::sync::Guard;
 
-/// An expired key stays this long, so that one which is used now and then is not added each time.
+/// An expired key stays this long, so that a key in occasional use is not inserted again at each request.
 const IDLE_MILLIS: u64 = 1_000;
 
 /// Which keys may be evicted: those that had expired by a certain time. There is one such time for

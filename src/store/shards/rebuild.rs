@@ -90,8 +90,8 @@ impl<'g> Locked<'g> {
         Compacted::Rebuilt
     }
 
-    /// The segment that this one was split from or with, if the keys of both would fill at most
-    /// half of one segment.
+    /// The other half of the split that made this segment, if the keys of both would fill at most half
+    /// of one segment.
     fn mergeable_sibling(&self, segment: Segment<'g>, position: Position) -> Option<Segment<'g>> {
         let depth = segment.depth();
         let room = max_filled(MAX_SLOTS, depth.checked_sub(1)?) / 2;
@@ -99,7 +99,8 @@ impl<'g> Locked<'g> {
         (buddy.depth() == depth && segment.keys() + buddy.keys() <= room).then_some(buddy)
     }
 
-    /// Moves the keys of `old` to one segment of this size and depth or, if that is deeper, two.
+    /// Moves the keys of `old` to one new segment of this size and depth, or to two if `depth` is
+    /// greater than the old depth.
     fn rebuild(&mut self, old: &[Segment<'g>], position: Position, slots: usize, depth: u32) {
         let (rules, width) = (old[0].rules().latest(self.pinned.guard), old[0].width());
         let base = self.base_for_bare_slots(old, rules);
@@ -163,7 +164,7 @@ impl<'g> Locked<'g> {
             let half = Position::of(key.hash).prefix(depth) & 1;
             let index = halves[half].first_empty_slot(&key);
             let (slot, forward) = (halves[half].slot(index), Forward { half, index }.state());
-            // A deadline counts from its own segment's making.
+            // A deadline counts from when its segment was made, so the new slot gets hints instead.
             let tag = Tag(from.rules().deadlines.hints_in(entry.tag.0));
             loop {
                 // Under the lock a key is neither moved nor removed by anyone else.

@@ -21,8 +21,8 @@ use crate::store::tables::segment::Segment;
 use crate::store::tables::slot::REMOVED;
 use crate::sync::{AtomicU64, MIN_SLOTS, Mutex, MutexGuard, SHARDS};
 
-/// They keep off the cache lines that requests read. They may share lines with one another, as every
-/// insert writes the budget's line anyway.
+/// The shards share no cache line with the data that requests read. They may share lines with one
+/// another, as every insert writes the budget's line anyway.
 #[repr(align(64))]
 pub(crate) struct Shards(pub(crate) [Shard; SHARDS]);
 
@@ -157,8 +157,9 @@ impl<'g> Locked<'g> {
         false
     }
 
-    /// Removes a key, unless its sealed state has been replaced since the view was taken. Returns
-    /// the extra bytes that it counted for. The caller takes those and the key off the budget.
+    /// Removes a key, unless its sealed state has been replaced since the view was taken. Returns the
+    /// extra bytes that the key was charged for. The caller subtracts those bytes and the key from the
+    /// budget.
     #[inline]
     pub(crate) fn remove(&mut self, view: View<'g>) -> Option<usize> {
         let segment = view.entry.segment;

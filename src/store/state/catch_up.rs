@@ -10,10 +10,10 @@ use crate::strategies::sliding_log::{TICK_BITS, ticks};
 use crate::sync::Guard;
 
 impl<'a> Usage<'a> {
-    /// Takes the leap that `previous` has, if it suits this usage, which has just left those rules in
-    /// an update at the time `at`.
+    /// Applies the leap that `previous` caches, if it suits this usage. The usage has just left
+    /// `previous` in an update at the time `at`.
     pub(super) fn leap(&mut self, previous: &'a Rules, at: Now, goal: u64, guard: &'a Guard) {
-        // A live update reaches a key that has had a caller's times as of the key's own time.
+        // If a key has had times from a caller, a live update takes effect at the key's own time.
         let keeps_own_time = at.is_live && self.timeline != Timeline::Live;
         let update_millis = match self.rules.algorithm.counter() {
             Some(counter) => counter.round(counter.time(at)).millis,

@@ -13,8 +13,8 @@ use crate::model::time::Now;
 use crate::strategies::counter::Counter;
 use crate::sync::AtomicU64;
 
-/// Reservations are counted in this many lanes, each with the time of its newest. One that stays
-/// open for long then does not make later ones look old, nor they it young.
+/// Reservations are counted in this many lanes, each with the time of its newest reservation. A
+/// reservation that stays open for long then keeps its own age, apart from that of later ones.
 const LANES: usize = 2;
 
 /// A key keeps its lineage for this long after a reservation, and a millisecond more for each place

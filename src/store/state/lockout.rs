@@ -1,5 +1,5 @@
-//! A time during which a key is denied whatever its usage, from the first denial that its settled
-//! usage alone would cause.
+//! A time during which a key is denied whatever its usage. It starts at the first denial that would
+//! happen even if all the key's open reservations were refunded.
 
 use super::judge::Judge;
 use super::lineage::Lineage;
@@ -17,8 +17,8 @@ pub(crate) struct Lockout {
 impl Lockout {
     pub(crate) const NONE: Self = Self { ends_at: 0 };
 
-    /// The lockout that a request starts, if it does. It is `short` units short of its cost, on
-    /// a key that has this lockout and this lineage.
+    /// The lockout that a request starts, if any. The request is over the limit by `short` units.
+    /// `self` and `lineage` are the key's present lockout and lineage.
     #[inline(always)]
     pub(crate) fn started_by(
         self,

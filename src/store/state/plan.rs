@@ -12,22 +12,22 @@ use crate::model::policy::{Policy, StrategyKind};
 use crate::strategies::Allowance;
 use crate::strategies::envelope::Envelope;
 
-/// Its store lays states out for it, as long as it is alive.
+/// A plan made ready for one store. While it is alive, the store lays states out with room for it.
 pub(crate) struct PreparedPlan {
-    /// Names the strategy and the window, within one store. Rules that take this plan have the same.
+    /// Names the strategy and the window, within one store. Rules that take this plan have the same number.
     pub(crate) meter: u64,
     pub(super) allowance: Allowance,
     pub(super) info: PolicyInfo,
     pub(super) lockout_millis: u64,
     pub(crate) policy: Policy,
-    /// The plan that stands for this one once the store has another window. A request that is under
-    /// way during a reload is then not judged by the store's own limit.
+    /// The plan that replaces this one once the store has another window. A request that is under way
+    /// during a reload is then not judged by the store's own limit.
     pub(crate) successor: OnceLock<Arc<PreparedPlan>>,
     own: Weak<PreparedPlan>,
 }
 
 impl PreparedPlan {
-    /// A handle to it, if a settlement needs one: a bucket refills at its rate until then.
+    /// A handle to this plan, if settling needs one: a bucket refills at the plan's rate until it is settled.
     #[inline]
     pub(crate) fn for_settling(&self) -> Option<Arc<Self>> {
         (*self.policy.strategy() == StrategyKind::TokenBucket).then(|| self.own.upgrade())?
@@ -40,7 +40,8 @@ impl PreparedPlan {
     }
 }
 
-/// A long request can keep a successor from each reload alive. Recursion over those could overflow the stack.
+/// Unlinks in a loop. A long request can keep one successor for each reload alive, and dropping those
+/// recursively could overflow the stack.
 impl Drop for PreparedPlan {
     fn drop(&mut self) {
         let mut next = self.successor.take();
@@ -62,7 +63,8 @@ pub(crate) struct Plans {
 pub(crate) struct PlanList(Vec<Weak<PreparedPlan>>);
 
 impl PlanList {
-    /// Adds a plan for rules that take `present`, and also gives the plans that they must take now.
+    /// Adds a plan. `present` is what the rules take so far, and the `Plans` returned also cover the
+    /// new plan.
     pub(crate) fn add(
         &mut self,
         policy: Policy,
@@ -90,7 +92,7 @@ impl PlanList {
         (prepared, plans)
     }
 
-    /// The newest plan that is still alive and suits a new policy. All such have the same meter.
+    /// The newest plan that is still alive and suits a new policy. All such plans have the same meter.
     pub(crate) fn one_suiting(&self, policy: &Policy) -> Option<Plans> {
         self.all_suiting(policy).next_back()
     }

@@ -20,7 +20,7 @@ pub(crate) struct Charged {
 }
 
 impl Charged {
-    /// Takes up to `units` off the tally that it went into, unless its window is over.
+    /// Takes up to `units` off the tally that this charge went into, unless the charge's window is over.
     #[inline(always)]
     pub(crate) fn refund(
         &self,
@@ -123,8 +123,8 @@ impl Receipt for Ticket {
 }
 
 impl Receipt for Overdraft {
-    /// A lineage moves a log to a node of its own, where its cached deadline
-    /// is not read. An overdraft would make that wrong.
+    /// An overdraft would make a log's cached deadline wrong. A lineage moves the log to a node of its
+    /// own, where the deadline is not read.
     const NEEDS_LINEAGE: bool = true;
     const OVERDRAWS: bool = true;
 
@@ -158,7 +158,7 @@ impl<R: Receipt> Decided<R> {
 }
 
 impl<R> Decided<R> {
-    /// Marks the decision if any of a lockout is left.
+    /// Marks the decision as locked out if the lockout has time left.
     #[inline(always)]
     pub(crate) fn during(mut self, left: LockoutLeft) -> Self {
         self.decision = self.decision.with_lockout(left.0 != 0);

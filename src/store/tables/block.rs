@@ -8,7 +8,7 @@ use std::{ptr, slice};
 
 use crate::sync::release_pages;
 
-/// What malloc gives anyway, on 64-bit systems.
+/// The alignment that malloc gives by default on 64-bit systems.
 const MALLOC_ALIGN: usize = 16;
 
 /// Allocates and frees a header `H` followed by items `T`. Callers keep the pointer and the length.

@@ -170,7 +170,7 @@ impl Table {
         }
     }
 
-    /// Empties a table of one segment. The caller holds the shard's lock, and retires that.
+    /// Empties a table of one segment. The caller holds the shard's lock, and retires the segment.
     pub(crate) fn clear(&self, guard: &Guard) {
         if let Some(directory) = self.directory(guard) {
             self.replace(directory, ptr::null_mut(), guard);

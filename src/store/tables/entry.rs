@@ -247,8 +247,9 @@ impl<'g> View<'g> {
         self.entry.slot.set_tag(self.entry.tag.with_hints(hints));
     }
 
-    /// Swaps a sealed state for `word` and retires what the old state pointed to, which `word` must
-    /// not. Returns its size in bytes, or `None` if another thread replaced the state first.
+    /// Swaps a sealed state for `word`, and retires the ring or node of the old state. `word` must not
+    /// point to that same ring or node. Returns the bytes retired, or `None` if another thread replaced
+    /// the state first.
     #[inline(always)]
     pub(crate) fn swap_and_retire(self, word: u64, guard: &Guard) -> Option<usize> {
         // SAFETY: this thread's swap has unlinked it.

@@ -23,8 +23,8 @@ const TUPLE: Shape = 71;
 /// The key is one word, which is not 0. See [`KeyHasher::narrow`].
 pub(crate) const NARROW: Shape = 72;
 
-/// The words of the narrow keys that are neither positive nor negative. An address is added to its
-/// word.
+/// The words of the narrow keys that are neither positive nor negative: the integer 0, and IPv4
+/// addresses. An address's 32 bits are added to `ADDRESS_WORD`.
 const ZERO_WORD: u64 = 1;
 const ADDRESS_WORD: u64 = 1 << 32;
 
@@ -64,8 +64,8 @@ pub(crate) struct HashedKey {
     pub(crate) hash: u64,
     pub(crate) shape: Shape,
     pub(crate) width: Width,
-    /// The words beyond the key's width are 0, but for the second of a narrow key. That is 1 unless
-    /// the key is positive.
+    /// The words beyond the key's width are 0. The exception is a narrow key's second word, which is 1
+    /// unless the key is a positive integer.
     words: [u64; MAX_WORDS],
 }
 

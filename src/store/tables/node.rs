@@ -59,7 +59,7 @@ pub(crate) struct NodeHeader {
     pub(crate) custom: Option<AnyState>,
     /// For a log that has had a refund.
     pub(crate) refunds: Option<Box<Refunds>>,
-    /// The millisecond from which a state that is too wide to be plain may no longer be.
+    /// For a state that is too wide to be plain, the millisecond from which it may fit a plain form again.
     pub(crate) may_fit_at: u64,
     pub(crate) base: u64,
     /// No request is decided before this time.
@@ -134,7 +134,7 @@ impl NewState {
         StateWord(self.0, PhantomData)
     }
 
-    /// Gives what it points to up to the slot that now holds the word.
+    /// Passes ownership of the ring or node to the slot that holds this word.
     #[inline(always)]
     pub(crate) fn leak(self) {
         let _ = ManuallyDrop::new(self);
@@ -149,7 +149,7 @@ impl Drop for NewState {
     }
 }
 
-/// `words`, and then empty ones.
+/// `words`, followed by empty words.
 #[inline(always)]
 fn padded(words: impl Iterator<Item = u64>) -> impl FnMut(usize) -> AtomicU64 {
     let mut words = words.fuse();

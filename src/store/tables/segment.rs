@@ -44,7 +44,7 @@ pub(crate) struct Header {
     counts: SegmentCounts,
 }
 
-/// They have a cache line of their own, because inserts write to them. They publish no other
+/// These counts have a cache line of their own, because inserts write to them. They publish no other
 /// memory, and all but `temporary_uses` are written under the shard's lock.
 #[derive(Default)]
 #[repr(align(64))]

@@ -1,4 +1,4 @@
-//! One key's place in a segment: the key, a state word and mostly a tag.
+//! One key's place in a segment: the key, a state word and usually a tag.
 //!
 //! ```text
 //! slot    | first word of the key | state | tag | rest of the key |

@@ -1,4 +1,4 @@
-//! Puts one user after another before a real limiter.
+//! Decides each user's requests in turn, on a real limiter.
 //!
 //! Keys never affect one another, so each user's requests can be decided in one go, which keeps
 //! the limiter's state in cache however many users there are. Time must not run backwards in a

@@ -43,7 +43,7 @@ impl Limits {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Window {
     pub millis: u64,
-    /// Set if it is so many months of the calendar, in UTC.
+    /// The number of calendar months in UTC, if the window is in months.
     pub months: Option<u64>,
 }
 

@@ -47,7 +47,7 @@ struct UserRow {
 }
 
 impl<'a> RulesSummary<'a> {
-    /// It lists the `top` most denied users of each resource, or with no such number all users.
+    /// It lists the `top` most denied users of each resource, or all users if `top` is `None`.
     pub fn new(
         inputs: &'a [Source],
         replay: &'a Replay,

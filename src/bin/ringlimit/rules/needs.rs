@@ -141,7 +141,7 @@ impl Fields {
     }
 }
 
-/// Says whether there is a field.
+/// Adds a header's field to `headers` unless it is listed already, and says whether the header has a field.
 fn add(headers: &mut Vec<(HeaderName, usize)>, name: &HeaderName, field: Option<usize>) -> bool {
     if !headers.iter().any(|(own, _)| own == name) {
         headers.extend(field.map(|field| (name.clone(), field)));

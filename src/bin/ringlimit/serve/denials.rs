@@ -14,9 +14,9 @@ const LINES_A_SECOND: u32 = 100;
 
 pub struct DenialLog {
     pace: RateLimiter,
-    /// To a thread of its own, so that a reader who has stopped holds up no request.
+    /// Lines go to a writer thread, so that a stalled reader of the output holds up no request.
     lines: SyncSender<String>,
-    /// Denials since the last line that got none.
+    /// How many denials have gone unlogged since the last line.
     skipped: AtomicU64,
 }
 

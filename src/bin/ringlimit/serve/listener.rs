@@ -33,7 +33,7 @@ pub trait Responder: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Response<Body>, Rejection>> + Send;
 }
 
-/// It counts against the limit, and holds up a shutdown, until this is dropped.
+/// An open connection. It counts against `--max-connections`, and holds up a shutdown, until it is dropped.
 pub struct Connection {
     pub peer: SocketAddr,
     has_new_request: AtomicBool,

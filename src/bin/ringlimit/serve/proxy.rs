@@ -43,7 +43,7 @@ struct Upstream {
     http1: Pool<HttpConnector, Incoming>,
     http2: Pool<HttpConnector, Incoming>,
     timeout: Duration,
-    /// So that an upstream which is down does not fill the log.
+    /// Limits warnings, so that an upstream which is down does not fill the log.
     warnings: Option<RateLimiter>,
 }
 

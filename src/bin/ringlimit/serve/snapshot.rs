@@ -9,7 +9,8 @@ use super::Error;
 
 pub struct Snapshot {
     path: PathBuf,
-    /// A file beside it, since each save replaces the snapshot itself. The kernel unlocks it if we are killed.
+    /// A lock file beside the snapshot, since each save replaces the snapshot itself. The kernel
+    /// unlocks it if the process is killed.
     _lock: File,
 }
 

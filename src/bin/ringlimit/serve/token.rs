@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::json::Rejection;
 
-/// Its digest, so that a comparison does not even tell its length.
+/// The token's digest, so that the time of a comparison does not reveal even the token's length.
 pub struct Token([u8; 32]);
 
 impl Token {

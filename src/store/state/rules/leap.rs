@@ -29,9 +29,9 @@ pub(crate) struct Leap {
 #[derive(Clone, Copy)]
 pub(crate) enum Effect {
     Log {
-        /// Under it, the most entries have expired at the key's own time.
+        /// The log with the shortest window, which expires the most entries at the key's own time.
         shortest: SlidingLog,
-        /// Under it, the most entries have expired at the time of an update, in ticks.
+        /// The log and the time of its update, in ticks, that together expire the most entries.
         strictest: (SlidingLog, u64),
     },
     /// What becomes of one unit that was used at the first update.

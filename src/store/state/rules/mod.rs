@@ -89,7 +89,7 @@ pub(crate) struct Rules {
     pub(crate) info: PolicyInfo,
     /// 0 for none.
     pub(crate) lockout_millis: u64,
-    /// That of the plans which these rules take, or 0.
+    /// The meter of the plans that these rules take, or 0 if they take none.
     pub(crate) meter: u64,
     /// How an inline state is divided.
     pub(crate) slot_split: Split,
@@ -104,7 +104,7 @@ pub(crate) struct Rules {
     pub(crate) dropped_bits: u32,
     /// Whether a key under these rules can be plain. If not, each key needs a node of its own.
     pub(crate) allows_plain: bool,
-    /// It covers the policy and the plans.
+    /// The range of limits that covers the policy and the plans.
     pub(crate) envelope: Envelope,
     /// `None` for an exemption.
     pub(crate) policy: Option<Policy>,

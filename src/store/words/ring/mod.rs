@@ -79,7 +79,7 @@ struct Head {
 
 #[derive(Clone, Copy)]
 struct Tail {
-    /// It is the head's if all entries have expired.
+    /// The head's place if all entries have expired.
     place: Place,
     /// The running total before the live entries.
     baseline: u64,
@@ -101,7 +101,8 @@ impl<'g> Ring<'g> {
     ) -> Result<(), RetryReason> {
         let (places, hints) = (self.places, self.hints);
         if head.newest & OPEN != 0 && is_same_milli(self.frame.time(head.newest), at) {
-            // Writing hints that are right would take their cache line from other cores.
+            // Skip the write if the hints are already right, as it would take their cache line from
+            // other cores.
             let right = hints.moved_to(head.place.index(), tail.index());
             let swap = Swap {
                 atomic: places.get(head.place),

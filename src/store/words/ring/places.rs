@@ -106,8 +106,8 @@ impl<'g> Places<'g> {
         self.after(place, gallop(1, self.0.len() - 1, is_newer))
     }
 
-    /// The last place from `start` and before `head` whose word is below `bound`, as that of `start`
-    /// is taken to be.
+    /// The last place from `start` and before `head` whose word is below `bound`. The word at `start`
+    /// is assumed to be below it.
     #[inline(always)]
     pub(super) fn last_below(self, bound: u64, start: Place, head: Place) -> Place {
         let is_below = |steps| self.load(self.after(start, steps)) < bound;

@@ -13,9 +13,9 @@ impl Ring<'_> {
     /// late, and it fits. Gives the units that were in use and the time of the oldest live entry. The
     /// frame drops no bits, and has room for a whole window.
     ///
-    /// It does not check that the words it reads are of one instant, because its swap fails if they
-    /// are not. It also works on whole words. So little of it waits for the ring to load, and the
-    /// processor can meanwhile start on the next request.
+    /// It does not check that the words it reads are from one instant, because its swap fails if they
+    /// are not. It also works on whole words. As a result, few of its instructions wait for the ring to
+    /// load, and the processor can meanwhile start on the next request.
     #[inline(always)]
     pub(crate) fn admit_quickly(
         self,

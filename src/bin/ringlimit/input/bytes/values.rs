@@ -31,7 +31,8 @@ fn next_start(text: &[u8], from: usize) -> Option<usize> {
     Some(from + text[from..].iter().position(|byte| !is_between(byte))?)
 }
 
-/// An array of objects is never a record. It starts more of them, as in files that were joined.
+/// Skips the `[` of an array of objects. Such an array is never a record: it holds more records, as in
+/// files that were joined.
 fn past_bracket(text: &[u8], start: usize) -> usize {
     match text[start..]
         .strip_prefix(b"[")
@@ -57,7 +58,7 @@ fn value_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// The first quote with no backslash before it, as ends a string in JSON and in servers' logs.
+/// The first quote with no backslash before it, which is what ends a string in JSON and in servers' logs.
 #[inline]
 pub fn closing_quote(text: &[u8]) -> Option<usize> {
     let mut at = 0;

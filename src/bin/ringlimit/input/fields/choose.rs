@@ -97,7 +97,7 @@ impl<'a> Chooser<'a> {
         self.only(Role::Key, &self.all(|field| field.mostly(is_address)))
     }
 
-    /// The field that is about something, unless it is blank throughout the sample.
+    /// The field that holds `topic`, unless it is blank throughout the sample.
     pub fn about(&self, topic: Topic) -> Option<usize> {
         let is_filled = |name: &&str| {
             self.fields

@@ -9,7 +9,7 @@ use crate::input::text::number::Decimal;
 const LIKELY_DAYS: std::ops::Range<u64> = 36_526..73_051;
 
 impl Chooser<'_> {
-    /// It is none of the fields that are `taken`, unless a flag says so.
+    /// The field that holds the time. It is not one of those `taken`, unless a flag names it.
     pub fn time(&mut self, taken: &[Option<usize>]) -> Result<usize, Problem> {
         let time = match self.flagged(Role::Time, &self.options.time)? {
             Some(time) => time,
@@ -50,7 +50,8 @@ impl Chooser<'_> {
             (&[only], _) if is_bare => Some(only),
             // A large number before a small one may be a time or a user's number.
             (&[first, _], &[large]) if large == first && !self.format.has_user_first() => None,
-            // If it holds no times, the error about that says the most.
+            // Choose the last field even if it holds no times, because the error about that is the most
+            // helpful.
             _ if is_pair => free.last().copied(),
             _ => None,
         };

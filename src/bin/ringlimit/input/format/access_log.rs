@@ -48,7 +48,7 @@ enum Item {
 /// Where things stand among the items before the time.
 #[derive(Default)]
 pub struct AccessLog {
-    /// `None` if the log does not say which of several addresses that is.
+    /// `None` if the log does not say which of several addresses is the client's.
     client: Option<usize>,
     /// A list of forwarding addresses. If there is none here, it follows the user agent.
     forwarded: Option<usize>,
@@ -102,7 +102,7 @@ impl AccessLog {
         }
         widths.sort_unstable();
         let (client, forwarded) = match addresses[..] {
-            // A host name is third before the time.
+            // With no address, the client is a host name, which is the third item before the time.
             [] => (
                 widths
                     .get(widths.len() / 2)
@@ -127,7 +127,7 @@ impl AccessLog {
         }
     }
 
-    /// Those that it lacks have no name.
+    /// The name of each named field, or `None` if this log lacks it.
     pub fn names(&self) -> impl Iterator<Item = Option<&'static str>> {
         NAMED.iter().map(|&(name, place)| match place {
             Item::Client => self.client.map(|_| name),

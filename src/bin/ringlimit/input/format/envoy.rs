@@ -46,7 +46,7 @@ pub static ISTIO: Layout = Layout {
     ],
 };
 
-/// Five words in quotes start with the forwarded list.
+/// An entry has five quoted words in a row, of which the first is the forwarded list.
 fn is_entry(words: &[Word<'_>], forwarded_at: usize) -> bool {
     let headers = words.get(forwarded_at..forwarded_at + 5);
     matches!(words, [time, request, status, ..] if time.opening == b'[' && time.is_date() && request.is_quoted() && status.is_number())

@@ -35,7 +35,7 @@ pub static LAYOUT: Layout = Layout {
     ],
 };
 
-/// One line of the router settles it, because an application may write any number of its own.
+/// A single router line is enough, because the application may write any number of lines of its own.
 pub fn is_in(text: &[u8]) -> bool {
     let is_entry = |at: usize| {
         let line = lines(&text[after_last_line(&text[..at])..]).next();

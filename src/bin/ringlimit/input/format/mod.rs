@@ -173,7 +173,7 @@ impl Format {
         }
     }
 
-    /// How the text might hold more requests than are counted.
+    /// A note for the user, if the text might hold more requests than are counted.
     pub fn doubt(&self) -> Option<&'static str> {
         matches!(&self.syntax, Syntax::Json(json) if json.may_be_batched).then_some(
             "each record counts as one request, though it holds a list of what look like more; \
@@ -188,7 +188,7 @@ impl Format {
         }
     }
 
-    /// Moves `directives` on to the end of a block.
+    /// Updates `directives` to those in force at the end of a block.
     pub fn follow(&self, block: &[u8], directives: &mut Directives) {
         if let Syntax::W3c(_) = self.syntax {
             directives.read(block);

@@ -11,7 +11,7 @@ pub static LAYOUT: Layout = Layout {
     name: "S3 log",
     width: 13,
     fits: |words| {
-        // An operation is such as `REST.GET.OBJECT`.
+        // An operation looks like `REST.GET.OBJECT`.
         matches!(words, [_, _, time, client, _, _, operation, ..]
             if time.opening == b'['
                 && time.is_date()

@@ -47,7 +47,7 @@ impl Field {
         self.most_items != 0
     }
 
-    /// Whether it holds times, of which small numbers do not count.
+    /// Whether it mostly holds dates. A number counts only if it is a time in the years 2000 to 2100.
     pub fn holds_dates(&self, style: &TimeStyle) -> bool {
         let is_likely = |millis| LIKELY_MILLIS.contains(&millis);
         self.mostly(|value| style.date(value).is_some() || style.read(value).is_some_and(is_likely))

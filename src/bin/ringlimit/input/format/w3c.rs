@@ -12,7 +12,7 @@ const FIELDS: &[u8] = b"#Fields:";
 const DATE: &[u8] = b"#Date:";
 
 pub struct W3c {
-    /// Of all the columns in the sample. `time` stands for the date and the time together.
+    /// The names of all the columns in the sample. `time` stands for the date and the time together.
     pub names: Vec<String>,
 }
 
@@ -25,7 +25,7 @@ pub struct Directives {
 }
 
 impl Directives {
-    /// Takes in those of some lines.
+    /// Updates the directives from those that `text` contains.
     pub fn read(&mut self, text: &[u8]) {
         for (directive, value) in [(FIELDS, &mut self.fields), (DATE, &mut self.date)] {
             if let Some(start) = memmem::find_iter(text, directive)

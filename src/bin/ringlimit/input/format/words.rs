@@ -8,7 +8,7 @@ use crate::input::bytes::values::closing_quote;
 use crate::input::problem::Reason;
 use crate::input::text::address::before_port;
 
-/// A log's first fields are so many words by number. Its named fields follow them.
+/// The first fields of a log are this many words, known by number. Its named fields follow them.
 pub const NUMBERED: usize = 40;
 
 /// One such format.

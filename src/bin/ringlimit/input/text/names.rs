@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use super::time::Unit;
 
-/// What each vendor calls the client, the time, and then each [`Topic`] up to `Status`. Bars part the
-/// columns, and within one the best name comes first.
+/// What each vendor calls the client, the time, and then each [`Topic`] up to `Status`. Bars separate
+/// the columns, and within a column the best name comes first.
 const VENDORS: [&str; 11] = [
     // Caddy
     "request.client_ip request.remote_ip request.remote_addr | | request.headers.X-Forwarded-For | request.method | request.uri | request.host |",
@@ -77,8 +77,8 @@ pub enum Topic {
     Request,
 }
 
-/// The common names that mean one thing, best first. Those of a [`Topic`] are in its place in the
-/// list, and come before the vendors'.
+/// Each entry lists common names for one thing, best first. A [`Topic`]'s names are at that topic's
+/// index, and rank before the vendors' names.
 const SYNONYMS: [&str; 12] = [
     "forwarded-for x_forwarded_for",
     "method request_method http_method",

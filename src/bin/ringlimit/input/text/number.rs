@@ -9,7 +9,7 @@ pub struct Decimal {
     pub billionths: u32,
 }
 
-/// What the comma in `1,234` is. In any other number its place gives it away.
+/// What the comma in `1,234` means. In any other number, the comma's position shows what it means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Comma {
     #[default]

@@ -30,7 +30,7 @@ pub enum Wrapper {
 }
 
 impl Wrapper {
-    /// Those that also start with a timestamp come before the bare one.
+    /// `Timestamps` comes last, because some of the other wrappers also start with a timestamp.
     const ALL: [Self; 6] = [
         Self::Docker,
         Self::Kubernetes,
@@ -45,7 +45,7 @@ impl Wrapper {
         let sample = Vec::from_iter(lines(head).take(SAMPLE_LINES));
         Self::ALL.into_iter().find(|wrapper| {
             let wrapped = sample.iter().filter(|(_, line)| match wrapper {
-                // Unwrapping would unfold its repeats.
+                // Test only the prefix, because unwrapping would expand a "message repeated" line.
                 Self::Syslog => prefixes::syslog(line).is_some(),
                 _ => wrapper.unwrap(line, &mut Vec::new()).is_some(),
             });
@@ -101,7 +101,7 @@ pub struct Unwrapped<R> {
     wrapper: Wrapper,
     text: BufReader<R>,
     output: Contents,
-    /// One that does not lie whole in the reader's buffer.
+    /// A line that does not lie whole in the reader's buffer.
     long_line: Vec<u8>,
     /// How much of the output has been read.
     sent: usize,
