@@ -17,7 +17,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `axum`, `tonic`, `pingora` | The module `http`: limits for those servers and hyper. `tower` means the first two. |
+//! | `axum`, `tonic`, `actix-web`, `pingora` | The module `http`: limits for those servers and hyper. `tower` means the first two. |
 //! | `http` | That module alone, for any other server |
 //! | `redis` | The module `redis`: one limit across many processes |
 //! | `redis-tls` | `rediss://` URLs, on the rustls provider that the application has installed |
@@ -27,6 +27,7 @@
 //! | `snapshot` | The module `snapshot`: usage that survives a restart |
 //! | `tokio` | `RateLimiter::wait` |
 //! | `cli` | The `ringlimit` command |
+//! | `serve` | That command with `ringlimit serve` |
 //!
 //! The manual is in the `docs` folder of the repository.
 
@@ -98,18 +99,31 @@ mod manual {
         testing: "../docs/recipes/testing.md";
         #[cfg(all(feature = "http", feature = "config", feature = "redis"))]
         moving_to_redis: "../docs/recipes/moving-to-redis.md";
+        #[cfg(all(feature = "config", feature = "http"))]
+        throttled_customer: "../docs/recipes/throttled-customer.md";
+        #[cfg(feature = "tokio")]
+        tcp_server: "../docs/recipes/tcp-server.md";
         from_governor: "../docs/from-governor.md";
         #[cfg(all(feature = "metrics", feature = "tokio"))]
         operations: "../docs/operations.md";
         #[cfg(feature = "config")]
         config: "../docs/config.md";
-        #[cfg(all(feature = "tower", feature = "config", feature = "redis"))]
+        #[cfg(all(feature = "actix-web", feature = "config", feature = "redis", feature = "tower"))]
         proxies: "../docs/proxies.md";
         #[cfg(all(feature = "axum", feature = "config", feature = "redis"))]
         rules: "../docs/rules.md";
         #[cfg(feature = "redis")]
         redis: "../docs/redis.md";
         #[cfg(all(feature = "config", feature = "metrics", feature = "redis", feature = "tower"))]
-        released: "../tests/released/manual.md";
+        release_050ff00: "../tests/released/050ff00/manual.md";
+        #[cfg(all(
+            feature = "calendar",
+            feature = "config",
+            feature = "metrics",
+            feature = "redis",
+            feature = "snapshot",
+            feature = "tower"
+        ))]
+        release_4b97ead: "../tests/released/4b97ead/manual.md";
     }
 }

@@ -1,7 +1,7 @@
 //! What the gate costs.
 //!
 //! ```text
-//! cargo bench --bench http --features axum,config        # the layer beside tower_governor
+//! cargo bench --bench http --features actix-web,axum,config    # middleware beside governor's
 //!
 //! cargo build --release --examples --features axum,pingora,config
 //! cargo bench --bench http --features axum,config -- gateway pingora_gateway    # needs wrk
@@ -9,6 +9,8 @@
 //! cargo bench --bench http --features axum,serve -- soak     # ten minutes
 //! ```
 
+#[cfg(feature = "actix-web")]
+mod actix;
 mod cold;
 mod gateways;
 mod layer;
@@ -42,6 +44,8 @@ fn main() {
         let rounds = if options.bench { 200 } else { 3 };
         layer::report(options.clients, rounds);
         cold::report(5 * rounds);
+        #[cfg(feature = "actix-web")]
+        actix::report(20 * rounds);
     }
     for server in &options.servers {
         match server.as_str() {

@@ -54,7 +54,14 @@ pub fn api_key(client: u32) -> String {
 
 /// What each adds to the bare service.
 pub fn race<const N: usize>(field: [Contender; N], load: Load, rounds: u32) -> [f64; N] {
-    let mut contenders = Vec::from_iter([bare(load)].into_iter().chain(field));
+    added_to_first(
+        Vec::from_iter([bare(load)].into_iter().chain(field)),
+        rounds,
+    )
+}
+
+/// What each of the other `N` contenders adds to the first.
+pub fn added_to_first<const N: usize>(mut contenders: Vec<Contender>, rounds: u32) -> [f64; N] {
     let times: Vec<_> = (0..rounds)
         .map(|round| {
             let mut times = vec![0.0; N + 1];

@@ -1,7 +1,6 @@
 //! Rounds of threads that mix every operation, with an audit after each round.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -58,7 +57,9 @@ pub fn run(options: &Options) -> Outcome {
         });
         steps += options.threads.get() * STEPS_PER_ROUND;
         for (audit, subject) in audits.iter_mut().zip(&subjects) {
-            audit.check(&subject.policies[0], subject.clock.now())?;
+            let now = subject.audited_time(subject.clock.now());
+            (audit.check(&subject.audited_policy()?, now))
+                .map_err(|fault| format!("{}: {fault}", subject.id))?;
             if !subject.in_flight.is_empty() {
                 return Err("a permit outlived its holder".into());
             }
@@ -73,7 +74,7 @@ pub fn run(options: &Options) -> Outcome {
     );
     for (audit, Subject { id, .. }) in audits.iter().zip(&subjects) {
         let (admissions, full) = (audit.admissions, audit.full_stretches);
-        println!("{id:>32}: {admissions:>10} admissions, {full:>10} stretches exactly full");
+        println!("{id:>52}: {admissions:>10} admissions, {full:>10} stretches exactly full");
     }
     println!("peak MiB resident in each quarter: {peaks:.1?}");
     if audits.iter().all(|audit| audit.full_stretches == 0) {
@@ -87,7 +88,7 @@ pub fn run(options: &Options) -> Outcome {
 
 fn subjects(registry: &Registry) -> Outcome<Vec<Subject>> {
     registry.register_strategy("weighted-window", WeightedWindow)?;
-    let given = || Clock::Given(AtomicU64::new(0));
+    let given = || Clock::given(0, 1);
     let uncapped = Builder::DEFAULT_MAX_KEYS;
     let mut rows = vec![("weighted-window", "20/100ms", given(), uncapped)];
     for strategy in ["sliding-window-log", "fixed-window-counter", "token-bucket"] {
@@ -97,10 +98,22 @@ fn subjects(registry: &Registry) -> Outcome<Vec<Subject>> {
             (strategy, "8/40ms", Clock::live()?, uncapped),
         ]);
     }
-    let add = |(strategy, limits, clock, max_keys)| {
-        let subject = Subject::new(registry.strategy(strategy)?, limits, clock, max_keys)?;
-        subject.add_to(registry);
-        Ok(subject)
-    };
-    rows.into_iter().map(add).collect()
+    let mut subjects = Vec::new();
+    for (strategy, limits, clock, max_keys) in rows {
+        subjects.push(Subject::new(
+            registry.strategy(strategy)?,
+            limits,
+            clock,
+            max_keys,
+        )?);
+    }
+    // The given clocks start in 2001, and pass many changes of daylight saving.
+    let in_steps_of = |minutes: u64| Clock::given(1_000_000_000_000, minutes * 60_000);
+    subjects.extend([
+        Subject::on_calendar(20, "day", "America/New_York", in_steps_of(10))?,
+        Subject::on_calendar(100, "month", "Australia/Lord_Howe", in_steps_of(60))?,
+        Subject::on_calendar(30, "day", "Asia/Tokyo", Clock::live()?)?,
+    ]);
+    subjects.iter().for_each(|subject| subject.add_to(registry));
+    Ok(subjects)
 }

@@ -3,6 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant, SystemTime};
 
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use ringlimit::{Builder, InFlight, Policy, Rate, RateLimiter, Registry, StrategyKind};
 
 use crate::Outcome;
@@ -13,14 +16,22 @@ const STRIPES: usize = 1_024;
 /// How far the limiter's live clock and ours may differ, since each floors its own anchor.
 const LIVE_SLACK_MILLIS: u64 = 2;
 
+/// A given clock stops here, in the year 9000, as the audit's calendar ends soon after.
+const LAST_MILLIS: u64 = 221_845_392_000_000;
+
 pub enum Clock {
-    /// Moved on by the workers.
-    Given(AtomicU64),
+    /// Moved on by the workers, `step` milliseconds at a time.
+    Given { millis: AtomicU64, step: u64 },
     /// Unix time at an instant.
     Live(Duration, Instant),
 }
 
 impl Clock {
+    pub fn given(start: u64, step: u64) -> Self {
+        let millis = start.into();
+        Self::Given { millis, step }
+    }
+
     pub fn live() -> Outcome<Self> {
         Ok(Self::Live(
             SystemTime::UNIX_EPOCH.elapsed()?,
@@ -30,20 +41,30 @@ impl Clock {
 
     pub fn now(&self) -> u64 {
         match self {
-            Self::Given(millis) => millis.load(SeqCst),
+            Self::Given { millis, .. } => millis.load(SeqCst),
             Self::Live(unix, anchor) => (*unix + anchor.elapsed()).as_millis() as u64,
         }
     }
 
-    pub fn advance(&self, by: u64) {
-        if let Self::Given(millis) = self {
-            millis.fetch_add(by, SeqCst);
+    pub fn advance(&self, steps: u64) {
+        if let Self::Given { millis, step } = self
+            && self.now() < LAST_MILLIS
+        {
+            millis.fetch_add(steps * step, SeqCst);
+        }
+    }
+
+    /// How many steps it has taken. One of the live clock is a millisecond.
+    pub fn steps(&self) -> u64 {
+        match self {
+            Self::Given { step, .. } => self.now() / step,
+            Self::Live(..) => self.now(),
         }
     }
 
     pub fn slack(&self) -> u64 {
         match self {
-            Self::Given(_) => 0,
+            Self::Given { .. } => 0,
             Self::Live(..) => LIVE_SLACK_MILLIS,
         }
     }
@@ -69,6 +90,8 @@ pub struct Subject {
     /// The first is the most generous.
     pub policies: Vec<Policy>,
     pub clock: Clock,
+    /// Set if the windows are days or months in a zone.
+    zone: Option<TimeZone>,
     max_keys: usize,
     pub for_all_keys: Resets,
     by_key: Vec<Resets>,
@@ -87,25 +110,63 @@ impl Subject {
         let Rate { limit, window } = limits.parse()?;
         let policy = |limit, window| Policy::new(strategy.clone(), Rate { limit, window });
         let generous = policy(limit, window)?;
-        let mut policies = vec![
-            generous.clone(),
-            generous.clone().with_shadow(true),
-            generous.clone().with_lockout(window / 4)?,
-            policy(limit / 2, window)?,
-        ];
+        let mut subject = Self::of(generous, policy(limit / 2, window)?, clock, max_keys)?;
         // The weighted window starts afresh when its window changes.
         if !matches!(strategy, StrategyKind::Custom(_)) {
-            policies.push(policy(limit, 2 * window)?);
+            subject.policies.push(policy(limit, 2 * window)?);
         }
+        Ok(subject)
+    }
+
+    /// `period` is `day` or `month`.
+    pub fn on_calendar(limit: u32, period: &str, zone: &str, clock: Clock) -> Outcome<Self> {
+        let policy = |limit| {
+            Policy::parse("fixed-window-counter", &format!("{limit}/{period}"))?.in_time_zone(zone)
+        };
+        let uncapped = Builder::DEFAULT_MAX_KEYS;
+        Ok(Self {
+            zone: Some(TimeZone::get(zone)?),
+            ..Self::of(policy(limit)?, policy(limit / 2)?, clock, uncapped)?
+        })
+    }
+
+    fn of(generous: Policy, strict: Policy, clock: Clock, max_keys: usize) -> Outcome<Self> {
         Ok(Self {
             id: generous.to_string(),
-            policies,
+            policies: vec![
+                generous.clone(),
+                generous.clone().with_shadow(true),
+                generous.clone().with_lockout(generous.window() / 4)?,
+                strict,
+            ],
+            zone: None,
             clock,
             max_keys,
             for_all_keys: Resets::default(),
             by_key: (0..STRIPES).map(|_| Resets::default()).collect(),
             in_flight: InFlight::new(2),
             running: AtomicU64::new(0),
+        })
+    }
+
+    /// A time as the audit takes it. On a calendar that is the number of its day or month.
+    pub fn audited_time(&self, millis: u64) -> u64 {
+        let Some(zone) = &self.zone else {
+            return millis;
+        };
+        let time = Timestamp::from_millisecond(millis as i64).expect("the clock stops in time");
+        let date = zone.to_datetime(time).date();
+        match self.policies[0].months() {
+            Some(_) => 12 * date.year() as u64 + date.month() as u64,
+            None => date.duration_since(Date::ZERO).as_hours() as u64 / 24,
+        }
+    }
+
+    /// The most generous policy, in the units of [`audited_time`](Self::audited_time).
+    pub fn audited_policy(&self) -> Outcome<Policy> {
+        Ok(match self.zone {
+            Some(_) => Policy::fixed_window(self.policies[0].limit(), Duration::from_millis(1))?,
+            None => self.policies[0].clone(),
         })
     }
 
@@ -136,7 +197,7 @@ impl Subject {
         } else {
             1_000
         };
-        matches!(self.clock, Clock::Given(_)) && self.clock.now() > time + trail
+        matches!(self.clock, Clock::Given { .. }) && self.clock.now() > time + trail
     }
 
     fn settings(&self) -> Builder {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringlimit::{
-    At, Decision, OwnedKey, Policy, RateLimiter, Registry, Reservation, StrategyKind, check_all,
+    At, Decision, OwnedKey, Plan, Policy, RateLimiter, Registry, Reservation, StrategyKind,
+    check_all,
 };
 
 use crate::audit::Admission;
@@ -16,6 +17,7 @@ const HOT_KEYS: u64 = 4;
 const PASSING_KEYS: u64 = 2_000;
 
 const MAX_HELD: usize = 8;
+const MAX_PLANS: usize = 3;
 
 /// A request that is about to be made.
 #[derive(Clone, Copy)]
@@ -55,6 +57,8 @@ pub struct Worker<'a> {
     focus: usize,
     rng: Rng,
     held: Vec<Held>,
+    /// Plans on the subject in focus. Some stop suiting it as its window changes.
+    plans: Vec<Plan>,
     /// For each subject.
     admissions: Vec<Vec<Admission>>,
 }
@@ -67,6 +71,7 @@ impl<'a> Worker<'a> {
             focus,
             rng,
             held: Vec::new(),
+            plans: Vec::new(),
             admissions: vec![Vec::new(); subjects.len()],
         }
     }
@@ -84,7 +89,10 @@ impl<'a> Worker<'a> {
         match self.rng.u16(..1_000) {
             0..100 => subject.clock.advance(self.rng.u64(1..6)),
             100..150 => _ = request.at(&limiter).peek(name),
-            150..230 => self.reserve(request, limiter, cost),
+            150..230 => {
+                let reserved = request.at(&limiter).reserve(name, cost);
+                self.hold(request, limiter, reserved.ok());
+            }
             230..310 => self.check_all(request, &limiter, cost),
             310..330 => self.check_many(request),
             330..340 => self.administer(request, &limiter),
@@ -93,20 +101,44 @@ impl<'a> Worker<'a> {
                 let decision = limiter.wait_blocking(name, cost, Duration::from_millis(3));
                 self.note(request, decision, cost);
             }
+            // A plan takes no time from its caller.
+            351..650 if matches!(subject.clock, Clock::Live(..)) => {
+                self.through_a_plan(request, limiter, cost);
+            }
             _ => {
                 let decision = match subject.clock {
                     Clock::Live(..) => (self.registry.check_n(&subject.id, name, cost))
                         .expect("resources are never removed"),
-                    Clock::Given(_) => request.at(&limiter).check_n(name, cost),
+                    Clock::Given { .. } => request.at(&limiter).check_n(name, cost),
                 };
                 self.note(request, decision, cost);
             }
         }
     }
 
-    fn reserve(&mut self, request: Request, limiter: RateLimiter, cost: u32) {
-        if let Ok(reservation) = request.at(&limiter).reserve(request.name(), cost) {
-            let entry = self.note(request, reservation.decision(), cost);
+    fn through_a_plan(&mut self, request: Request, limiter: RateLimiter, cost: u32) {
+        if self.plans.is_empty() || self.rng.u8(..100) == 0 {
+            let policies = &self.subjects[request.subject].policies;
+            let policy = policies[self.rng.usize(..policies.len())].clone();
+            self.plans.truncate(self.rng.usize(..MAX_PLANS));
+            self.plans.extend(limiter.plan(policy));
+        }
+        let Some(plan) = self.rng.choice(&self.plans) else {
+            return;
+        };
+        if self.rng.u8(..5) == 0 {
+            let reserved = plan.reserve(request.name(), cost);
+            self.hold(request, limiter, reserved.ok());
+        } else {
+            let decision = plan.check_n(request.name(), cost);
+            self.note(request, decision, cost);
+        }
+    }
+
+    /// Keeps a reservation for a while, and settles an earlier one.
+    fn hold(&mut self, request: Request, limiter: RateLimiter, reserved: Option<Reservation>) {
+        if let Some(reservation) = reserved {
+            let entry = self.note(request, reservation.decision(), reservation.cost());
             self.held.push(Held {
                 request,
                 limiter,
@@ -240,7 +272,7 @@ impl<'a> Worker<'a> {
         let subject = &self.subjects[index];
         let now = subject.clock.now();
         let key = match self.rng.u8(..4) {
-            0 => HOT_KEYS + now / 4 + self.rng.u64(..PASSING_KEYS),
+            0 => HOT_KEYS + subject.clock.steps() / 4 + self.rng.u64(..PASSING_KEYS),
             _ => self.rng.u64(..HOT_KEYS),
         };
         let lateness = match self.rng.u16(..1_000) {
@@ -275,8 +307,8 @@ impl<'a> Worker<'a> {
         admissions.push(Admission {
             key: request.key,
             life: request.life,
-            earliest: request.time - slack,
-            latest: subject.clock.now() + slack,
+            earliest: subject.audited_time(request.time - slack),
+            latest: subject.audited_time(subject.clock.now() + slack),
             units,
             credit: 0,
         });

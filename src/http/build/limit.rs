@@ -53,7 +53,7 @@ impl Limit {
         Self::of(vec![limiter.into()])
     }
 
-    /// A limit with no rate, which only lets each key have so many requests [in flight](Self::in_flight).
+    /// A limit with no rate, which only caps each key's requests [in flight](Self::in_flight).
     pub fn in_flight_only(name: &str, most: u32) -> Self {
         let limiter = RateLimiter::builder(no_limit()).name(name).build();
         Self::new(limiter.expect("its caps are the defaults")).in_flight(most)
@@ -121,7 +121,7 @@ impl Limit {
         self
     }
 
-    /// Lets each key have at most so many requests at once in this process. A request counts until
+    /// Caps how many requests each key may have at once in this process. A request counts until
     /// its response's body has ended or its client has left.
     pub fn in_flight(mut self, most: u32) -> Self {
         self.description.base.in_flight = Some(most);

@@ -93,7 +93,7 @@ impl Told for LimitDecision<'_> {
         self.name()
     }
 
-    /// A reload may rename a limiter, so the place of its name counts too.
+    /// A reload may rename a limiter, so the address of its name counts too.
     #[inline(always)]
     fn id(&self) -> u64 {
         let own = self.limit.map_or_else(

@@ -48,7 +48,7 @@ pub(crate) struct Rule {
     pub(crate) settlement: Option<Arc<Settlement>>,
 }
 
-/// The places of the plans of keys that have one.
+/// For each key with an override, the position of its plan in the rule's list.
 #[derive(Default)]
 pub(crate) struct KeyPlans(Option<(KeyHasher, HashMap<HashedKey, usize, ahash::RandomState>)>);
 
@@ -86,7 +86,7 @@ pub enum Reason {
 /// A rule that applies to a request, and what it is to charge.
 pub(crate) struct Match<'a> {
     pub(crate) rule: &'a Rule,
-    /// It is no exemption.
+    /// Never an exemption, as an exempt request has no match.
     pub(crate) plan: PlanRef<'a>,
     pub(crate) key: RequestKey<'a>,
     pub(crate) cost: u32,
@@ -97,7 +97,7 @@ pub(crate) struct Match<'a> {
 pub(crate) type Matches<'a> = SmallVec<[Match<'a>; FEW]>;
 
 impl Match<'_> {
-    /// The limiter that has the queue of its held requests, and counts its refusals of a permit.
+    /// The rule's main limiter. Held requests queue there, and refusals under `in_flight` count there.
     #[inline]
     pub(crate) fn main(&self) -> &Engine {
         (self.rule.meters.as_ref())

@@ -30,7 +30,7 @@ pub(crate) struct RuleSet {
     index: Index,
     /// The position of each rule by its name, or `None` if several have that name.
     names: HashMap<String, Option<usize>, ahash::RandomState>,
-    /// Those of the last rule on Redis, if there is one.
+    /// The operators' overrides of the last rule that is on Redis, if any is.
     shared_overrides: Option<Overrides>,
     /// Each header that names a tier, once.
     #[cfg(feature = "serve")]

@@ -77,7 +77,7 @@ impl Quota {
         self.held.as_ref()?.permits.as_ref()
     }
 
-    /// Settles the charges that depend on the response's head, and has the headers show that. True if
+    /// Settles the charges that depend on the response's head, and updates the quota headers. True if
     /// the quota must be kept until the body ends.
     pub(crate) fn settle(&mut self, response: &Parts) -> bool {
         let Some(Kept {

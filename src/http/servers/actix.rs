@@ -180,7 +180,7 @@ fn refusal(reply: Reply) -> HttpResponse {
     response
 }
 
-/// Settles a request's charges, adds the quota headers, and has the body hold what is left.
+/// Settles a request's charges and adds the quota headers. Its permits move into the body.
 fn respond<B: MessageBody + 'static>(
     gate: &Gate,
     mut quota: Quota,

@@ -206,7 +206,7 @@ impl<S: Service<Request<In>>, In> Stage<S, In> {
     }
 }
 
-/// Settles a request's charges, and has the body hold what is left.
+/// Settles a request's charges. Its permits, and charges that wait for a trailer, move into the body.
 #[inline(never)]
 fn hand_over<B>(mut quota: Quota, response: Response<B>) -> Response<Body>
 where

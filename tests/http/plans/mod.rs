@@ -23,6 +23,7 @@ mod model;
 mod operator;
 mod recipes;
 mod released;
+mod released_files;
 mod requests;
 mod simulation;
 mod site;

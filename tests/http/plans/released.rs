@@ -11,10 +11,10 @@ use super::site::{Site, api, by};
 use crate::waiting::eventually;
 
 /// `tests/released/driver.rs`, which has the commands.
-struct Release(Child);
+pub struct Release(Child);
 
 impl Release {
-    fn start(site: &Site) -> Self {
+    pub fn start(site: &Site) -> Self {
         static PROGRAM: LazyLock<String> = LazyLock::new(|| {
             let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/released");
             let built = Command::new(script).arg("4b97ead").output().unwrap();
@@ -44,12 +44,16 @@ impl Release {
     }
 
     fn ask(&mut self, command: &str) -> u32 {
+        self.answer(command).parse().unwrap()
+    }
+
+    pub fn answer(&mut self, command: &str) -> String {
         writeln!(self.0.stdin.as_mut().unwrap(), "{command}").unwrap();
         let mut answer = String::new();
         BufReader::new(self.0.stdout.as_mut().unwrap())
             .read_line(&mut answer)
             .unwrap();
-        answer.trim().parse().unwrap()
+        answer.trim().to_owned()
     }
 
     fn some(&mut self, key: &str, plan: &str, requests: usize) -> usize {

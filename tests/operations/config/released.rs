@@ -6,7 +6,10 @@ use ringlimit::config::Reloader;
 use ringlimit::{OwnedKey, Policy, Registry};
 
 fn listing(file: &str) -> Vec<String> {
-    let path = format!("{}/tests/released/{file}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/tests/released/050ff00/{file}",
+        env!("CARGO_MANIFEST_DIR")
+    );
     let config = Reloader::new(Arc::new(Registry::new()))
         .reload(path)
         .unwrap();
