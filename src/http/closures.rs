@@ -39,7 +39,7 @@ impl Closures {
         );
     }
 
-    /// These, and where they have none, those of the gate.
+    /// A limit's closures, with the gate's filling any gaps.
     pub(crate) fn over(mut self, of_gate: &Self) -> Self {
         self.keys = of_gate.keys.clone().into_iter().chain(self.keys).collect();
         self.costs = of_gate
@@ -52,7 +52,7 @@ impl Closures {
         self
     }
 
-    /// Whether a rule can have one that takes a request.
+    /// Whether any of them takes a request.
     pub(crate) fn has_any(&self) -> bool {
         !self.keys.is_empty() || !self.costs.is_empty() || self.tier.is_some()
     }

@@ -23,7 +23,7 @@ use crate::{Key, KeyRef, OwnedKey};
 /// A range of addresses, with the position of its plan.
 type Network = (IpNet, usize);
 
-/// No limit as text is anywhere near this long.
+/// Far longer than any real limit's text.
 const MAX_LIMIT_BYTES: usize = 100;
 
 /// Why a call on a [`Resource`] failed. No message holds a key.

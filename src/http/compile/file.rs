@@ -248,7 +248,7 @@ impl File {
     }
 }
 
-/// Has each old plan stand for the one that the same tier, key or network has now.
+/// Links each old plan to the new plan of the same tier, key or network, for requests that are under way.
 fn link_plans(old: &Rule, new: &Rule) {
     let of_tiers = old
         .tiers

@@ -21,7 +21,7 @@ pub(crate) struct Listed {
 
 /// What it takes to go from a resource's old meters to its new ones.
 pub(crate) struct Change {
-    /// Each new meter, with the old one that it goes on from.
+    /// Each new meter, with the old meter whose usage it keeps.
     meters: Vec<(MeterDescription, Option<Listed>)>,
     pub(crate) dropped: Vec<Listed>,
 }

@@ -6,8 +6,8 @@ use super::attempt::{Attempt, LimitDecision};
 use crate::http::request::rule::Match;
 use crate::{Denial, Key};
 
-/// The first rule that holds earlier requests of this key. `has_had_its_turn` tells those queues,
-/// by their limiters' ids, that the request has been through.
+/// The first rule that holds earlier requests of this key. `has_had_its_turn` says, for a
+/// limiter's id, whether the request has already been first in that queue.
 #[inline(always)]
 pub(crate) fn queue_ahead<'a>(
     matches: &'a [Match<'a>],

@@ -152,8 +152,19 @@ impl Gate {
         peer: Option<Ip>,
         quota: &mut Quota,
     ) -> Admission {
-        let (shared, loaded) = (&*self.0, self.0.rules.load());
-        let rules = &**loaded.get();
+        self.decide_by(self.0.rules.load().get(), head, peer, quota)
+    }
+
+    /// As [`decide`](Self::decide), by rules that the caller has just loaded.
+    #[inline(always)]
+    pub(crate) fn decide_by(
+        &self,
+        rules: &RuleSet,
+        head: &mut impl RequestHead,
+        peer: Option<Ip>,
+        quota: &mut Quota,
+    ) -> Admission {
+        let shared = &*self.0;
         let address = peer.map(
             #[inline(always)]
             |peer| (rules.options.addresses).client(peer, head.headers(), &shared.counts),

@@ -20,7 +20,7 @@ use crate::http::response::quota::Quota;
 use crate::limiter::{InTask, Waiter};
 use crate::rules::routing::ip::Ip;
 
-/// What a request has been through.
+/// How far a waiting request has come.
 #[derive(Default)]
 struct Progress {
     slept: Duration,

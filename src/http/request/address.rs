@@ -13,8 +13,8 @@ use super::forwarded::hops;
 use crate::rules::routing::ip::Ip;
 use crate::rules::routing::prefixes::Networks;
 
-const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(super) const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// The most hops of a forwarding header that are examined.
 const MAX_HOPS: usize = 32;

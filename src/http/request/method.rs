@@ -7,7 +7,7 @@ use super::head::RequestHead;
 use super::key::query_values;
 use crate::rules::routing::scope::Scope;
 
-const OVERRIDES: [HeaderName; 3] = [
+pub(super) const OVERRIDES: [HeaderName; 3] = [
     HeaderName::from_static("x-http-method-override"),
     HeaderName::from_static("x-http-method"),
     HeaderName::from_static("x-method-override"),

@@ -6,6 +6,8 @@ pub(crate) mod forwarded;
 pub(crate) mod head;
 pub(crate) mod key;
 mod method;
+#[cfg(feature = "actix-web")]
+mod needed;
 pub(crate) mod plan;
 pub(crate) mod rule;
 pub(crate) mod rule_set;

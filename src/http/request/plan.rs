@@ -19,7 +19,7 @@ pub(crate) const DEFAULT: &str = "default";
 pub(crate) const OVERRIDE: &str = "override";
 pub(crate) const EXEMPT: &str = "exempt";
 
-/// An operator's override is kept as text: `exempt`, or one of these and the rest.
+/// An operator's override is kept as text: `exempt`, or one of these prefixes and then a tier's name or limits.
 pub(crate) const TIER_IS: &str = "tier:";
 pub(crate) const LIMITS_ARE: &str = "limits:";
 

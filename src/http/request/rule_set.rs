@@ -35,6 +35,8 @@ pub(crate) struct RuleSet {
     /// Each header that names a tier, once.
     #[cfg(feature = "serve")]
     pub(crate) tier_headers: Vec<http::HeaderName>,
+    #[cfg(feature = "actix-web")]
+    pub(crate) needed_headers: super::needed::NeededHeaders,
     pub(crate) options: Options,
 }
 
@@ -62,6 +64,8 @@ impl RuleSet {
                     .into_iter()
                     .collect()
             },
+            #[cfg(feature = "actix-web")]
+            needed_headers: super::needed::NeededHeaders::of(&rules, &options.addresses),
             shared_overrides: on_redis.map(|meters| meters.overrides.clone()),
             rules,
             options,

@@ -19,11 +19,12 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, request, response};
 use pin_project_lite::pin_project;
 
-use crate::http::gate::Gate;
+use crate::http::gate::{Admission, Gate};
 use crate::http::response::client::Client;
 use crate::http::response::quota::Quota;
 use crate::http::response::quota_headers::ResponseHeaders;
 use crate::http::response::reply::Reply;
+use crate::rules::routing::ip::Ip;
 
 /// The peer's address is the connection's. On a Unix socket it is a [`SocketAddr`] from the request's
 /// extensions. Handlers take the [`Client`] as `ReqData<Client>`.
@@ -51,12 +52,21 @@ where
     type Future = Ready<Result<GateMiddleware<S>, ()>>;
 
     fn new_transform(&self, inner: S) -> Self::Future {
-        ready(Ok(GateMiddleware(Rc::new((self.clone(), inner)))))
+        let (gate, spare) = (self.clone(), Cell::new(None));
+        ready(Ok(GateMiddleware(Rc::new(Worker { gate, inner, spare }))))
     }
 }
 
 /// An actix-web service behind a [`Gate`].
-pub struct GateMiddleware<S>(Rc<(Gate, S)>);
+pub struct GateMiddleware<S>(Rc<Worker<S>>);
+
+/// Each of actix-web's worker threads has its own.
+struct Worker<S> {
+    gate: Gate,
+    inner: S,
+    /// The last request's head, emptied. Using its maps again spares a request three allocations.
+    spare: Cell<Option<Box<request::Parts>>>,
+}
 
 impl<S, B> Service<ServiceRequest> for GateMiddleware<S>
 where
@@ -68,26 +78,32 @@ where
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Error>>>>;
 
     fn poll_ready(&self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.0.1.poll_ready(context)
+        self.0.inner.poll_ready(context)
     }
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let both = Rc::clone(&self.0);
+        let (worker, mut quota) = (Rc::clone(&self.0), Quota::default());
+        let admission = worker.decide(&request, &mut quota);
         Box::pin(async move {
-            let (gate, inner) = &*both;
-            let quota = match admit(gate, &request).await {
+            let admitted = match admission {
+                Some(Admission::Pass) => Ok(quota),
+                Some(Admission::Refuse(reply)) => Err(refusal(*reply)),
+                Some(Admission::Wait(client)) => Box::pin(worker.wait(&request, client)).await,
+                None => Err(HttpResponse::BadRequest().finish()),
+            };
+            let quota = match admitted {
                 Ok(quota) => quota,
                 Err(refusal) => return Ok(request.into_response(refusal).map_into_right_body()),
             };
-            match inner.call(request).await {
+            match worker.inner.call(request).await {
                 Ok(response) => {
                     let (request, response) = response.into_parts();
-                    let response = respond(gate, quota, response);
+                    let response = respond(&worker.gate, quota, response);
                     Ok(ServiceResponse::new(request, response))
                 }
                 // actix-web makes a response of an error further out, and that response counts too.
                 Err(mut error) => {
-                    let (gate, quota) = (gate.clone(), Cell::new(quota));
+                    let (gate, quota) = (worker.gate.clone(), Cell::new(quota));
                     error.add_response_mapper(move |response| {
                         respond(&gate, quota.take(), response).map_into_boxed_body()
                     });
@@ -100,69 +116,97 @@ where
 
 impl<S> fmt::Debug for GateMiddleware<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("GateMiddleware").field(&self.0.0).finish()
+        f.debug_tuple("GateMiddleware").field(&self.0.gate).finish()
     }
 }
 
-async fn admit(gate: &Gate, request: &ServiceRequest) -> Result<Quota, HttpResponse> {
-    let mut head = request_head(gate, request).ok_or_else(HttpResponse::BadRequest)?;
-    let peer = (request.peer_addr()).or_else(|| request.extensions().get::<SocketAddr>().copied());
-    let admitted = gate.admit_head(&mut head, peer.as_ref().map(Into::into));
-    let quota = admitted.await.map_err(|reply| refusal(*reply))?;
-    if let Some(client) = head.extensions.remove::<Client>() {
-        request.extensions_mut().insert(client);
+impl<S> Worker<S> {
+    /// `None` if `http` 1 rejects the method or the URI, so that no rule can be matched.
+    fn decide(&self, request: &ServiceRequest, quota: &mut Quota) -> Option<Admission> {
+        let (state, rules) = (&self.gate.0, self.gate.0.rules.load());
+        let rules = rules.get();
+        // Copying a header takes about 100 ns.
+        let is_needed = |name: &str| state.has_closure || rules.needed_headers.contains(name);
+        let mut head = self.head_of(request, is_needed)?;
+        let peer =
+            (request.peer_addr()).or_else(|| request.extensions().get::<SocketAddr>().copied());
+        let admission =
+            (self.gate).decide_by(rules, &mut *head, peer.as_ref().map(Ip::from), quota);
+        self.finish_with(head, request);
+        Some(admission)
     }
-    Ok(quota)
-}
 
-/// `None` if `http` 1 rejects the method or the URI. No rule could then be matched.
-fn request_head(gate: &Gate, request: &ServiceRequest) -> Option<request::Parts> {
-    let (mut head, ()) = Request::new(()).into_parts();
-    head.method = request.method().as_str().parse().ok()?;
-    head.uri = match (request.uri().authority(), request.uri().path_and_query()) {
-        (None, Some(target)) => target.as_str().try_into(),
-        _ => request.uri().to_string().try_into(),
+    /// A reload during the wait may bring rules that read any header.
+    async fn wait(
+        &self,
+        request: &ServiceRequest,
+        client: Option<Ip>,
+    ) -> Result<Quota, HttpResponse> {
+        let mut head = (self.head_of(request, |_| true)).ok_or_else(HttpResponse::BadRequest)?;
+        let admitted = self.gate.decide_later(&mut *head, client).await;
+        self.finish_with(head, request);
+        admitted.map_err(|reply| refusal(*reply))
     }
-    .ok()?;
-    head.version = match request.version() {
-        Version::HTTP_10 => http::Version::HTTP_10,
-        Version::HTTP_2 => http::Version::HTTP_2,
-        _ => http::Version::HTTP_11,
-    };
-    head.headers = copy_headers(request.headers());
-    head.extensions = copy_extensions(gate, &request.extensions());
-    Some(head)
+
+    fn head_of(
+        &self,
+        request: &ServiceRequest,
+        is_needed: impl Fn(&str) -> bool,
+    ) -> Option<Box<request::Parts>> {
+        let mut head =
+            (self.spare.take()).unwrap_or_else(|| Request::new(()).into_parts().0.into());
+        head.method = request.method().as_str().parse().ok()?;
+        head.uri = match (request.uri().authority(), request.uri().path_and_query()) {
+            (None, Some(target)) => target.as_str().try_into(),
+            _ => request.uri().to_string().try_into(),
+        }
+        .ok()?;
+        head.version = match request.version() {
+            Version::HTTP_10 => http::Version::HTTP_10,
+            Version::HTTP_2 => http::Version::HTTP_2,
+            _ => http::Version::HTTP_11,
+        };
+        copy_headers(request.headers(), is_needed, &mut head.headers);
+        copy_extensions(&self.gate, &request.extensions(), &mut head.extensions);
+        Some(head)
+    }
+
+    /// Passes the `Client` on to the request, and keeps the head for the next.
+    fn finish_with(&self, mut head: Box<request::Parts>, request: &ServiceRequest) {
+        if let Some(client) = head.extensions.remove::<Client>() {
+            request.extensions_mut().insert(client);
+        }
+        head.headers.clear();
+        head.extensions.clear();
+        self.spare.set(Some(head));
+    }
 }
 
 fn response_head<B>(gate: &Gate, response: &HttpResponse<B>) -> response::Parts {
     let (mut head, ()) = Response::new(()).into_parts();
     head.status = response.status().as_u16().try_into().unwrap_or_default();
-    head.headers = copy_headers(response.headers());
-    head.extensions = copy_extensions(gate, &response.extensions());
+    copy_headers(response.headers(), |_| true, &mut head.headers);
+    copy_extensions(gate, &response.extensions(), &mut head.extensions);
     head
 }
 
 /// A name that `http` 1 rejects is left out, as no rule can have it.
-fn copy_headers(headers: &header::HeaderMap) -> HeaderMap {
-    let mut copy = HeaderMap::try_with_capacity(headers.len_keys()).unwrap_or_default();
-    for (name, value) in headers {
+fn copy_headers(from: &header::HeaderMap, is_needed: impl Fn(&str) -> bool, to: &mut HeaderMap) {
+    for (name, value) in from.iter().filter(|(name, _)| is_needed(name.as_str())) {
         if let (Ok(name), Ok(value)) = (name.as_str().try_into(), value.as_bytes().try_into()) {
-            copy.add(name, value);
+            to.add(name, value);
         }
     }
-    copy
 }
 
 /// actix-web's extensions cannot be listed, so only known types are copied.
-fn copy_extensions(gate: &Gate, extensions: &Extensions) -> http::Extensions {
-    let mut copy = http::Extensions::new();
-    if let Some(earlier) = extensions.get::<Client>() {
-        copy.insert(earlier.clone());
+fn copy_extensions(gate: &Gate, from: &Extensions, to: &mut http::Extensions) {
+    if let Some(earlier) = from.get::<Client>() {
+        to.insert(earlier.clone());
     }
     for copy_one in &gate.0.settings.actix_extensions {
-        copy_one(extensions, &mut copy);
+        copy_one(from, to);
     }
-    copy
 }
 
 fn refusal(reply: Reply) -> HttpResponse {
@@ -204,7 +248,13 @@ fn respond<B: MessageBody + 'static>(
 
 impl ResponseHeaders for header::HeaderMap {
     fn add(&mut self, name: HeaderName, value: HeaderValue) {
-        if let (Ok(name), Ok(value)) = (name.as_str().try_into(), value.as_bytes().try_into()) {
+        // Most responses get these two, which then need no allocation.
+        let name = match name.as_str() {
+            "ratelimit" => Ok(const { header::HeaderName::from_static("ratelimit") }),
+            "ratelimit-policy" => Ok(const { header::HeaderName::from_static("ratelimit-policy") }),
+            other => other.try_into(),
+        };
+        if let (Ok(name), Ok(value)) = (name, value.as_bytes().try_into()) {
             self.append(name, value);
         }
     }

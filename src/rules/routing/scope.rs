@@ -16,7 +16,7 @@ pub(crate) struct Scope {
     /// In upper case.
     pub(super) methods: Vec<Method>,
     /// In lower case. A wildcard host starts with its dot.
-    pub(super) hosts: Vec<String>,
+    pub(crate) hosts: Vec<String>,
 }
 
 /// One of the lists of a [`Scope`].

@@ -232,3 +232,69 @@ async fn an_address_in_the_extensions_stands_in_for_the_peer_of_a_unix_socket() 
     assert_eq!(app.call(request).await.unwrap().status(), 200);
     assert_eq!(api.peek(ip("192.0.2.9")).remaining(), 1);
 }
+
+#[tokio::test]
+async fn a_request_sees_nothing_of_the_one_before() {
+    let by_user =
+        Limit::new(limiter("user", "1/1h")).by(|request| request.extensions.get::<u64>().copied());
+    let by_key = Limit::new(limiter("key", "1/1h")).by_authenticated_header("key");
+    for limit in [by_user, by_key] {
+        let app = App::new().wrap(with_user_ids(Gate::builder().limit(limit)).build().unwrap());
+        let app = init_service(app.default_service(web::to(mirror))).await;
+        let known = || client().header("key", "k").extension(7_u64);
+        for (request, status) in [(known(), 200), (client(), 200), (known(), 429)] {
+            assert_eq!(app.call(to_actix(request)).await.unwrap().status(), status);
+        }
+    }
+}
+
+#[cfg(feature = "config")]
+#[tokio::test]
+async fn each_header_that_a_reloaded_file_reads_reaches_the_gate() {
+    let config = |text: &str| ringlimit::config::Config::parse(text, &Default::default()).unwrap();
+    let gate = Gate::builder().config(config("resources.other.limits = '9/s'"));
+    let gate = gate.build().unwrap();
+    // Only the first request of each pair has the header, and only with it is a request refused.
+    for (lines, name, value) in [
+        (
+            "by = 'cookie:id'\noverrides = [{ key = 'k', limits = '0/1h' }]",
+            "cookie",
+            "id=k",
+        ),
+        (
+            "by = 'host'\noverrides = [{ key = 'k', limits = '0/1h' }]",
+            "host",
+            "k",
+        ),
+        (
+            "by = 'header:a-b'\noverrides = [{ key = 'k', limits = '0/1h' }]",
+            "a_b",
+            "k",
+        ),
+        (
+            "tier_by_authenticated_header = 'plan'\ntiers.none = '0/1h'",
+            "plan",
+            "none",
+        ),
+        (
+            "[resources.b]\nlimits = '0/1h'\nmethods = 'PUT'",
+            "x-http-method",
+            "PUT",
+        ),
+        (
+            "[resources.b]\nlimits = '0/1h'\nhosts = 'a.test'",
+            "host",
+            "a.test",
+        ),
+    ] {
+        let file =
+            format!("[resources.guard]\nlimits = '99/s'\n[resources.a]\nlimits = '99/1h'\n{lines}");
+        gate.apply(&config(&file)).unwrap();
+        let post = || client().method("POST");
+        let statuses = [
+            call(&gate, post().header(name, value)).await.status(),
+            call(&gate, post()).await.status(),
+        ];
+        assert_eq!(statuses, [429, 200], "{lines}");
+    }
+}

@@ -43,7 +43,7 @@ async fn each_reply_and_its_headers_are_those_of_the_release() {
             release.answer(&start)
         );
         let (mut rng, mut statuses) = (fastrand::Rng::with_seed(1), BTreeSet::new());
-        for _ in 0..2_000 {
+        for _ in 0..4_000 {
             let (peer, headers) = rng.choice(CLIENTS).unwrap();
             let [method, host, path, status] = [
                 &["GET", "POST"][..],
@@ -55,9 +55,16 @@ async fn each_reply_and_its_headers_are_those_of_the_release() {
             let send = format!("send {peer} {method} {path} {status} host={host} {headers}");
             let answer = present.answer(&send).await.unwrap();
             // The release's headers did not show what a response had refunded.
-            let compared = if (path, status) == ("/login", "200") { 3 } else { answer.len() };
+            let compared = if (path, status) == ("/login", "200") {
+                3
+            } else {
+                answer.len()
+            };
             let expected = release.answer(&send);
-            assert!(expected.starts_with(&answer[..compared]), "{name}: {send}\n{answer}\n{expected}");
+            assert!(
+                expected.starts_with(&answer[..compared]),
+                "{name}: {send}\n{answer}\n{expected}"
+            );
             statuses.insert(answer[..3].to_owned());
         }
         assert_eq!(Vec::from_iter(statuses), ["200", "401", "429"], "{name}");
