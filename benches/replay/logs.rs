@@ -28,6 +28,8 @@ pub enum Format {
     Iis,
     Cloudfront,
     Cloudflare,
+    /// Cloudflare's records, all in one JSON batch.
+    Batch,
 }
 
 struct Request {
@@ -39,7 +41,7 @@ struct Request {
 
 impl Format {
     /// All but the two that Python reads too.
-    pub const OTHERS: [Self; 12] = [
+    pub const OTHERS: [Self; 13] = [
         Self::Ipv6,
         Self::Syslog,
         Self::Compose,
@@ -52,6 +54,7 @@ impl Format {
         Self::Iis,
         Self::Cloudfront,
         Self::Cloudflare,
+        Self::Batch,
     ];
 
     pub fn name(self) -> String {
@@ -75,12 +78,16 @@ impl Format {
             };
             writeln!(file, "{}", self.line(&request))?;
         }
+        if self == Self::Batch {
+            file.write_all(b"null]}")?;
+        }
         // So that writing back does not compete with the runs.
         file.into_inner()?.sync_all()
     }
 
     fn header(self) -> &'static str {
         match self {
+            Self::Batch => "{\"records\": [\n",
             Self::Csv => "user,timestamp\n",
             Self::Iis => {
                 "#Fields: date time s-ip cs-method cs-uri-stem cs-uri-query s-port cs-username c-ip cs(User-Agent) cs(Referer) sc-status sc-substatus sc-win32-status time-taken\n"
@@ -144,6 +151,7 @@ impl Format {
                 "{}\tLHR3\t{bytes}\t{ip}\tGET\td111111abcdef8.cloudfront.net\t/api/items/{item}\t200\t-\tMozilla/5.0%20(X11;%20Linux%20x86_64)\t-\t-\tHit\tSOX4xwn4XV6Q4rgb7XiVGOHms",
                 time.strftime("%F\t%T")
             ),
+            Self::Batch => Self::Cloudflare.line(request) + ",",
             Self::Cloudflare => format!(
                 r#"{{"ClientIP":"{ip}","ClientRequestHost":"example.com","ClientRequestMethod":"GET","ClientRequestURI":"/api/items/{item}","EdgeEndTimestamp":"{iso}Z","EdgeResponseBytes":{bytes},"EdgeResponseStatus":200,"EdgeStartTimestamp":"{iso}Z","RayID":"3a6050bcbe121a87"}}"#
             ),
