@@ -87,14 +87,15 @@ async fn decide_limited(
         }
     }
 
-    let members: SmallVec<[_; 2]> = claims
-        .iter()
-        .map(|&claim| RedisMember::new(claim, key))
-        .collect();
+    // Loops, because `collect` copies each of these large values several times.
+    let (mut members, mut unanswered) = (SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
+    for &claim in claims {
+        members.push(RedisMember::new(claim, key));
+    }
     let pending = store.link.send(items(key, &members, is_peek));
-    let unanswered: SmallVec<[_; 2]> = (claims.iter().filter(|_| !is_peek && pending.is_sent()))
-        .map(|claim| store.unanswered.add(claim.limiter.id, key, claim.cost))
-        .collect();
+    for claim in claims.iter().filter(|_| !is_peek && pending.is_sent()) {
+        unanswered.push(store.unanswered.add(claim.limiter.id, key, claim.cost));
+    }
     let mut cause = None;
     match store.link.reply(pending).await {
         Ok(reply) => {
@@ -277,5 +278,9 @@ fn items(key: &UserKey, members: &[RedisMember<'_>], is_peek: bool) -> Items {
     };
     let shares_a_value =
         |a: &RedisMember<'_>, b: &RedisMember<'_>| Arc::ptr_eq(&a.rules.layout, &b.rules.layout);
-    members.chunk_by(shares_a_value).map(item).collect()
+    let mut items = Items::new();
+    for members in members.chunk_by(shares_a_value) {
+        items.push(item(members));
+    }
+    items
 }

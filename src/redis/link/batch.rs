@@ -10,11 +10,10 @@ use super::call::{Call, Request};
 use super::health::Cause;
 use crate::redis::script::{self, BatchReply, Reply, StepResult};
 
-/// A batch with this many keys takes no more. The server does nothing else while it runs them.
+/// A batch with this many keys or calls takes no more. The server does nothing else while it runs the
+/// keys. Repeated calls on one key cost it little, but in one large batch they would all wait at once
+/// and leave this process idle.
 pub(super) const FULL_BATCH: usize = 64;
-
-/// The most calls in one batch. Repeated calls on one key count as one key.
-const MAX_CALLS: usize = 512;
 
 /// What the router has learnt about how commands must be written.
 #[derive(Clone, Copy, Default)]
@@ -56,9 +55,9 @@ impl Batch {
         waiting: &mut VecDeque<Call>,
         command_options: CommandOptions,
     ) -> (Self, Pipeline) {
-        let (mut calls, mut keys) = (Vec::<Call>::with_capacity(waiting.len().min(MAX_CALLS)), 0);
+        let (mut calls, mut keys) = (Vec::<Call>::with_capacity(waiting.len().min(FULL_BATCH)), 0);
         while let Some(call) =
-            waiting.pop_front_if(|_| keys < FULL_BATCH && calls.len() < MAX_CALLS)
+            waiting.pop_front_if(|_| keys < FULL_BATCH && calls.len() < FULL_BATCH)
         {
             if call.is_abandoned() {
                 continue;
