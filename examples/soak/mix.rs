@@ -88,7 +88,7 @@ pub fn run(options: &Options) -> Outcome {
 
 fn subjects(registry: &Registry) -> Outcome<Vec<Subject>> {
     registry.register_strategy("weighted-window", WeightedWindow)?;
-    let given = || Clock::given(0, 1);
+    let given = || Clock::Given(0.into());
     let uncapped = Builder::DEFAULT_MAX_KEYS;
     let mut rows = vec![("weighted-window", "20/100ms", given(), uncapped)];
     for strategy in ["sliding-window-log", "fixed-window-counter", "token-bucket"] {
@@ -107,12 +107,10 @@ fn subjects(registry: &Registry) -> Outcome<Vec<Subject>> {
             max_keys,
         )?);
     }
-    // The given clocks start in 2001, and pass many changes of daylight saving.
-    let in_steps_of = |minutes: u64| Clock::given(1_000_000_000_000, minutes * 60_000);
+    let in_steps_of = |minutes| Clock::in_steps_of(Duration::from_mins(minutes));
     subjects.extend([
         Subject::on_calendar(20, "day", "America/New_York", in_steps_of(10))?,
         Subject::on_calendar(100, "month", "Australia/Lord_Howe", in_steps_of(60))?,
-        Subject::on_calendar(30, "day", "Asia/Tokyo", Clock::live()?)?,
     ]);
     subjects.iter().for_each(|subject| subject.add_to(registry));
     Ok(subjects)

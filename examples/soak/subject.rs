@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use ringlimit::{Builder, InFlight, Policy, Rate, RateLimiter, Registry, StrategyKind};
+use ringlimit::{
+    Builder, InFlight, ManualClock, Policy, Rate, RateLimiter, Registry, StrategyKind,
+};
 
 use crate::Outcome;
 
@@ -16,20 +18,24 @@ const STRIPES: usize = 1_024;
 /// How far the limiter's live clock and ours may differ, since each floors its own anchor.
 const LIVE_SLACK_MILLIS: u64 = 2;
 
-/// A given clock stops here, in the year 9000, as the audit's calendar ends soon after.
+/// A manual clock stops here, in the year 9000, as the audit's calendar ends soon after.
 const LAST_MILLIS: u64 = 221_845_392_000_000;
 
 pub enum Clock {
-    /// Moved on by the workers, `step` milliseconds at a time.
-    Given { millis: AtomicU64, step: u64 },
+    /// Moved on by the workers, who give its time with each call.
+    Given(AtomicU64),
+    /// The limiter's own, which the workers move on by this many milliseconds at each step.
+    Manual(ManualClock, u64),
     /// Unix time at an instant.
     Live(Duration, Instant),
 }
 
 impl Clock {
-    pub fn given(start: u64, step: u64) -> Self {
-        let millis = start.into();
-        Self::Given { millis, step }
+    /// It starts in 2001, and so passes many changes of daylight saving.
+    pub fn in_steps_of(step: Duration) -> Self {
+        let clock = ManualClock::new();
+        clock.advance(Duration::from_secs(1_000_000_000));
+        Self::Manual(clock, step.as_millis() as u64)
     }
 
     pub fn live() -> Outcome<Self> {
@@ -41,31 +47,34 @@ impl Clock {
 
     pub fn now(&self) -> u64 {
         match self {
-            Self::Given { millis, .. } => millis.load(SeqCst),
+            Self::Given(millis) => millis.load(SeqCst),
+            Self::Manual(clock, _) => clock.now().as_millis() as u64,
             Self::Live(unix, anchor) => (*unix + anchor.elapsed()).as_millis() as u64,
         }
     }
 
     pub fn advance(&self, steps: u64) {
-        if let Self::Given { millis, step } = self
-            && self.now() < LAST_MILLIS
-        {
-            millis.fetch_add(steps * step, SeqCst);
+        match self {
+            Self::Given(millis) => _ = millis.fetch_add(steps, SeqCst),
+            Self::Manual(clock, step) if self.now() < LAST_MILLIS => {
+                clock.advance(Duration::from_millis(steps * step));
+            }
+            _ => {}
         }
     }
 
-    /// How many steps it has taken. One of the live clock is a millisecond.
+    /// How many steps it has taken. A step is a millisecond, unless it is manual.
     pub fn steps(&self) -> u64 {
         match self {
-            Self::Given { step, .. } => self.now() / step,
-            Self::Live(..) => self.now(),
+            Self::Manual(_, step) => self.now() / step,
+            _ => self.now(),
         }
     }
 
     pub fn slack(&self) -> u64 {
         match self {
-            Self::Given { .. } => 0,
             Self::Live(..) => LIVE_SLACK_MILLIS,
+            _ => 0,
         }
     }
 }
@@ -197,10 +206,14 @@ impl Subject {
         } else {
             1_000
         };
-        matches!(self.clock, Clock::Given { .. }) && self.clock.now() > time + trail
+        !matches!(self.clock, Clock::Live(..)) && self.clock.now() > time + trail
     }
 
     fn settings(&self) -> Builder {
-        RateLimiter::builder(self.policies[0].clone()).max_keys(self.max_keys)
+        let settings = RateLimiter::builder(self.policies[0].clone()).max_keys(self.max_keys);
+        match &self.clock {
+            Clock::Manual(clock, _) => settings.clock(clock.clone()),
+            _ => settings,
+        }
     }
 }

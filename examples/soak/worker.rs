@@ -102,14 +102,14 @@ impl<'a> Worker<'a> {
                 self.note(request, decision, cost);
             }
             // A plan takes no time from its caller.
-            351..650 if matches!(subject.clock, Clock::Live(..)) => {
+            351..650 if !matches!(subject.clock, Clock::Given(_)) => {
                 self.through_a_plan(request, limiter, cost);
             }
             _ => {
                 let decision = match subject.clock {
                     Clock::Live(..) => (self.registry.check_n(&subject.id, name, cost))
                         .expect("resources are never removed"),
-                    Clock::Given { .. } => request.at(&limiter).check_n(name, cost),
+                    _ => request.at(&limiter).check_n(name, cost),
                 };
                 self.note(request, decision, cost);
             }
