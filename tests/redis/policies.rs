@@ -1,7 +1,5 @@
 //! Usage under a longer window, and two windows under one name, on the live clock.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 
 use crate::server::Server;
@@ -61,6 +59,8 @@ async fn a_shorter_window_of_the_same_name_takes_no_usage_from_a_longer() {
 #[cfg(feature = "calendar")]
 #[tokio::test]
 async fn calendar_windows_decide_as_in_process() {
+    use std::time::Duration;
+
     use crate::support::{FIXED, at};
 
     let server = Server::start();

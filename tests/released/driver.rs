@@ -23,7 +23,7 @@ use ringlimit::{Policy, Registry};
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Default)]
-pub struct Driver {
+pub(crate) struct Driver {
     registry: Arc<Registry>,
     limiters: HashMap<String, RedisLimiter>,
     store: Option<RedisStore>,
@@ -44,7 +44,7 @@ fn gate_of(file: &str) -> GateBuilder {
 }
 
 impl Driver {
-    pub async fn answer(&mut self, line: &str) -> Outcome<String> {
+    pub(crate) async fn answer(&mut self, line: &str) -> Outcome<String> {
         let number = match Vec::from_iter(line.split(' '))[..] {
             ["redis", url] => {
                 let builder = RedisStore::builder(url).timeout(Duration::from_secs(20));
