@@ -23,7 +23,7 @@ use super::link::{CallResult, Link};
 use super::local::LocalLimiter;
 use super::policies::{OwnRules, Policies};
 use super::rules::RedisRules;
-use super::script::{Instruction, Item, Operation};
+use super::script::{Instruction, Item, ScriptAction};
 use super::terms::Time;
 use crate::limiter::{Plan, Reservation};
 
@@ -208,7 +208,7 @@ impl Corrections {
             self.link.send_one(item)
         };
         let refunds: Vec<_> = (entry.refunds.drain(..))
-            .map(|refund| (send(Operation::Refund, &refund.0, refund.1), refund))
+            .map(|refund| (send(ScriptAction::Refund, &refund.0, refund.1), refund))
             .collect();
         let instruction = Instruction {
             amount: units.into(),
@@ -219,7 +219,7 @@ impl Corrections {
             },
             ..Instruction::default()
         };
-        let write_back = (units != 0).then(|| send(Operation::Charge, &rules, instruction));
+        let write_back = (units != 0).then(|| send(ScriptAction::Charge, &rules, instruction));
 
         let key = key.clone();
         let corrections = Arc::clone(self);

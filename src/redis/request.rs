@@ -12,7 +12,7 @@ use super::link::{CallResult, Cause, Failure};
 use super::outage::decide_locally;
 use super::receipt::ServerCharge;
 use super::rules::RedisRules;
-use super::script::{Introduction, Item, Items, Operation, Part, Reply};
+use super::script::{Introduction, Item, Items, Part, Reply, ScriptAction};
 use super::terms::{ServerTime, Time, UsageReport, local_millis};
 use crate::model::decision::{Decision, PolicyInfo};
 use crate::strategies::{Assessment, Demand};
@@ -247,9 +247,9 @@ fn items(key: &UserKey, members: &[RedisMember<'_>], is_peek: bool) -> Items {
             members.iter().any(|member| member.claim.cost != 0),
         );
         let action = if spends && !is_peek {
-            Operation::Charge
+            ScriptAction::Charge
         } else {
-            Operation::Peek
+            ScriptAction::Peek
         };
         let mut item = Item::new(
             key,

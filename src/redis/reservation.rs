@@ -14,7 +14,7 @@ use super::link::CallResult;
 use super::receipt::ChargeRecord;
 use super::request::decide;
 use super::rules::RedisRules;
-use super::script::{Instruction, Item, Operation};
+use super::script::{Instruction, Item, ScriptAction};
 use super::terms::Time;
 use crate::limiter::{Correction, ReservationInfo};
 use crate::model::decision::Decision;
@@ -97,7 +97,7 @@ impl Reservation {
         };
         Some(Item::new(
             &self.key,
-            Operation::Refund,
+            ScriptAction::Refund,
             limiter.at,
             rules,
             instruction,
@@ -204,7 +204,7 @@ impl RedisLimiter {
         };
         let pending = (shared.store.link).send(smallvec![Item::new(
             &key,
-            Operation::Charge,
+            ScriptAction::Charge,
             at,
             Arc::clone(&rules),
             instruction

@@ -11,7 +11,7 @@ use super::keys::{LISTED, UserBytes, UserKey};
 use super::limiter::RedisLimiter;
 use super::plans::RedisPlan;
 use super::rules::RedisRules;
-use super::script::{Instruction, Introduction, Item, Operation, Part};
+use super::script::{Instruction, Introduction, Item, Part, ScriptAction};
 use super::terms::ServerTime;
 use crate::model::decision::Decision;
 use crate::model::heaviest::Heaviest;
@@ -139,7 +139,7 @@ impl RedisLimiter {
         Item {
             shard,
             user,
-            action: Operation::Peek,
+            action: ScriptAction::Peek,
             at: self.at,
             parts: smallvec![Part {
                 rules: Arc::clone(rules),

@@ -15,7 +15,7 @@ use super::keys::UserKey;
 use super::link::{CallResult, Cause, Link};
 use super::policies::Policies;
 use super::rules::RedisRules;
-use super::script::{Instruction, Introduction, Item, Operation};
+use super::script::{Instruction, Introduction, Item, ScriptAction};
 use super::terms::{Terms, Time};
 use super::unanswered::Unanswered;
 use crate::WhenFull;
@@ -192,7 +192,7 @@ impl RedisCore {
         } else if new.changes_pace_of(&old) {
             let converted = link.send_one(Item::new(
                 &key,
-                Operation::Convert,
+                ScriptAction::Convert,
                 at,
                 new,
                 Instruction::default(),
@@ -227,7 +227,7 @@ impl RedisCore {
             introduction: Introduction::Label,
             ..Item::new(
                 key,
-                Operation::Reset,
+                ScriptAction::Reset,
                 at,
                 Arc::clone(&rules),
                 Instruction::default(),
@@ -271,7 +271,7 @@ async fn carry_over(link: Arc<Link>, seen: RateLimiter, policies: Arc<Policies>)
     let convert = |key: UserKey| {
         link.send_one(Item::new(
             &key,
-            Operation::Convert,
+            ScriptAction::Convert,
             None,
             policies.rules(&key),
             Instruction::default(),

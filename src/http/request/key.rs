@@ -218,11 +218,18 @@ impl PartSource {
     /// authenticated header, because the authenticator has not checked it.
     #[inline(always)]
     fn is_named(&self, own: &HeaderName, name: &HeaderName) -> bool {
-        let (own, other) = (own.as_str().as_bytes(), name.as_str().as_bytes());
-        let is_same = |(&own, &other): (&u8, &u8)| own == other || (own, other) == (b'-', b'_');
-        own.len() == other.len()
-            && (own == other || (!self.is_authenticated && own.iter().zip(other).all(is_same)))
+        match self.is_authenticated {
+            true => own.as_str() == name.as_str(),
+            false => is_spelling_of(own.as_str(), name.as_str()),
+        }
     }
+}
+
+/// Whether `name` is the header `own`, perhaps with `_` in place of `-`.
+#[inline(always)]
+pub(super) fn is_spelling_of(own: &str, name: &str) -> bool {
+    let is_same = |(own, other)| own == other || (own, other) == (b'-', b'_');
+    own.len() == name.len() && (own == name || own.bytes().zip(name.bytes()).all(is_same))
 }
 
 /// The decoded values of one parameter of a query.

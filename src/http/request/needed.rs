@@ -6,6 +6,7 @@ use http::HeaderName;
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, COOKIE, FORWARDED, HOST, ORIGIN};
 
 use super::address::{Addresses, X_FORWARDED_FOR, X_REAL_IP};
+use super::key::is_spelling_of;
 use super::method::OVERRIDES;
 use super::rule::Rule;
 use crate::rules::key_part::KeyPart;
@@ -34,12 +35,9 @@ impl NeededHeaders {
         Self(names)
     }
 
-    /// A key's header also counts with `_` in place of `-`.
     #[inline]
     pub(crate) fn contains(&self, name: &str) -> bool {
-        let is_same = |(own, other)| own == other || (own, other) == (b'-', b'_');
-        (self.0.iter())
-            .any(|own| own.len() == name.len() && own.bytes().zip(name.bytes()).all(is_same))
+        self.0.iter().any(|own| is_spelling_of(own, name))
     }
 }
 

@@ -165,7 +165,7 @@ pin_project! {
 }
 
 pin_project! {
-    #[project = StateProjection]
+    #[project = StageProjection]
     enum Stage<S, In>
     where
         S: Service<Request<In>>,
@@ -183,7 +183,7 @@ impl<S: Service<Request<In>>, In> Stage<S, In> {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Result<(), S::Error>> {
-        let StateProjection::Waiting { decided, held } = self.as_mut().project() else {
+        let StageProjection::Waiting { decided, held } = self.as_mut().project() else {
             return Poll::Ready(Ok(()));
         };
         if let Some((inner, _, passed)) = held.as_deref_mut() {
@@ -239,7 +239,7 @@ where
             ready!(state.as_mut().poll_decision(context))?;
         }
         match state.project() {
-            StateProjection::Admitted { response, quota } => {
+            StageProjection::Admitted { response, quota } => {
                 if quota.holds_anything() {
                     let (response, quota) = (ready!(response.poll(context)), mem::take(quota));
                     return Poll::Ready(response.map(|response| hand_over(quota, response)));
@@ -250,10 +250,10 @@ where
                 }
                 polled.map_ok(|response| response.map(Body::new))
             }
-            StateProjection::Refused { reply } => {
+            StageProjection::Refused { reply } => {
                 Poll::Ready(Ok(mem::take(&mut **reply).map(Body::from)))
             }
-            StateProjection::Waiting { .. } => Poll::Pending,
+            StageProjection::Waiting { .. } => Poll::Pending,
         }
     }
 }

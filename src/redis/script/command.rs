@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use redis::Cmd;
 use smallvec::SmallVec;
 
-use super::{Introduction, Item, Operation, Part, SOURCE};
+use super::{Introduction, Item, Part, SOURCE, ScriptAction};
 use crate::redis::keys::label_of;
 use crate::redis::rules::Layout;
 use crate::redis::terms::{Terms, local_millis};
@@ -28,7 +28,7 @@ pub(in crate::redis) fn is_repeat<C: AsRef<[Item]>>(first: &C, second: &C) -> bo
             && part.rules.policy.lockout().is_none()
     };
     a.user == b.user
-        && a.action == Operation::Charge
+        && a.action == ScriptAction::Charge
         && matches!(&*a.parts, [part] if is_one_unit(part))
         && a.introduction == b.introduction
         && are_alike(a, b)

@@ -35,7 +35,7 @@ pub(super) const MAX_JOINED: usize = 64;
 
 /// What to do with a key. The numbers are those of common.lua.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(super) enum ScriptAction {
     Peek = 0,
     /// A peek that also converts the stored state to the present policy.
     Convert = 1,
@@ -84,7 +84,7 @@ pub(super) enum Introduction {
 pub(super) struct Item {
     pub(super) shard: usize,
     pub(super) user: UserBytes,
-    pub(super) action: Operation,
+    pub(super) action: ScriptAction,
     /// The caller's time, if the server's is not to be used.
     pub(super) at: Option<u64>,
     /// At least one. They have one layout, and are in the order of their slots.
@@ -98,7 +98,7 @@ pub(super) type Items = SmallVec<[Item; 1]>;
 impl Item {
     pub(super) fn new(
         key: &UserKey,
-        action: Operation,
+        action: ScriptAction,
         at: Option<u64>,
         rules: Arc<RedisRules>,
         instruction: Instruction,

@@ -72,6 +72,15 @@ fn json_value() -> impl Strategy<Value = Value> {
     })
 }
 
+/// An array that starts with an object stands for its elements.
+fn records_among(items: &[Value]) -> Vec<Value> {
+    let records = |item: &Value| match item.as_array() {
+        Some(inner) if item[0].is_object() => records_among(inner),
+        _ => vec![item.clone()],
+    };
+    items.iter().flat_map(records).collect()
+}
+
 fn with_cost(name: &str) -> Options {
     Options {
         cost: Some(name.to_owned()),
@@ -158,14 +167,13 @@ proptest! {
         items in prop::collection::vec(json_value(), 0..5),
         seen in any::<prop::sample::Index>(),
     ) {
-        prop_assume!(!items.iter().any(|item| item[0].is_object()));
         let array = serde_json::to_vec_pretty(&items).unwrap();
         let contents = &array[1..];
         let halves = contents.split_at(values::whole_values(&contents[..seen.index(contents.len())]));
         let found: Vec<Value> = (values::values(halves.0).chain(values::values(halves.1)))
             .map(|(_, value)| serde_json::from_slice(value).unwrap())
             .collect();
-        prop_assert_eq!(found, items);
+        prop_assert_eq!(found, records_among(&items));
     }
 
     #[test]

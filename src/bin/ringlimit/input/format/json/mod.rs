@@ -73,9 +73,10 @@ impl Json {
         let text = &head[start.max(offset)..];
         let items = batches::items_in(if has_lists { text } else { b"" });
         let items = Sample::of(Framing::Values.records(&items), options);
-        let is_either = sample.has_requests(options) && items.has_named_requests(options);
+        let has_own_requests = sample.has_requests(options);
+        let is_either = has_own_requests && items.has_named_requests(options);
         let is_batched = options.format == Some(Kind::Batches)
-            || match sample.has_requests(options) {
+            || match has_own_requests {
                 true => is_either && sample.records == 1 && items.records > 1,
                 false => items.has_times(options),
             };
